@@ -1,0 +1,1 @@
+//! Reusable Level Zero command lists and fences.

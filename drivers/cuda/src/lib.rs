@@ -1,0 +1,1 @@
+//! A Level Zero back end on the CUDA driver API.

@@ -1,0 +1,1 @@
+//! The Level Zero C interface over a Rust back end.

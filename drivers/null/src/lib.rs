@@ -1,0 +1,1 @@
+//! A Level Zero back end that does no work, for benchmarks.

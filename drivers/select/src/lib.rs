@@ -1,0 +1,1 @@
+//! Opens one of the zectx drivers by name, for programs and tests.

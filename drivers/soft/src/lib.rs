@@ -1,0 +1,1 @@
+//! A Level Zero back end in host memory and threads.

@@ -1,0 +1,1 @@
+//! Level Zero event pools, their slots, and reusable events.

@@ -1,0 +1,1 @@
+//! Owned Level Zero handles, and errors that name the failed call.

@@ -1,0 +1,3 @@
+//! The `zectx` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! A Unified Runtime adapter for Intel's SYCL runtime, built on ur-context.

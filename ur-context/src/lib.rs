@@ -1,0 +1,1 @@
+//! Contexts, pooled memory and queues over a Level Zero driver.

@@ -1,0 +1,1 @@
+//! Pools of Level Zero unified shared memory.
