@@ -450,6 +450,22 @@ pub struct _ze_uuid_t {
 pub type ze_uuid_t = _ze_uuid_t;
 #[repr(C)]
 #[derive(Copy, Clone)]
+pub struct _ze_base_cb_params_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *mut ::core::ffi::c_void,
+}
+impl Default for _ze_base_cb_params_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+pub type ze_base_cb_params_t = _ze_base_cb_params_t;
+#[repr(C)]
+#[derive(Copy, Clone)]
 pub struct _ze_base_properties_t {
     pub stype: ze_structure_type_t,
     pub pNext: *mut ::core::ffi::c_void,
@@ -613,6 +629,7 @@ pub type ze_rtas_quad_indices_uint32_exp_t = _ze_rtas_quad_indices_uint32_exp_t;
 pub type ze_rtas_builder_geometry_info_exp_t = _ze_rtas_builder_geometry_info_exp_t;
 pub type ze_rtas_builder_triangles_geometry_info_exp_t = _ze_rtas_builder_triangles_geometry_info_exp_t;
 pub type ze_rtas_builder_quads_geometry_info_exp_t = _ze_rtas_builder_quads_geometry_info_exp_t;
+pub type ze_rtas_geometry_aabbs_exp_cb_params_t = _ze_rtas_geometry_aabbs_exp_cb_params_t;
 pub type ze_rtas_builder_procedural_geometry_info_exp_t = _ze_rtas_builder_procedural_geometry_info_exp_t;
 pub type ze_rtas_builder_instance_geometry_info_exp_t = _ze_rtas_builder_instance_geometry_info_exp_t;
 pub type ze_rtas_builder_build_op_exp_desc_t = _ze_rtas_builder_build_op_exp_desc_t;
@@ -652,6 +669,7 @@ pub type ze_rtas_quad_indices_uint32_ext_t = _ze_rtas_quad_indices_uint32_ext_t;
 pub type ze_rtas_builder_geometry_info_ext_t = _ze_rtas_builder_geometry_info_ext_t;
 pub type ze_rtas_builder_triangles_geometry_info_ext_t = _ze_rtas_builder_triangles_geometry_info_ext_t;
 pub type ze_rtas_builder_quads_geometry_info_ext_t = _ze_rtas_builder_quads_geometry_info_ext_t;
+pub type ze_rtas_geometry_aabbs_ext_cb_params_t = _ze_rtas_geometry_aabbs_ext_cb_params_t;
 pub type ze_rtas_builder_procedural_geometry_info_ext_t = _ze_rtas_builder_procedural_geometry_info_ext_t;
 pub type ze_rtas_builder_instance_geometry_info_ext_t = _ze_rtas_builder_instance_geometry_info_ext_t;
 pub type ze_rtas_builder_build_op_ext_desc_t = _ze_rtas_builder_build_op_ext_desc_t;
@@ -3295,6 +3313,26 @@ impl Default for _ze_rtas_builder_quads_geometry_info_exp_t {
         }
     }
 }
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct _ze_rtas_geometry_aabbs_exp_cb_params_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *mut ::core::ffi::c_void,
+    pub primID: u32,
+    pub primIDCount: u32,
+    pub pGeomUserPtr: *mut ::core::ffi::c_void,
+    pub pBuildUserPtr: *mut ::core::ffi::c_void,
+    pub pBoundsOut: *mut ze_rtas_aabb_exp_t,
+}
+impl Default for _ze_rtas_geometry_aabbs_exp_cb_params_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 pub type ze_rtas_geometry_aabbs_cb_exp_t =
     ::core::option::Option<unsafe extern "C" fn(params: *mut ze_rtas_geometry_aabbs_exp_cb_params_t)>;
 #[repr(C)]
@@ -4115,6 +4153,26 @@ impl Default for _ze_rtas_builder_quads_geometry_info_ext_t {
         }
     }
 }
+#[repr(C)]
+#[derive(Copy, Clone)]
+pub struct _ze_rtas_geometry_aabbs_ext_cb_params_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *mut ::core::ffi::c_void,
+    pub primID: u32,
+    pub primIDCount: u32,
+    pub pGeomUserPtr: *mut ::core::ffi::c_void,
+    pub pBuildUserPtr: *mut ::core::ffi::c_void,
+    pub pBoundsOut: *mut ze_rtas_aabb_ext_t,
+}
+impl Default for _ze_rtas_geometry_aabbs_ext_cb_params_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 pub type ze_rtas_geometry_aabbs_cb_ext_t =
     ::core::option::Option<unsafe extern "C" fn(params: *mut ze_rtas_geometry_aabbs_ext_cb_params_t)>;
 #[repr(C)]
@@ -4391,6 +4449,8 @@ impl Default for _ze_record_replay_graph_ext_dump_desc_t {
         }
     }
 }
+pub type zex_mem_graph_free_callback_fn_t =
+    ::core::option::Option<unsafe extern "C" fn(pUserData: *mut ::core::ffi::c_void)>;
 pub type ze_host_function_callback_t =
     ::core::option::Option<unsafe extern "C" fn(pUserData: *mut ::core::ffi::c_void)>;
 pub const ZE_VIRTUAL_MEM_READONLY_PROPERTIES_EXT_VERSION_1_0: _ze_virtual_mem_readonly_properties_ext_version_t = 65536;
@@ -4422,36 +4482,6 @@ impl Default for _ze_device_readonly_memory_ext_properties_t {
         }
     }
 }
-#[repr(C)]
-pub struct _ze_callbacks_t {
-    pub Global: ze_global_callbacks_t,
-    pub Driver: ze_driver_callbacks_t,
-    pub Device: ze_device_callbacks_t,
-    pub Context: ze_context_callbacks_t,
-    pub CommandQueue: ze_command_queue_callbacks_t,
-    pub CommandList: ze_command_list_callbacks_t,
-    pub Fence: ze_fence_callbacks_t,
-    pub EventPool: ze_event_pool_callbacks_t,
-    pub Event: ze_event_callbacks_t,
-    pub Image: ze_image_callbacks_t,
-    pub Module: ze_module_callbacks_t,
-    pub ModuleBuildLog: ze_module_build_log_callbacks_t,
-    pub Kernel: ze_kernel_callbacks_t,
-    pub Sampler: ze_sampler_callbacks_t,
-    pub PhysicalMem: ze_physical_mem_callbacks_t,
-    pub Mem: ze_mem_callbacks_t,
-    pub VirtualMem: ze_virtual_mem_callbacks_t,
-}
-impl Default for _ze_callbacks_t {
-    fn default() -> Self {
-        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
-        unsafe {
-            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
-            s.assume_init()
-        }
-    }
-}
-pub type ze_callbacks_t = _ze_callbacks_t;
 pub type ze_pfnRTASBuilderCreateExt_t = ::core::option::Option<
     unsafe extern "C" fn(
         arg1: ze_driver_handle_t,

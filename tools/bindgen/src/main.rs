@@ -34,7 +34,7 @@ fn main() -> Result<()> {
         bail!("usage: zectx-bindgen PROJECT LEVEL_ZERO_HEADERS UNIFIED_RUNTIME_HEADERS");
     };
 
-    let ze = generate(level_zero, &["ze_ddi.h", "zes_ddi.h"], "_?(zes?|ZES?)_.*")?;
+    let ze = generate(level_zero, &["ze_ddi.h", "zes_ddi.h"], "_?(ze[sx]?|ZES?)_.*")?;
     write(&project.join("level-zero-sys/src/entry_points.rs"), LEVEL_ZERO_CREDIT, &entry_points(&ze)?)?;
     write(&project.join("level-zero-sys/src/bindings.rs"), LEVEL_ZERO_CREDIT, &ze)?;
 
@@ -47,11 +47,11 @@ fn generate(folder: &Path, headers: &[&str], names: &str) -> Result<String> {
     let bindings = bindgen::builder()
         .headers(headers.iter().map(|header| folder.join(header).display().to_string()))
         .clang_arg(format!("-I{}", folder.join("..").display()))
-        .clang_args(["-x", "c++"])
+        .clang_args(["-x", "c++", "-Wno-pragma-once-outside-header"])
         .allowlist_type(names)
         .allowlist_var(names)
-        // The tracing layers' argument blocks and callbacks.
-        .blocklist_type("_?(ze|ur)_.*(_params|_callbacks|Cb)_t")
+        // The tracing layers' argument blocks and callbacks. The `_cb_params` types belong to the API proper.
+        .blocklist_type("_?(ze|ur)_(.*[^b]_params|.*callbacks|.*Cb)_t")
         .allowlist_recursively(false)
         .generate_comments(false)
         .disable_header_comment()
