@@ -1,1 +1,36 @@
-//! Owned Level Zero handles, and errors that name the failed call.
+//! Owned Level Zero handles, and errors that name the failed call. There is no policy here, and no caching.
+//!
+//! A handle keeps its parent alive, so the driver sees children destroyed first. A forked child never destroys what
+//! it inherited.
+//!
+//! ```
+//! use level_zero::{Context, Driver};
+//!
+//! match Driver::all() {
+//!     Ok(drivers) => {
+//!         let context = Context::new(&drivers[0])?;
+//!         println!("{:?} has {} devices", context.driver(), drivers[0].devices()?.len());
+//!     }
+//!     Err(error) => println!("{error}"),
+//! }
+//! # Ok::<(), level_zero::Error>(())
+//! ```
+
+#[macro_use]
+mod call;
+mod context;
+mod device;
+mod driver;
+mod error;
+mod memory;
+mod sharing;
+mod work;
+
+pub use context::{Context, Ownership, TeardownLog};
+pub use device::{Device, DeviceProperties, QueueGroup};
+pub use driver::{ApiVersion, DiscoveryError, Driver};
+pub use error::{Error, Result};
+pub use level_zero_sys as sys;
+pub use memory::{AllocationProperties, AllocationRequest, FreePolicy, MemoryType};
+pub use sharing::*;
+pub use work::*;

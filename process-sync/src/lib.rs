@@ -1,1 +1,20 @@
-//! Ordered locks, and the facts about fork and exit that a driver's client needs.
+//! Ordered locks, and the means to know a forked child.
+//!
+//! ```
+//! use process_sync::{Birth, Mutex, Rank};
+//!
+//! let outer = Mutex::new(Rank::LANES, 1);
+//! let inner = Mutex::new(Rank::LANES.plus(1), 2);
+//! // Taking them the other way round would panic in a debug build.
+//! assert_eq!(*outer.lock() + *inner.lock(), 3);
+//!
+//! assert!(!Birth::now().is_inherited());
+//! ```
+
+mod fork;
+mod mutex;
+mod rank;
+
+pub use fork::{Birth, PerProcess};
+pub use mutex::{Condvar, Mutex, MutexGuard};
+pub use rank::{Held, Rank};

@@ -1,0 +1,44 @@
+//! One helper for each idiom of the C interface.
+
+use std::ffi::{CStr, c_char};
+use std::ptr;
+
+use crate::Result;
+
+/// Calls an entry point of a table, as `call!(api.zeInit(0))`, inside the caller's `unsafe` block.
+///
+/// Any result but success is an error that names the call, and so is an entry point that the table lacks.
+macro_rules! call {
+    ($api:ident . $name:ident ( $($argument:expr),* $(,)? )) => {{
+        let result = match $api.$name {
+            Some(function) => function($($argument),*),
+            None => $crate::sys::ZE_RESULT_ERROR_UNSUPPORTED_FEATURE,
+        };
+        $crate::Error::check(&stringify!($name), result)
+    }};
+}
+
+/// A zeroed descriptor or properties structure with its type tag, and any fields that are given.
+macro_rules! tagged {
+    ($structure:ident, $tag:ident $(, $field:ident : $value:expr)* $(,)?) => {
+        $crate::sys::$structure { stype: $crate::sys::$tag, $($field: $value,)* ..Default::default() }
+    };
+}
+
+/// Asks `list` for a count, then has it fill that many copies of `blank`.
+pub(crate) fn count_then_fill<T: Clone>(blank: T, list: impl Fn(*mut u32, *mut T) -> Result<()>) -> Result<Vec<T>> {
+    let mut count = 0;
+    list(&raw mut count, ptr::null_mut())?;
+    let mut items = vec![blank; count as usize];
+    if count > 0 {
+        list(&raw mut count, items.as_mut_ptr())?;
+        items.truncate(count as usize);
+    }
+    Ok(items)
+}
+
+/// The text in a fixed-size C array.
+pub(crate) fn text(array: &[c_char]) -> String {
+    let bytes: Vec<u8> = array.iter().map(|&byte| byte as u8).chain([0]).collect();
+    CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_string_lossy().into_owned()
+}

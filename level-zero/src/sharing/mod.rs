@@ -1,0 +1,1 @@
+//! Memory across processes, virtual memory, and Sysman.

@@ -1,0 +1,1 @@
+//! Events, command lists, driver queues and fences.
