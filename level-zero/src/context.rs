@@ -1,5 +1,6 @@
 //! The driver's context, and the rule by which it and its objects are destroyed.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{fmt, ptr};
 
@@ -34,7 +35,7 @@ struct Inner {
     api: &'static Api,
     raw: ze_context_handle_t,
     driver: Driver,
-    ownership: Ownership,
+    owned: AtomicBool,
     log: TeardownLog,
 }
 
@@ -66,7 +67,17 @@ impl Context {
     /// `raw` is a context of `driver`. Nobody else destroys it while a clone of the result lives, nor at all if it is
     /// [`Ownership::Owned`].
     pub unsafe fn adopt(driver: &Driver, raw: ze_context_handle_t, ownership: Ownership) -> Self {
-        Self(Arc::new(Inner { api: driver.api(), raw, driver: driver.clone(), ownership, log: TeardownLog::default() }))
+        let owned = AtomicBool::new(ownership == Ownership::Owned);
+        Self(Arc::new(Inner { api: driver.api(), raw, driver: driver.clone(), owned, log: TeardownLog::default() }))
+    }
+
+    /// Makes a borrowed context ours to destroy.
+    ///
+    /// # Safety
+    ///
+    /// Nobody else destroys it.
+    pub unsafe fn take_ownership(&self) {
+        self.0.owned.store(true, Ordering::Relaxed);
     }
 
     /// The driver that the context belongs to.
@@ -124,7 +135,7 @@ impl Inner {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        if self.ownership == Ownership::Owned {
+        if *self.owned.get_mut() {
             // SAFETY: The context is ours, and its objects are gone, since each held a clone.
             self.release(|api| unsafe { call!(api.zeContextDestroy(self.raw)) });
         }

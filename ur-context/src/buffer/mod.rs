@@ -1,0 +1,1 @@
+//! Typed buffers, and the safe commands on them.

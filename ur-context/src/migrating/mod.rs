@@ -1,0 +1,1 @@
+//! Buffers that follow their use from device to device.
