@@ -48,9 +48,9 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// Behind `ze_kernel_handle_t`.
     type Kernel: Send + Sync + 'static;
 
-    /// Makes the front check every handle, and keep the few bytes behind a destroyed one, so that a second destroy
-    /// or a later use comes to [`misused`](Self::misused) instead of touching freed memory. Those bytes are reused
-    /// only after a thousand later destructions.
+    /// Makes the front keep the few bytes behind a destroyed handle, so that a second destroy or a later use comes
+    /// to [`misused`](Self::misused) instead of touching freed memory. Those bytes are reused only after a thousand
+    /// later destructions. It also makes the front check the `stype` of descriptors.
     const CHECKS_HANDLES: bool = false;
 
     /// The driver and its devices. The answer must never change.
@@ -268,6 +268,21 @@ pub trait Backend: Send + Sync + Sized + 'static {
         signal: Option<&Self::Event>,
         waits: &[&Self::Event],
     ) -> Result;
+
+    /// `zeCommandListImmediateAppendCommandListsExp`: runs regular `lists` on an immediate `list`.
+    ///
+    /// # Safety
+    ///
+    /// The memory that the lists name stays valid until they have run.
+    unsafe fn append_lists(
+        &self,
+        list: &Self::List,
+        lists: &[&Self::List],
+        signal: Option<&Self::Event>,
+        waits: &[&Self::Event],
+    ) -> Result {
+        unsupported()
+    }
 
     /// `zeFenceCreate`.
     fn create_fence(&self, queue: &Self::Queue, signalled: bool) -> Result<Self::Fence>;

@@ -98,9 +98,9 @@ pub enum Misuse {
     NullPointer,
     /// The handle's object was destroyed. Seen only if [`crate::Backend::CHECKS_HANDLES`] is set.
     Destroyed,
-    /// The handle is of another kind of object, or of another driver. Seen only under the same condition.
+    /// The handle is of another kind of object, or of another driver.
     ForeignHandle,
-    /// A descriptor has the wrong `stype`.
+    /// A descriptor has the wrong `stype`. Seen only if [`crate::Backend::CHECKS_HANDLES`] is set.
     StructureType,
     /// An allocation's `pNext` has a structure that the driver does not know.
     UnknownStructure,

@@ -86,6 +86,8 @@ extensions! {
     GlobalOffset = ZE_GLOBAL_OFFSET_EXP_NAME,
     /// One module from several inputs.
     ModuleProgram = ZE_MODULE_PROGRAM_EXP_NAME,
+    /// Regular lists run by an immediate list.
+    AppendLists = ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME,
 }
 
 /// One device or sub-device. [`Default`] is a plausible GPU with one compute engine and 16 GiB.

@@ -1,0 +1,108 @@
+//! The null driver's three kinds of memory.
+//!
+//! Device addresses are made up, with their top bits set as on Intel's driver. Host and shared memory is real, since
+//! callers may touch it: one reservation that is made accessible piece by piece, and costs nothing until it is touched.
+
+use std::ptr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use rustix::mm::{MapFlags, MprotectFlags, ProtFlags, mmap_anonymous, mprotect, munmap};
+use zectx_front::{Address, AllocationDesc, AllocationInfo, Error, MemoryKind, Result};
+
+use crate::addresses::{Arena, PAGE};
+
+const DEVICE_BASE: usize = 0xff00 << 48;
+const DEVICE_CLASS_BITS: u32 = 42;
+/// 16 GiB in each class, or 262,144 of the smallest allocations.
+const HOST_CLASS_BITS: u32 = 34;
+
+/// An arena over address space that the process really owns.
+struct HostArena {
+    arena: Arena,
+    start: usize,
+    /// For each class, the address up to which it is accessible.
+    accessible: [AtomicUsize; 32],
+}
+
+impl HostArena {
+    const LENGTH: usize = Arena::span(HOST_CLASS_BITS) + (1 << HOST_CLASS_BITS);
+
+    fn reserve() -> Option<Self> {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+        // SAFETY: A new mapping at an address of the kernel's choice disturbs nothing.
+        let start = unsafe { mmap_anonymous(ptr::null_mut(), Self::LENGTH, ProtFlags::empty(), flags) }.ok()?;
+        let start = start.expose_provenance();
+        let arena = Arena::new(start.next_multiple_of(1 << HOST_CLASS_BITS), HOST_CLASS_BITS);
+        Some(Self { arena, start, accessible: Default::default() })
+    }
+
+    fn allocate(&self, size: usize, alignment: usize) -> Option<Address> {
+        let address = self.arena.allocate(size, alignment)?;
+        let accessible = &self.accessible[(address >> HOST_CLASS_BITS) % self.accessible.len()];
+        let class = address >> HOST_CLASS_BITS << HOST_CLASS_BITS;
+        let from = accessible.load(Ordering::Acquire).max(class);
+        if address + size > from {
+            // Open up 64 MiB at a time, so that small allocations rarely make a system call.
+            let to = (address + size).next_multiple_of(64 << 20);
+            let access = MprotectFlags::READ | MprotectFlags::WRITE;
+            // SAFETY: The range lies in our reservation, and only gains access.
+            if unsafe { mprotect(ptr::with_exposed_provenance_mut(from), to - from, access) }.is_err() {
+                self.arena.free(address);
+                return None;
+            }
+            accessible.fetch_max(to, Ordering::Release);
+        }
+        Some(address)
+    }
+}
+
+impl Drop for HostArena {
+    fn drop(&mut self) {
+        // SAFETY: The reservation is ours, and a driver's memory ends with the driver.
+        let _ = unsafe { munmap(ptr::with_exposed_provenance_mut(self.start), Self::LENGTH) };
+    }
+}
+
+pub(crate) struct Memory {
+    device: Arena,
+    host: OnceLock<Option<HostArena>>,
+    shared: OnceLock<Option<HostArena>>,
+}
+
+impl Memory {
+    pub(crate) fn new() -> Self {
+        Self { device: Arena::new(DEVICE_BASE, DEVICE_CLASS_BITS), host: OnceLock::new(), shared: OnceLock::new() }
+    }
+
+    pub(crate) fn allocate(&self, desc: &AllocationDesc) -> Result<Address> {
+        if desc.size == 0 {
+            return Err(Error::UNSUPPORTED_SIZE);
+        }
+        let arena = match desc.kind {
+            MemoryKind::Device => {
+                return self.device.allocate(desc.size, desc.alignment).ok_or(Error::OUT_OF_DEVICE_MEMORY);
+            }
+            MemoryKind::Host => &self.host,
+            MemoryKind::Shared => &self.shared,
+        };
+        let arena = arena.get_or_init(HostArena::reserve).as_ref();
+        arena.and_then(|arena| arena.allocate(desc.size, desc.alignment)).ok_or(Error::OUT_OF_HOST_MEMORY)
+    }
+
+    fn arenas(&self) -> impl Iterator<Item = (MemoryKind, &Arena)> {
+        let real = [(MemoryKind::Host, &self.host), (MemoryKind::Shared, &self.shared)];
+        let real = real.into_iter().filter_map(|(kind, arena)| Some((kind, &arena.get()?.as_ref()?.arena)));
+        [(MemoryKind::Device, &self.device)].into_iter().chain(real)
+    }
+
+    pub(crate) fn free(&self, address: Address) -> Result {
+        self.arenas().find_map(|(_, arena)| arena.free(address)).ok_or(Error::INVALID_ARGUMENT)
+    }
+
+    pub(crate) fn find(&self, address: Address) -> Option<AllocationInfo> {
+        let (kind, (base, size)) = self.arenas().find_map(|(kind, arena)| Some((kind, arena.find(address)?)))?;
+        let device = (kind != MemoryKind::Host).then_some(0);
+        Some(AllocationInfo { kind, device, base, size, id: base as u64, page_size: PAGE as u64 })
+    }
+}
