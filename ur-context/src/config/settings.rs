@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use level_zero::FreePolicy;
 
+use super::variables::MAX_EVENTS_PER_POOL;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct MemorySettings {
     /// Off, every block is a driver allocation.
@@ -21,9 +23,9 @@ pub(crate) struct MemorySettings {
     /// How long memory stays wholly idle before it goes back. `None` keeps it.
     pub(crate) decay: Option<Duration>,
     pub(crate) free_policy: FreePolicy,
-    pub(crate) host_residency: Residency,
-    pub(crate) shared_residency: Residency,
-    pub(crate) device_residency: Residency,
+    pub(crate) host_residency: ResidentOn,
+    pub(crate) shared_residency: ResidentOn,
+    pub(crate) device_residency: ResidentOn,
     pub(crate) track_indirect_access: bool,
     pub(crate) native_copy_2d: bool,
     /// Prints each pool's settings and counts.
@@ -40,10 +42,32 @@ pub(crate) struct PoolLimits {
     pub(crate) slab_min: Option<usize>,
 }
 
+/// A field that is given its default value is stored as `None`, so that spelling a default out changes nothing.
+impl PoolLimits {
+    const DEFAULT_CAPACITY: usize = 4;
+
+    pub(super) fn set_max_poolable(&mut self, bytes: Option<usize>) {
+        self.max_poolable = bytes.filter(|&bytes| bytes != usize::MAX);
+    }
+
+    pub(super) fn set_capacity(&mut self, slabs: usize) {
+        self.capacity = (slabs != Self::DEFAULT_CAPACITY).then_some(slabs);
+    }
+
+    pub(super) fn set_slab_min(&mut self, bytes: usize) {
+        self.slab_min = (bytes != 0).then_some(bytes);
+    }
+}
+
+/// The devices on which new memory is made resident, so that kernels may reach it through any pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Residency {
-    None,
+#[non_exhaustive]
+pub enum ResidentOn {
+    /// None. The driver still makes memory resident when a command names it.
+    Nothing,
+    /// Its owner. For host memory, every device of the context.
     Owner,
+    /// Also each device of the context that can reach it.
     Peers,
 }
 
@@ -57,9 +81,9 @@ impl Default for MemorySettings {
             release_threshold: None,
             decay: Some(Duration::from_secs(5)),
             free_policy: FreePolicy::Default,
-            host_residency: Residency::None,
-            shared_residency: Residency::None,
-            device_residency: Residency::Owner,
+            host_residency: ResidentOn::Nothing,
+            shared_residency: ResidentOn::Nothing,
+            device_residency: ResidentOn::Owner,
             track_indirect_access: false,
             native_copy_2d: false,
             print_pools: false,
@@ -74,7 +98,7 @@ pub(crate) struct QueueSettings {
     pub(crate) cache_events: bool,
     /// Whether a queue that does not choose is immediate, where the driver can be.
     pub(crate) immediate_lists: bool,
-    /// Batches even the queues that ask to be immediate.
+    /// Batches every queue that does not ask to be immediate, whatever `immediate_lists` says.
     pub(crate) force_batched: bool,
     pub(crate) in_order_lists: bool,
     pub(crate) counter_based_events: bool,
@@ -93,13 +117,27 @@ pub(crate) struct QueueSettings {
     pub(crate) compute_engine: Option<u32>,
 }
 
+/// The copy engines that queues may use.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum CopyEngines {
-    /// The variable is unset.
+#[non_exhaustive]
+pub enum CopyEngines {
+    /// The main engine for an immediate queue, and all for a batched one.
     Default,
+    /// None: compute engines do the copies.
     None,
-    /// Index 0 is the main engine.
+    /// Those with these indices. Index 0 is the main engine.
     Range(RangeInclusive<u32>),
+}
+
+impl CopyEngines {
+    /// Every copy engine.
+    pub const ALL: Self = Self::Range(0..=u32::MAX);
+}
+
+impl QueueSettings {
+    pub(super) fn usable_events_per_pool(slots: u32) -> u32 {
+        if slots == 0 { Self::default().events_per_pool } else { slots.min(MAX_EVENTS_PER_POOL) }
+    }
 }
 
 impl Default for QueueSettings {
@@ -121,5 +159,17 @@ impl Default for QueueSettings {
             copy_engine_for_device_copy: false,
             compute_engine: Some(0),
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct SharingSettings {
+    /// How many closed mappings of other processes' memory are kept.
+    pub(crate) ipc_cache: u32,
+}
+
+impl Default for SharingSettings {
+    fn default() -> Self {
+        Self { ipc_cache: 16 }
     }
 }

@@ -1,0 +1,127 @@
+//! A driver, its devices and a context, which end in the right order.
+
+use std::env;
+use std::sync::OnceLock;
+
+use ur_context::{Config, Context, Device, Platform};
+use zectx_drivers::{DriverName, Monitor, SoftDriver, SoftOptions, TestDriver};
+
+/// What a real driver may need in order to run at all. No other variable reaches a test.
+const DRIVER_VARIABLES: [&str; 2] = ["UR_L0_USM_RESIDENT", "SYCL_PI_LEVEL_ZERO_USM_RESIDENT"];
+
+/// A driver and a context over all its devices, for one test.
+///
+/// Dropping it fails the test if a checked driver saw a breach of Level Zero's rules, or still holds an object. So
+/// declare it before everything that is made from it. Its methods panic instead of returning errors.
+pub struct TestBed {
+    context: OnceLock<Context>,
+    config: Config,
+    devices: Vec<Device>,
+    platform: Platform,
+    /// Last, because its drop looks for leaks.
+    driver: TestDriver,
+}
+
+impl TestBed {
+    /// Uses the driver that `ZECTX_TEST_DRIVER` names: `soft` (the default), `system` or `cuda`.
+    ///
+    /// # Panics
+    ///
+    /// If the name is unknown, or that driver has no device.
+    #[track_caller]
+    pub fn new() -> Self {
+        Self::on(TestDriver::from_env())
+    }
+
+    /// Uses a software driver of this shape, whatever the environment says.
+    #[track_caller]
+    pub fn soft(options: SoftOptions) -> Self {
+        Self::on(SoftDriver::new(options))
+    }
+
+    /// Uses a driver that the test has prepared.
+    #[track_caller]
+    pub fn on(driver: impl Into<TestDriver>) -> Self {
+        let driver = driver.into();
+        let platform = driver.linked().map_or_else(|| Platform::all().map(|all| all[0].clone()), Platform::linked);
+        let platform = expect(platform, "the test driver has no usable device");
+        let needed = DRIVER_VARIABLES.into_iter().filter(|_| driver.name() == DriverName::System);
+        let config = Config::from_vars(needed.filter_map(|name| Some((name, env::var_os(name)?))));
+        let config = expect(config, "the environment is invalid").with_decay(None);
+        Self { context: OnceLock::new(), config, devices: platform.devices(), platform, driver }
+    }
+
+    /// Changes the settings of the bed's context.
+    ///
+    /// # Panics
+    ///
+    /// If that context has already been made.
+    #[must_use]
+    #[track_caller]
+    pub fn configure(mut self, change: impl FnOnce(Config) -> Config) -> Self {
+        assert!(self.context.get().is_none(), "configure a test bed before asking for its context");
+        self.config = change(self.config());
+        self
+    }
+
+    /// The bed's settings. Unless changed they are the defaults without decay, so nothing depends on the clock.
+    pub fn config(&self) -> Config {
+        self.config.clone()
+    }
+
+    /// The context over all of [`devices`](Self::devices), made on first use.
+    #[track_caller]
+    pub fn context(&self) -> &Context {
+        self.context.get_or_init(|| self.new_context(&self.devices))
+    }
+
+    /// Another context with the bed's settings, which the test may drop when it likes.
+    #[track_caller]
+    pub fn new_context(&self, devices: &[Device]) -> Context {
+        expect(Context::with_config(devices, self.config()), "cannot create a context")
+    }
+
+    /// The first device.
+    pub fn device(&self) -> &Device {
+        &self.devices[0]
+    }
+
+    /// The devices that the driver lists, without their sub-devices.
+    pub fn devices(&self) -> &[Device] {
+        &self.devices
+    }
+
+    /// The platform of those devices.
+    pub fn platform(&self) -> &Platform {
+        &self.platform
+    }
+
+    /// The driver, for its name and its test kernels.
+    pub fn driver(&self) -> &TestDriver {
+        &self.driver
+    }
+
+    /// Counts, holds and fails the driver's calls.
+    ///
+    /// # Panics
+    ///
+    /// On the system's driver, which has no monitor. A test that must run there asks [`driver`](Self::driver).
+    #[track_caller]
+    pub fn monitor(&self) -> &Monitor {
+        self.driver.monitor().expect("the system's driver has no monitor; use `TestBed::soft`")
+    }
+}
+
+impl Default for TestBed {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[track_caller]
+fn expect<T>(result: ur_context::Result<T>, what: &str) -> T {
+    match result {
+        Ok(value) => value,
+        Err(error) => panic!("{what}: {error}"),
+    }
+}
