@@ -1,1 +1,77 @@
-//! Reusable Level Zero command lists and fences.
+//! Recycles Level Zero command lists, which cost tens to hundreds of microseconds to create.
+//!
+//! A [`ListCache`] lends immediate lists, and driver queues with their regular lists and fences. Each goes back when it
+//! is dropped, which the borrower does only once its work has finished, and is lent again only for the same device and
+//! the same whole descriptor.
+//!
+//! ```
+//! use cmdlist_cache::ListCache;
+//! use level_zero::{Context, Driver, QueueDescriptor};
+//!
+//! let soft = zectx_drivers::SoftDriver::default();
+//! let driver = Driver::linked(soft.linked())?;
+//! let (cache, device) = (ListCache::new(&Context::new(&driver)?), driver.devices()?.remove(0));
+//!
+//! for _ in 0..100 {
+//!     let _list = cache.immediate(&device, &QueueDescriptor::default())?;
+//! }
+//! assert_eq!(soft.calls_to("zeCommandListCreateImmediate"), 1);
+//! # Ok::<(), level_zero::Error>(())
+//! ```
+
+mod batch;
+mod shelf;
+
+pub use batch::{Batch, BatchQueue};
+use level_zero::{CommandList, CommandQueue, Context, Device, QueueDescriptor, Result};
+pub use shelf::Lent;
+use shelf::Shelves;
+
+/// The idle lists of one context. Nothing is made in the driver until a list is asked for.
+///
+/// It keeps at most 64 immediate lists and 64 driver queues for each device and descriptor.
+#[derive(Debug)]
+pub struct ListCache {
+    immediate: Shelves<CommandList>,
+    queues: Shelves<BatchQueue>,
+    context: Context,
+}
+
+impl ListCache {
+    /// Makes an empty cache.
+    pub fn new(context: &Context) -> Self {
+        Self { immediate: Shelves::new(), queues: Shelves::new(), context: context.clone() }
+    }
+
+    /// Lends an immediate list.
+    ///
+    /// # Errors
+    ///
+    /// None is idle, and the driver refuses to create one.
+    pub fn immediate(&self, device: &Device, descriptor: &QueueDescriptor) -> Result<Lent<CommandList>> {
+        self.immediate.lend(device, descriptor, || CommandList::immediate(&self.context, device, descriptor))
+    }
+
+    /// Lends a driver queue, with the idle batches that it had when it came back.
+    ///
+    /// # Errors
+    ///
+    /// None is idle, and the driver refuses to create one.
+    pub fn batch_queue(&self, device: &Device, descriptor: &QueueDescriptor) -> Result<Lent<BatchQueue>> {
+        self.queues.lend(device, descriptor, || {
+            Ok(BatchQueue::new(CommandQueue::new(&self.context, device, descriptor)?, device, descriptor))
+        })
+    }
+
+    /// Destroys what has been idle since the last call, down to `keep` for each device and descriptor, and as many
+    /// batches in each idle queue. Says whether more than that is still idle, for a later call to look at.
+    pub fn decay(&self, keep: usize) -> bool {
+        self.immediate.decay(keep, |_| false) | self.queues.decay(keep, |queue| queue.decay(keep))
+    }
+
+    /// Destroys everything that is idle.
+    pub fn clear(&self) {
+        self.immediate.clear();
+        self.queues.clear();
+    }
+}

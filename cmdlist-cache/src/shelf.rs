@@ -1,0 +1,145 @@
+//! Idle objects, kept apart by device and descriptor, and the loans that bring them back.
+
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use level_zero::{Device, QueueDescriptor, Result};
+use process_sync::{Mutex, Rank};
+
+const MAX_IDLE: usize = 64;
+
+/// A bounded stack of idle objects that knows how many of them nobody has needed lately.
+#[derive(Debug)]
+pub(crate) struct Idle<T> {
+    items: Vec<T>,
+    /// The fewest items since the last decay.
+    unneeded: usize,
+}
+
+impl<T> Idle<T> {
+    pub(crate) fn new() -> Self {
+        Self { items: Vec::new(), unneeded: 0 }
+    }
+
+    pub(crate) fn take(&mut self) -> Option<T> {
+        let item = self.items.pop();
+        self.unneeded = self.unneeded.min(self.items.len());
+        item
+    }
+
+    /// Keeps `item`, or drops it if there is no room.
+    pub(crate) fn put(&mut self, item: T) {
+        if self.items.len() < MAX_IDLE {
+            self.items.push(item);
+        }
+    }
+
+    /// Drops the unneeded items beyond `keep`, and says whether more than `keep` remain.
+    pub(crate) fn decay(&mut self, keep: usize) -> bool {
+        self.items.drain(..self.unneeded.min(self.items.len().saturating_sub(keep)));
+        self.unneeded = self.items.len();
+        self.items.len() > keep
+    }
+}
+
+#[derive(Debug)]
+struct Shelf<T> {
+    device: Device,
+    descriptor: QueueDescriptor,
+    idle: Mutex<Idle<T>>,
+}
+
+/// A shelf for each device and descriptor that has been asked for.
+#[derive(Debug)]
+pub(crate) struct Shelves<T>(Mutex<Vec<Arc<Shelf<T>>>>);
+
+impl<T> Shelves<T> {
+    pub(crate) fn new() -> Self {
+        Self(Mutex::new(Rank::CACHES.plus(10), Vec::new()))
+    }
+
+    /// Lends an idle object, or else the one that `create` makes while no lock is held.
+    pub(crate) fn lend(
+        &self,
+        device: &Device,
+        descriptor: &QueueDescriptor,
+        create: impl FnOnce() -> Result<T>,
+    ) -> Result<Lent<T>> {
+        let shelf = self.shelf(device, descriptor);
+        let idle = shelf.idle.lock().take();
+        let item = idle.map_or_else(create, Ok)?;
+        Ok(Lent { item: ManuallyDrop::new(item), shelf: Some(shelf) })
+    }
+
+    fn shelf(&self, device: &Device, descriptor: &QueueDescriptor) -> Arc<Shelf<T>> {
+        let mut shelves = self.0.lock();
+        let found = shelves.iter().find(|shelf| shelf.device == *device && shelf.descriptor == *descriptor);
+        found.cloned().unwrap_or_else(|| {
+            tracing::debug!(?device, ?descriptor, "first list of its kind");
+            let idle = Mutex::new(Rank::CACHES.plus(11), Idle::new());
+            Arc::clone(shelves.push_mut(Arc::new(Shelf { device: device.clone(), descriptor: *descriptor, idle })))
+        })
+    }
+
+    /// Decays each shelf, and then each object that stays on it.
+    pub(crate) fn decay(&self, keep: usize, decay_item: impl Fn(&mut T) -> bool) -> bool {
+        let mut surplus = false;
+        for shelf in self.0.lock().iter() {
+            let mut idle = shelf.idle.lock();
+            surplus |= idle.decay(keep);
+            idle.items.iter_mut().for_each(|item| surplus |= decay_item(item));
+        }
+        surplus
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.lock().iter().for_each(|shelf| *shelf.idle.lock() = Idle::new());
+    }
+}
+
+/// An object that goes back to its cache when dropped. Drop it only once the device has finished with it.
+#[derive(Debug)]
+pub struct Lent<T> {
+    item: ManuallyDrop<T>,
+    shelf: Option<Arc<Shelf<T>>>,
+}
+
+impl<T> Lent<T> {
+    /// Wraps an object that belongs to no cache, such as an adopted one. Dropping the result drops the object.
+    pub fn uncached(item: T) -> Self {
+        Self { item: ManuallyDrop::new(item), shelf: None }
+    }
+
+    /// Keeps the object from going back, as after a lost device.
+    pub fn disown(&mut self) {
+        self.shelf = None;
+    }
+}
+
+impl<T> Deref for Lent<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.item
+    }
+}
+
+impl<T> DerefMut for Lent<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.item
+    }
+}
+
+impl<T> Drop for Lent<T> {
+    fn drop(&mut self) {
+        // SAFETY: The field is taken once, and not used again.
+        let item = unsafe { ManuallyDrop::take(&mut self.item) };
+        // In a forked child, a thread of the parent may have held the lock.
+        if let Some(shelf) = self.shelf.as_ref().filter(|shelf| !shelf.device.driver().is_inherited()) {
+            shelf.idle.lock().put(item);
+        }
+    }
+}
