@@ -42,3 +42,19 @@ pub(crate) fn text(array: &[c_char]) -> String {
     let bytes: Vec<u8> = array.iter().map(|&byte| byte as u8).chain([0]).collect();
     CStr::from_bytes_until_nul(&bytes).unwrap_or_default().to_string_lossy().into_owned()
 }
+
+/// Asks `read` for a size, then has it fill that many elements.
+pub(crate) fn sized_bytes<T: Clone + Default>(read: impl Fn(*mut usize, *mut T) -> Result<()>) -> Result<Vec<T>> {
+    let mut size = 0;
+    read(&raw mut size, ptr::null_mut())?;
+    let mut bytes = vec![T::default(); size];
+    if size > 0 {
+        read(&raw mut size, bytes.as_mut_ptr())?;
+    }
+    Ok(bytes)
+}
+
+/// [`sized_bytes`] for a C string.
+pub(crate) fn sized_text(read: impl Fn(*mut usize, *mut c_char) -> Result<()>) -> Result<String> {
+    Ok(text(&sized_bytes(read)?))
+}

@@ -1,5 +1,9 @@
 //! Memory whose free waits for work to finish.
 
+mod after_work;
+
+pub(crate) use after_work::AfterWork;
+
 use crate::Result;
 use crate::context::ContextInner;
 
