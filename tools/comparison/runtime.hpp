@@ -1,0 +1,107 @@
+// The few Unified Runtime objects that the cases need. Every call's result is checked.
+#pragma once
+
+#include <unified-runtime/ur_api.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+// Ends this worker. The parent notices, and reports the case as failed for this contender.
+[[noreturn]] inline void fail(const std::string &message) {
+  std::fprintf(stderr, "head-to-head: %s\n", message.c_str());
+  std::_Exit(1);
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void call_failed(const char *call, ur_result_t result) {
+  fail(std::string(call) + " gave result " + std::to_string(result));
+}
+
+#define CHECK(call)                                                                                                    \
+  do {                                                                                                                 \
+    if (const ur_result_t result = (call); result != UR_RESULT_SUCCESS) call_failed(#call, result);                    \
+  } while (false)
+
+// The first device of the one adapter that UR_ADAPTERS_FORCE_LOAD names.
+inline ur_device_handle_t first_device() {
+  ur_adapter_handle_t adapter = nullptr;
+  ur_platform_handle_t platform = nullptr;
+  ur_device_handle_t device = nullptr;
+  CHECK(urLoaderInit(0, nullptr));
+  CHECK(urAdapterGet(1, &adapter, nullptr));
+  if (adapter) CHECK(urPlatformGet(adapter, 1, &platform, nullptr));
+  if (platform) CHECK(urDeviceGet(platform, UR_DEVICE_TYPE_GPU, 1, &device, nullptr));
+  if (!device) fail("the adapter finds no device");
+  return device;
+}
+
+enum class Memory { Device, Host, Shared };
+
+class Context {
+public:
+  explicit Context(ur_device_handle_t device) : device(device) { CHECK(urContextCreate(1, &device, nullptr, &handle)); }
+  Context(const Context &) = delete;
+  ~Context() { CHECK(urContextRelease(handle)); }
+
+  template <Memory kind = Memory::Device> void *allocate(size_t size) const {
+    void *block = nullptr;
+    if constexpr (kind == Memory::Device) CHECK(urUSMDeviceAlloc(handle, device, nullptr, nullptr, size, &block));
+    if constexpr (kind == Memory::Host) CHECK(urUSMHostAlloc(handle, nullptr, nullptr, size, &block));
+    if constexpr (kind == Memory::Shared) CHECK(urUSMSharedAlloc(handle, device, nullptr, nullptr, size, &block));
+    if (!block) call_failed("an allocation without a pointer", UR_RESULT_SUCCESS);
+    return block;
+  }
+
+  void free(void *block) const { CHECK(urUSMFree(handle, block)); }
+
+  ur_device_handle_t device;
+  ur_context_handle_t handle = nullptr;
+};
+
+class Queue {
+public:
+  Queue(const Context &context, ur_queue_flags_t flags) {
+    const ur_queue_properties_t properties{UR_STRUCTURE_TYPE_QUEUE_PROPERTIES, nullptr, flags};
+    CHECK(urQueueCreate(context.handle, context.device, &properties, &handle));
+  }
+  Queue(const Queue &) = delete;
+  ~Queue() { CHECK(urQueueRelease(handle)); }
+
+  void finish() const { CHECK(urQueueFinish(handle)); }
+
+  ur_queue_handle_t handle = nullptr;
+};
+
+// `store(pointer, value)`, as PTX: the CUDA driver runs it, and the null driver takes any bytes for a module.
+class StoreKernel {
+public:
+  explicit StoreKernel(const Context &context) {
+    static constexpr char source[] = R"(.version 7.0
+.target sm_70
+.address_size 64
+.visible .entry store(.param .u64 pointer, .param .u32 value) {
+  .reg .u64 %p;
+  .reg .u32 %v;
+  ld.param.u64 %p, [pointer];
+  ld.param.u32 %v, [value];
+  st.u32 [%p], %v;
+  ret;
+}
+)";
+    ur_device_handle_t device = context.device;
+    size_t length = sizeof source;
+    const auto *binary = reinterpret_cast<const uint8_t *>(source);
+    CHECK(urProgramCreateWithBinary(context.handle, 1, &device, &length, &binary, nullptr, &program));
+    CHECK(urProgramBuildExp(program, 1, &device, 0, ""));
+    CHECK(urKernelCreate(program, "store", &handle));
+  }
+  StoreKernel(const StoreKernel &) = delete;
+  ~StoreKernel() {
+    CHECK(urKernelRelease(handle));
+    CHECK(urProgramRelease(program));
+  }
+
+  ur_program_handle_t program = nullptr;
+  ur_kernel_handle_t handle = nullptr;
+};
