@@ -1,1 +1,73 @@
 //! Pools of Level Zero unified shared memory.
+//!
+//! A [`Heap`] is a set of pools, each of which takes segments from a [`Provider`] and serves blocks from them:
+//!
+//! | Block | Served by | Cost of a hit |
+//! |---|---|---|
+//! | up to 1 MiB | size classes in slabs, behind a cache for each thread | no lock, no atomic read-modify-write |
+//! | larger | best fit with splitting and coalescing | the pool's lock |
+//! | of a [`Strategy::Whole`] pool | an allocation of its own, kept for reuse | the pool's lock |
+//! | of a [`Strategy::Proxy`] pool, or exclusive | an allocation of its own | a call to the provider |
+//!
+//! All bookkeeping is in host memory. The pools never read or write the memory that they hand out.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use usm_pools::{Account, AllocOptions, Heap, LevelZeroProvider, PoolOptions};
+//! use zectx_drivers::{SoftDriver, SoftOptions};
+//!
+//! let soft = SoftDriver::new(SoftOptions::new());
+//! let driver = level_zero::Driver::linked(soft.linked())?;
+//! let context = level_zero::Context::new(&driver)?;
+//! let provider = LevelZeroProvider::device(&context, &driver.devices()?[0]);
+//!
+//! let heap = Heap::new();
+//! let budget = Account::new(None, Some(1 << 30));
+//! let pool = heap.add_pool(Arc::new(provider), Arc::new(budget), PoolOptions::default())?;
+//! for _ in 0..1000 {
+//!     let block = heap.allocate(&pool, 4096, AllocOptions::new())?;
+//!     // SAFETY: Nothing uses the block.
+//!     unsafe { heap.free(block.as_ptr()) }?;
+//! }
+//! assert_eq!(heap.totals().driver_allocations, 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod account;
+mod cache;
+mod class;
+mod error;
+mod gate;
+mod heap;
+mod map;
+mod options;
+mod pool;
+mod provider;
+mod radix;
+mod ranges;
+mod seat;
+mod slab;
+mod slabs;
+mod stats;
+mod table;
+mod ze_provider;
+
+pub use account::Account;
+pub use error::{Cause, Error, Result};
+pub use heap::{BlockInfo, Charge, Heap, Pin, Totals, Waiting};
+pub use options::{AllocOptions, PoolOptions, Strategy};
+pub use pool::Pool;
+pub use provider::{Allocation, Provider, Request};
+pub use stats::{ClassStats, PoolStats, Usage};
+pub use ze_provider::LevelZeroProvider;
+
+/// This crate's locks, outermost first. A provider allocates under `GROWING`. The ranks before it are the embedder's.
+mod ranks {
+    use process_sync::Rank;
+
+    pub(crate) const GROWING: Rank = Rank::POOLS.plus(4);
+    pub(crate) const POOL_LIST: Rank = Rank::POOLS.plus(12);
+    pub(crate) const POOL: Rank = Rank::POOLS.plus(13);
+    pub(crate) const DIRECTORY: Rank = Rank::POOLS.plus(14);
+}

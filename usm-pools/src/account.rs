@@ -1,0 +1,41 @@
+//! The bytes that pools hold of one memory.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::{Error, Result};
+
+/// One memory, such as a device's, that several pools draw on. When it runs out, all of them give back what they can.
+///
+/// Bytes are charged before the provider is asked and refunded after it has them back, so the provider never sees
+/// more than the budget.
+#[derive(Debug)]
+pub struct Account {
+    capacity: usize,
+    budget: usize,
+    charged: AtomicUsize,
+}
+
+impl Account {
+    /// `budget` is a hard limit. `capacity` is the memory's size, and only makes pools take less ahead of need as they
+    /// come near it.
+    pub fn new(capacity: Option<usize>, budget: Option<usize>) -> Self {
+        Self { capacity: capacity.unwrap_or(usize::MAX), budget: budget.unwrap_or(usize::MAX), charged: 0.into() }
+    }
+
+    pub(crate) fn headroom(&self) -> usize {
+        self.budget.min(self.capacity).saturating_sub(self.charged.load(Relaxed))
+    }
+
+    pub(crate) fn charge(&self, bytes: usize) -> Result<()> {
+        let within_budget = |charged: usize| charged.checked_add(bytes).filter(|&total| total <= self.budget);
+        match self.charged.fetch_update(Relaxed, Relaxed, within_budget) {
+            Ok(_) => Ok(()),
+            Err(_) => Err(Error::OverBudget { allowed: self.budget }),
+        }
+    }
+
+    pub(crate) fn refund(&self, bytes: usize) {
+        self.charged.fetch_sub(bytes, Relaxed);
+    }
+}

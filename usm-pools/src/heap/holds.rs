@@ -1,0 +1,104 @@
+//! Holds on memory from outside the pools: pinned segments, and bytes that count as a pool's without being in it.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::{Heap, pointer};
+use crate::pool::Pool;
+use crate::{Error, Result};
+
+/// Keeps one of a provider's allocations from going back, until it is passed to [`Heap::unpin`] or the heap ends.
+#[derive(Debug)]
+#[must_use]
+pub struct Pin {
+    heap: u64,
+    segment: u32,
+    base: usize,
+    size: usize,
+    exportable: bool,
+}
+
+impl Pin {
+    /// The allocation's first byte.
+    pub fn base(&self) -> NonNull<u8> {
+        pointer(self.base)
+    }
+
+    /// The allocation's size.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Whether it was allocated for export.
+    pub fn exportable(&self) -> bool {
+        self.exportable
+    }
+}
+
+/// Bytes that count as live in a pool, until they are passed to [`Heap::refund`].
+#[derive(Debug)]
+#[must_use]
+pub struct Charge {
+    pool: Arc<Pool>,
+    bytes: usize,
+}
+
+impl Heap {
+    /// Pins the allocation that holds any byte of a block.
+    ///
+    /// # Errors
+    ///
+    /// No block holds the address.
+    pub fn pin(&self, any_byte: *const u8) -> Result<Pin> {
+        self.check_process()?;
+        let address = any_byte.addr();
+        let (pool, segment) = self.map.segment(address).ok_or(Error::Foreign(address))?;
+        self.block_info(any_byte).ok_or(Error::NotLive(address))?;
+        let mut locked = pool.lock(&self.map);
+        let extent = locked.pin(segment, address).ok_or(Error::NotLive(address))?;
+        Ok(Pin { heap: self.id, segment, base: extent.base, size: extent.size, exportable: extent.exportable })
+    }
+
+    /// Ends a pin.
+    pub fn unpin(&self, pin: Pin) {
+        if self.check_token(pin.heap).is_ok()
+            && let Some((pool, _)) = self.map.segment(pin.base)
+        {
+            let mut locked = pool.lock(&self.map);
+            locked.unpin(pin.segment);
+            self.unlock_quietly(locked);
+        }
+    }
+
+    /// Counts memory that was obtained elsewhere against a pool's budgets, and as one of its driver allocations.
+    ///
+    /// # Errors
+    ///
+    /// It would exceed a budget even after everything idle has gone back.
+    pub fn charge(&self, pool: &Arc<Pool>, bytes: usize) -> Result<Charge> {
+        self.check_pool(pool)?;
+        if bytes > crate::pool::MAX_SIZE {
+            return Err(Error::InvalidSize(bytes));
+        }
+        let source = pool.lock(&self.map).state.source.clone();
+        source.charge(bytes).or_else(|_| self.retry_reclaiming(&source.account, || source.charge(bytes)))?;
+        let mut locked = pool.lock(&self.map);
+        self.count_reserved(&mut locked, bytes);
+        locked.tally().live.add(bytes);
+        Ok(Charge { pool: pool.clone(), bytes })
+    }
+
+    /// Ends a charge.
+    pub fn refund(&self, Charge { pool, bytes }: Charge) {
+        if self.check_pool(&pool).is_ok() {
+            let mut locked = pool.lock(&self.map);
+            locked.tally().live.subtract(bytes);
+            locked.count_returned(bytes);
+            locked.state.source.refund(bytes);
+            self.totals.reserved.fetch_sub(bytes, Relaxed);
+            self.totals.set_aside.fetch_add(1, Relaxed);
+            self.totals.driver_frees.fetch_add(1, Release);
+        }
+    }
+}

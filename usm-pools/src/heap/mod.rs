@@ -1,0 +1,311 @@
+//! A set of pools that one free serves, and the paths by which blocks are allocated and freed.
+//!
+//! The heap keeps every pool and slab descriptor that it has made until it is dropped, so the address map can be
+//! followed without a lock or a reference count while the heap is borrowed.
+
+mod giving_back;
+mod growth;
+mod holds;
+mod waiting;
+
+use std::fmt;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use process_sync::{Birth, Mutex};
+
+use crate::class::Class;
+use crate::map::AddressMap;
+use crate::pool::{Locked, Pool, Seating, Shape, Source};
+use crate::ranges::{Search, Status};
+use crate::slab::{Slab, SmallBlock};
+use crate::{Account, AllocOptions, Error, PoolOptions, PoolStats, Provider, Result, ranks};
+pub use holds::{Charge, Pin};
+pub use waiting::Waiting;
+
+/// A set of pools. A block is freed, or asked about, by its address alone.
+///
+/// Dropping the heap returns all its memory, live blocks included. In a forked child it leaves everything alone.
+/// Methods that take a [`Pool`] or a token panic if that is another heap's.
+pub struct Heap {
+    birth: Birth,
+    map: AddressMap,
+    id: u64,
+    pools: Mutex<Vec<Arc<Pool>>>,
+    totals: Box<Counters>,
+}
+
+#[derive(Default)]
+struct Counters {
+    reserved: AtomicUsize,
+    peak_reserved: AtomicUsize,
+    driver_allocations: AtomicU64,
+    driver_frees: AtomicU64,
+    /// Segments set aside so far. Those beyond `driver_frees` are on their way back.
+    set_aside: AtomicU64,
+}
+
+/// The figures of a whole heap, pools that have been closed included. All are exact.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// The bytes held from the driver.
+    pub reserved: usize,
+    /// The highest that `reserved` has been.
+    pub peak_reserved: usize,
+    /// Allocations that the driver granted.
+    pub driver_allocations: u64,
+    /// Allocations given back to the driver.
+    pub driver_frees: u64,
+}
+
+/// A block that is live or waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlockInfo {
+    /// Its first byte.
+    pub base: NonNull<u8>,
+    /// The size that was requested.
+    pub size: usize,
+    /// The label of its pool.
+    pub label: u64,
+}
+
+#[inline(always)]
+fn pointer(address: usize) -> NonNull<u8> {
+    // SAFETY: Every block lies in an allocation whose base is not null.
+    unsafe { NonNull::new_unchecked(ptr::with_exposed_provenance_mut(address)) }
+}
+
+impl Heap {
+    /// Makes a heap without pools, which takes no memory from any provider.
+    pub fn new() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self {
+            birth: Birth::now(),
+            map: AddressMap::new(),
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            pools: Mutex::new(ranks::POOL_LIST, Vec::new()),
+            totals: Box::default(),
+        }
+    }
+
+    /// Adds a pool that takes its memory from `provider` and charges it to `account`.
+    ///
+    /// # Errors
+    ///
+    /// The heap was inherited through `fork`.
+    pub fn add_pool(&self, provider: Arc<dyn Provider>, account: Arc<Account>, options: PoolOptions) -> Result<Arc<Pool>> {
+        self.check_process()?;
+        let source = Source::new(provider, account, options);
+        let mut pools = self.pools.lock();
+        for pool in pools.iter().filter(|pool| Arc::strong_count(pool) == 1) {
+            let mut locked = pool.lock(&self.map);
+            if locked.state.closed && locked.reserved() == 0 {
+                locked.reopen(source);
+                return Ok(pool.clone());
+            }
+        }
+        let pool = Arc::new(Pool::new(self.id, source));
+        pools.push(pool.clone());
+        Ok(pool)
+    }
+
+    /// Every pool that is open or still holds memory, with its label.
+    pub fn pools(&self) -> Vec<(u64, Arc<Pool>)> {
+        if self.birth.is_inherited() {
+            return Vec::new();
+        }
+        let in_use = |pool: &Arc<Pool>| {
+            let locked = pool.lock(&self.map);
+            (!locked.state.closed || locked.reserved() != 0).then(|| (pool.label(), pool.clone()))
+        };
+        self.pools.lock().iter().filter_map(in_use).collect()
+    }
+
+    /// Serves a small request from this thread's cache, with no lock and no call. `None` means only that
+    /// [`allocate`](Self::allocate) has to be asked.
+    #[inline(always)]
+    pub fn allocate_cached(&self, pool: &Pool, size: usize, align: usize) -> Option<NonNull<u8>> {
+        if self.birth.is_inherited() || pool.heap != self.id || !pool.is_plain(size, align) {
+            return None;
+        }
+        pool.allocate_cached(Seating::Preferred, Class::of(size), size).map(pointer)
+    }
+
+    /// Allocates a block. Its address and capacity are multiples of 256 bytes.
+    ///
+    /// # Errors
+    ///
+    /// The request is invalid, the provider fails, or there is no room even after every pool on the same account has
+    /// given back what it can.
+    #[inline]
+    pub fn allocate(&self, pool: &Pool, size: usize, wishes: AllocOptions) -> Result<NonNull<u8>> {
+        self.check_pool(pool)?;
+        if let Some(class) = pool.slab_class(size, wishes)
+            && let Some(address) = pool.allocate_cached(Seating::Any, class, size)
+        {
+            return Ok(pointer(address));
+        }
+        let mut locked = pool.lock(&self.map);
+        let shape = Shape::new(size, wishes, &locked.state.source.options)?;
+        match locked.allocate(&shape, shape.area, Search::Quick) {
+            Some(address) => Ok(pointer(address)),
+            None => {
+                drop(locked);
+                self.grow(pool, &shape).map(pointer)
+            }
+        }
+    }
+
+    /// Frees a small block into this thread's cache, with no lock and no call. False means that nothing has changed,
+    /// and that [`free`](Self::free) has to be asked.
+    ///
+    /// # Safety
+    ///
+    /// As for [`free`](Self::free).
+    #[inline(always)]
+    pub unsafe fn free_cached(&self, block: *mut u8) -> bool {
+        let free = |(slab, block, size): (Slab, _, _)| slab.pool().free_cached(Seating::Preferred, slab.class(), block, size);
+        !self.birth.is_inherited() && self.live_small_block(block.addr()).and_then(free).is_some()
+    }
+
+    /// Frees a block of any pool.
+    ///
+    /// # Errors
+    ///
+    /// The pointer is not the start of a live block, and nothing changes. Or the block's memory went straight back to
+    /// the provider, which failed; the block is gone all the same.
+    ///
+    /// # Safety
+    ///
+    /// The block is not used afterwards, and no other thread frees it at the same time.
+    #[inline]
+    pub unsafe fn free(&self, block: *mut u8) -> Result<()> {
+        self.check_process()?;
+        let address = block.addr();
+        if let Some((slab, block, size)) = self.live_small_block(address) {
+            if slab.pool().free_cached(Seating::Any, slab.class(), block, size).is_some() {
+                return Ok(());
+            }
+            let mut locked = slab.pool().lock(&self.map);
+            locked.tally().live.subtract(size);
+            locked.free_small(slab.class(), block);
+            return self.unlock(locked).map(drop);
+        }
+        let (mut locked, range) = self.live_large_block(address)?;
+        locked.change_large(range, Status::Free, 0);
+        self.unlock(locked).map(drop)
+    }
+
+    /// The block that holds any byte of its requested size.
+    pub fn block_info(&self, any_byte: *const u8) -> Option<BlockInfo> {
+        self.check_process().ok()?;
+        self.block_around(any_byte.addr()).filter(|block| any_byte.addr() - block.base.addr().get() < block.size)
+    }
+
+    /// A pool's figures. In a forked child they are all zero.
+    pub fn stats(&self, pool: &Pool) -> PoolStats {
+        self.check_pool(pool).map(|()| pool.lock(&self.map).stats()).unwrap_or_default()
+    }
+
+    /// Starts every peak, of the heap and of its pools, again from the current figure.
+    pub fn reset_peaks(&self) {
+        self.pools().iter().for_each(|(_, pool)| pool.lock(&self.map).reset_peaks());
+        self.totals.peak_reserved.store(self.totals.reserved.load(Relaxed), Relaxed);
+    }
+
+    /// The heap's figures, which take no lock to read.
+    pub fn totals(&self) -> Totals {
+        Totals {
+            reserved: self.totals.reserved.load(Relaxed),
+            peak_reserved: self.totals.peak_reserved.load(Relaxed),
+            driver_allocations: self.totals.driver_allocations.load(Relaxed),
+            driver_frees: self.totals.driver_frees.load(Relaxed),
+        }
+    }
+
+    #[inline(always)]
+    fn check_process(&self) -> Result<()> {
+        if self.birth.is_inherited() { Err(Error::UsedAfterFork) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn check_pool(&self, pool: &Pool) -> Result<()> {
+        self.check_token(pool.heap)
+    }
+
+    #[inline(always)]
+    fn check_token(&self, heap: u64) -> Result<()> {
+        assert!(heap == self.id, "the pool or token is another heap's");
+        self.check_process()
+    }
+
+    #[inline(always)]
+    fn live_small_block(&self, address: usize) -> Option<(Slab, SmallBlock, usize)> {
+        let slab = self.map.slab(address)?;
+        let block = slab.block_at(address)?;
+        Some((slab, block, block.live_size()?))
+    }
+
+    /// The live block that starts at an address, with its pool locked.
+    #[inline(always)]
+    fn live_large_block(&self, address: usize) -> Result<(Locked<'_>, u32)> {
+        let starts_here = |(locked, id): &(Locked<'_>, u32)| {
+            locked.range(*id).start == address && locked.range(*id).status == Status::Live
+        };
+        self.large_block_around(address).filter(starts_here).ok_or_else(|| self.refusal(address))
+    }
+
+    #[inline(always)]
+    fn large_block_around(&self, address: usize) -> Option<(Locked<'_>, u32)> {
+        if let Some((pool, id)) = self.map.hint(address) {
+            let locked = pool.lock(&self.map);
+            if locked.block_holding(id, address).is_some() {
+                return Some((locked, id));
+            }
+        }
+        self.search_directory(address)
+    }
+
+    #[inline(never)]
+    fn search_directory(&self, address: usize) -> Option<(Locked<'_>, u32)> {
+        let (pool, segment) = self.map.segment(address)?;
+        let locked = pool.lock(&self.map);
+        locked.search_segment(segment, address).map(|id| (locked, id))
+    }
+
+    fn block_around(&self, address: usize) -> Option<BlockInfo> {
+        if let Some(slab) = self.map.slab(address) {
+            let block = slab.block_around(address)?;
+            return Some(BlockInfo { base: pointer(block.address), size: block.size()?, label: slab.pool().label() });
+        }
+        let (locked, id) = self.large_block_around(address)?;
+        let range = locked.range(id);
+        Some(BlockInfo { base: pointer(range.start), size: range.requested, label: locked.pool.label() })
+    }
+
+    /// Why an address cannot be freed.
+    #[cold]
+    fn refusal(&self, address: usize) -> Error {
+        match self.block_around(address).map(|block| block.base.addr().get()) {
+            Some(base) if base != address => Error::Interior { address, base },
+            _ if self.map.segment(address).is_some() => Error::NotLive(address),
+            _ => Error::Foreign(address),
+        }
+    }
+}
+
+impl Default for Heap {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Heap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Heap").field(&self.totals()).finish()
+    }
+}

@@ -1,0 +1,171 @@
+//! Blocks that have been freed but may still be in use on a device.
+
+use std::ptr::{self, NonNull};
+
+use super::{Heap, pointer};
+use crate::Result;
+use crate::class::{Class, GRANULE};
+use crate::pool::{Pool, Seating};
+use crate::ranges::{Area, Status};
+use crate::slab::SmallBlock;
+use crate::stats::Tally;
+
+/// A block that its user has given up and that no pool may hand out yet. Its holder passes it to [`Heap::revive`] or
+/// [`Heap::release`]; if it is dropped, the block stays waiting until the heap ends.
+#[derive(Debug)]
+#[must_use]
+pub struct Waiting {
+    heap: u64,
+    pool: NonNull<Pool>,
+    address: usize,
+    requested: usize,
+    /// 0 for a block that has to go back to its provider.
+    reusable: usize,
+    record: Record,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Record {
+    Small(Class, SmallBlock),
+    Range(u32),
+}
+
+// SAFETY: The pointers are followed only by the heap that made them, which is `Sync`.
+unsafe impl Send for Waiting {}
+// SAFETY: A shared reference only gives numbers.
+unsafe impl Sync for Waiting {}
+
+impl Waiting {
+    /// The block's first byte.
+    #[inline]
+    pub fn as_ptr(&self) -> NonNull<u8> {
+        pointer(self.address)
+    }
+
+    /// The size that was requested.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.requested
+    }
+
+    /// Whether the block suits a valid request to `pool`, wasting no more than a fifth of itself.
+    #[inline]
+    pub fn fits(&self, pool: &Pool, size: usize, align: usize) -> bool {
+        let mask = align.saturating_sub(1);
+        ptr::eq(self.pool.as_ptr(), pool)
+            && (align | self.address) & mask == 0
+            && size.wrapping_sub(1) < self.reusable
+            && self.reusable < size + size / 4 + GRANULE
+    }
+}
+
+impl Heap {
+    /// Frees a block for its user, but not yet for its pool.
+    ///
+    /// # Errors
+    ///
+    /// The pointer is not the start of a live block.
+    ///
+    /// # Safety
+    ///
+    /// No other thread frees the block at the same time.
+    #[inline]
+    pub unsafe fn defer_free(&self, block: *mut u8) -> Result<Waiting> {
+        self.check_process()?;
+        let (heap, address) = (self.id, block.addr());
+        let Some((slab, block, requested)) = self.live_small_block(address) else { return self.defer_large(address) };
+        block.set_waiting(requested);
+        self.tally(slab.pool(), |tally| {
+            tally.live.subtract(requested);
+            tally.waiting.add(requested);
+        });
+        let (pool, record) = (slab.pool().into(), Record::Small(slab.class(), block));
+        Ok(Waiting { heap, pool, address, requested, reusable: slab.block_size(), record })
+    }
+
+    fn defer_large(&self, address: usize) -> Result<Waiting> {
+        let (mut locked, id) = self.live_large_block(address)?;
+        let range = *locked.range(id);
+        locked.change_large(id, Status::Waiting, range.requested);
+        let reusable = if range.area == Area::Direct { 0 } else { range.size };
+        let (heap, pool, requested) = (self.id, locked.pool.into(), range.requested);
+        Ok(Waiting { heap, pool, address, requested, reusable, record: Record::Range(id) })
+    }
+
+    /// Makes a waiting block live again, for a request that it [fits](Waiting::fits).
+    ///
+    /// # Panics
+    ///
+    /// If it is too small, or in a forked child.
+    #[inline]
+    pub fn revive(&self, waiting: Waiting, size: usize) -> NonNull<u8> {
+        assert!(size.wrapping_sub(1) < waiting.reusable, "the waiting block does not fit");
+        let pool = self.pool_of(&waiting).expect("a child revives none of its parent's blocks");
+        match waiting.record {
+            Record::Small(_, block) => {
+                block.set_live(size);
+                self.tally(pool, |tally| {
+                    tally.waiting.subtract(waiting.requested);
+                    tally.live.add(size);
+                });
+            }
+            Record::Range(id) => pool.lock(&self.map).change_large(id, Status::Live, size),
+        }
+        waiting.as_ptr()
+    }
+
+    /// Gives a waiting block back to its pool. A provider's failure to free is logged.
+    ///
+    /// # Safety
+    ///
+    /// The block is not used afterwards.
+    pub unsafe fn release(&self, waiting: Waiting) {
+        let Ok(pool) = self.pool_of(&waiting) else { return };
+        if let Record::Small(class, block) = waiting.record {
+            let cached = pool.with_cache(Seating::Any, |shelves| {
+                shelves.bins[class.index()].push(block)?;
+                shelves.tally.waiting.subtract(waiting.requested);
+                block.set_idle();
+                Some(())
+            });
+            if cached.is_some() {
+                return;
+            }
+        }
+        let mut locked = pool.lock(&self.map);
+        match waiting.record {
+            Record::Small(class, block) => {
+                locked.tally().waiting.subtract(waiting.requested);
+                locked.free_small(class, block);
+            }
+            Record::Range(id) => locked.change_large(id, Status::Free, 0),
+        }
+        self.unlock_quietly(locked);
+    }
+
+    #[inline(always)]
+    fn pool_of(&self, waiting: &Waiting) -> Result<&Pool> {
+        self.check_token(waiting.heap)?;
+        // SAFETY: The pool is this heap's, and lives as long.
+        Ok(unsafe { waiting.pool.as_ref() })
+    }
+
+    /// Changes this thread's share of a pool's tally.
+    #[inline(always)]
+    fn tally(&self, pool: &Pool, change: impl Fn(&mut Tally)) {
+        let in_cache = pool.with_cache(Seating::Any, |shelves| {
+            change(&mut shelves.tally);
+            Some(())
+        });
+        if in_cache.is_none() {
+            self.tally_under_lock(pool, &change);
+        }
+    }
+
+    #[cold]
+    fn tally_under_lock(&self, pool: &Pool, change: &dyn Fn(&mut Tally)) {
+        let mut locked = pool.lock(&self.map);
+        locked.own_cache();
+        change(locked.tally());
+    }
+}

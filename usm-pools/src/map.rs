@@ -1,0 +1,95 @@
+//! Finds a block's pool from its address alone.
+//!
+//! Two radix maps answer a free without a lock. One leads to slabs, and is exact. The other remembers where other
+//! blocks start; it is only a hint, which the pool checks under its lock. Driver allocations may lie 512 bytes apart,
+//! so several can share a hint, and the directory of segments has the last word.
+
+use std::collections::BTreeMap;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
+
+use process_sync::Mutex;
+
+use crate::class::{LARGEST, PAGE};
+use crate::pool::Pool;
+use crate::radix::{Radix, Zeroed};
+use crate::ranks;
+use crate::slab::{Header, Slab};
+
+struct Hint {
+    pool: AtomicPtr<Pool>,
+    range: AtomicU32,
+}
+
+// SAFETY: Zero is a null pointer and a number.
+unsafe impl Zeroed for Hint {}
+
+struct Listing {
+    end: usize,
+    pool: AtomicPtr<Pool>,
+    segment: u32,
+}
+
+/// Every pool that is entered here belongs to the same heap as the map, and lives as long.
+pub(crate) struct AddressMap {
+    slabs: Radix<AtomicPtr<Header>, { PAGE.ilog2() }>,
+    hints: Radix<Hint, { LARGEST.ilog2() }>,
+    segments: Mutex<BTreeMap<usize, Listing>>,
+}
+
+impl AddressMap {
+    pub(crate) fn new() -> Self {
+        Self { slabs: Radix::new(), hints: Radix::new(), segments: Mutex::new(ranks::DIRECTORY, BTreeMap::new()) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn slab(&self, address: usize) -> Option<Slab> {
+        NonNull::new(self.slabs.get(address)?.load(Acquire)).map(Slab)
+    }
+
+    #[inline]
+    pub(crate) fn set_slab(&self, base: usize, size: usize, slab: Option<Slab>) {
+        let header = slab.map_or(ptr::null_mut(), |slab| slab.0.as_ptr());
+        for page in 0..size / PAGE {
+            self.slabs.get_or_make(base + page * PAGE).store(header, Release);
+        }
+    }
+
+    /// The pool and the range of the last block that started near this address.
+    #[inline]
+    pub(crate) fn hint(&self, address: usize) -> Option<(&Pool, u32)> {
+        let hint = self.hints.get(address)?;
+        // SAFETY: Pools live as long as the map.
+        Some((unsafe { hint.pool.load(Acquire).as_ref() }?, hint.range.load(Relaxed)))
+    }
+
+    #[inline]
+    pub(crate) fn set_hint(&self, address: usize, pool: &Pool, range: u32) {
+        let hint = self.hints.get_or_make(address);
+        hint.range.store(range, Relaxed);
+        hint.pool.store(ptr::from_ref(pool).cast_mut(), Release);
+    }
+
+    /// The pool and the segment that held this address a moment ago.
+    pub(crate) fn segment(&self, address: usize) -> Option<(&Pool, u32)> {
+        let segments = self.segments.lock();
+        let (_, listing) = segments.range(..=address).next_back().filter(|(_, listing)| address < listing.end)?;
+        // SAFETY: Pools live as long as the map.
+        Some((unsafe { &*listing.pool.load(Relaxed) }, listing.segment))
+    }
+
+    pub(crate) fn add_segment(&self, base: usize, size: usize, pool: &Pool, segment: u32) {
+        let pool = AtomicPtr::new(ptr::from_ref(pool).cast_mut());
+        self.segments.lock().insert(base, Listing { end: base + size, pool, segment });
+    }
+
+    /// Leaks the directory, which a forked child must not walk.
+    pub(crate) fn forget_directory(&mut self) {
+        std::mem::forget(std::mem::take(self.segments.get_mut()));
+    }
+
+    pub(crate) fn remove_segment(&self, base: usize) {
+        self.segments.lock().remove(&base);
+    }
+}

@@ -1,0 +1,83 @@
+//! How a pool behaves, and what a caller may ask of one block.
+
+/// How a pool divides what its provider gives it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// Many blocks share each of the provider's allocations.
+    #[default]
+    Disjoint,
+    /// Each block has an allocation to itself, which is kept for a later block of about its size.
+    Whole,
+    /// Each request and each free goes to the provider.
+    Proxy,
+}
+
+/// The settings of one pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolOptions {
+    /// How blocks are made. The default is [`Strategy::Disjoint`].
+    pub strategy: Strategy,
+    /// Larger requests go straight to the provider. The default is no limit.
+    pub max_poolable: usize,
+    /// The least taken from the provider at a time for pooled blocks, unless memory is short. The default is 0.
+    pub min_segment: usize,
+    /// Whether a segment that holds no block is kept. The default is true.
+    pub keep_idle: bool,
+    /// A segment that falls idle is kept only if the idle segments of all such limited pools of the process then add
+    /// up to no more than this.
+    pub idle_limit: Option<usize>,
+    /// The most that this pool reserves, whatever its account allows.
+    pub budget: Option<usize>,
+    /// Starts with smaller segments, for memory that is dear, as pinned host memory is. The default is false.
+    pub scarce: bool,
+    /// Any number, by which the pool's maker knows it again in a [`BlockInfo`](crate::BlockInfo).
+    pub label: u64,
+}
+
+impl Default for PoolOptions {
+    fn default() -> Self {
+        Self {
+            strategy: Strategy::Disjoint,
+            max_poolable: usize::MAX,
+            min_segment: 0,
+            keep_idle: true,
+            idle_limit: None,
+            budget: None,
+            scarce: false,
+            label: 0,
+        }
+    }
+}
+
+/// What a caller may ask of one block besides its size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct AllocOptions {
+    pub(crate) align: usize,
+    pub(crate) exclusive: bool,
+    pub(crate) exportable: bool,
+}
+
+impl AllocOptions {
+    /// A pooled block at a multiple of 256 bytes.
+    pub const fn new() -> Self {
+        Self { align: 0, exclusive: false, exportable: false }
+    }
+
+    /// Aligns the block to a power of two. 0 is the default alignment.
+    pub const fn align(self, align: usize) -> Self {
+        Self { align, ..self }
+    }
+
+    /// Gives the block a driver allocation to itself, so that exporting it exposes no neighbour.
+    pub const fn exclusive(self, exclusive: bool) -> Self {
+        Self { exclusive, ..self }
+    }
+
+    /// Asks the driver for memory that it can export as a dma-buf. Such a block is always exclusive.
+    pub const fn exportable(self, exportable: bool) -> Self {
+        Self { exportable, ..self }
+    }
+}

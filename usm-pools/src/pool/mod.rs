@@ -1,0 +1,238 @@
+//! One pool: the segments of one provider, and the blocks in them.
+//!
+//! A small block passes between a thread's cache and its user without the pool's lock. All else happens under that
+//! lock, through [`Locked`], and never calls the provider: a segment that has to go back is set aside, and the heap
+//! returns it once the lock is released.
+
+mod large;
+mod reading;
+mod segments;
+mod shape;
+mod small;
+mod source;
+
+use std::fmt;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+
+use crossbeam::utils::CachePadded;
+use process_sync::{Mutex, MutexGuard};
+
+use crate::cache::{Shelves, ThreadCache};
+use crate::class::{Class, GRANULE, LARGEST, PAGE};
+use crate::map::AddressMap;
+use crate::ranges::{Area, Ranges, Search};
+use crate::seat::{self, SEATS};
+use crate::slab::SmallBlock;
+use crate::slabs::Slabs;
+use crate::stats::{Tally, Usage};
+use crate::table::Table;
+use crate::{AllocOptions, Strategy, ranks};
+use segments::Segment;
+pub(crate) use segments::Outgoing;
+pub(crate) use shape::{MAX_SIZE, Shape};
+pub(crate) use source::{Extent, Source};
+
+/// A pool of a [`Heap`](crate::Heap), through which it is used.
+pub struct Pool {
+    /// The largest request that a slab serves, or 0.
+    small_limit: AtomicUsize,
+    label: AtomicU64,
+    /// By seat. They are owned by `State::caches`.
+    caches: [AtomicPtr<ThreadCache>; SEATS],
+    pub(crate) heap: u64,
+    /// Held by the one thread that grows the pool.
+    pub(crate) growing: Mutex<()>,
+    state: CachePadded<Mutex<State>>,
+}
+
+pub(crate) struct State {
+    pub(crate) source: Arc<Source>,
+    ranges: Ranges,
+    segments: Table<Option<Segment>>,
+    slabs: Slabs,
+    caches: Vec<Arc<ThreadCache>>,
+    /// Segments to return once the lock is released.
+    pub(crate) outgoing: Vec<Outgoing>,
+    /// Its maker is done with it, so it keeps nothing idle.
+    pub(crate) closed: bool,
+    counts: Counts,
+}
+
+#[derive(Default)]
+struct Counts {
+    /// Threads' caches hold the rest.
+    tally: Tally,
+    /// The bytes of each area's segments, and of those that hold no block.
+    held: [usize; 4],
+    idle: [usize; 4],
+    /// Includes segments on their way back, and outside bytes.
+    reserved: usize,
+    peak: Usage,
+    large_blocks: usize,
+    large_allocations: u64,
+    driver_allocations: u64,
+    driver_frees: u64,
+    /// What emptying the threads' caches has cost since the slab area last grew, in blocks.
+    sweep_cost: usize,
+}
+
+impl Pool {
+    pub(crate) fn new(heap: u64, source: Source) -> Self {
+        let (small_limit, label) = (small_limit(&source).into(), source.options.label.into());
+        let state = State {
+            source: Arc::new(source),
+            ranges: Ranges::new(),
+            segments: Table::default(),
+            slabs: Slabs::new(),
+            caches: Vec::new(),
+            outgoing: Vec::new(),
+            closed: false,
+            counts: Counts::default(),
+        };
+        Self {
+            small_limit,
+            label,
+            caches: [const { AtomicPtr::new(ptr::null_mut()) }; SEATS],
+            heap,
+            growing: Mutex::new(ranks::GROWING, ()),
+            state: Mutex::new(ranks::POOL, state).into(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn lock<'a>(&'a self, map: &'a AddressMap) -> Locked<'a> {
+        Locked { pool: self, map, state: self.state.lock() }
+    }
+
+    /// Whether a slab serves this request as it stands. Bad requests are not plain.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self, size: usize, align: usize) -> bool {
+        let less_one = align.wrapping_sub(1);
+        size.wrapping_sub(1) < self.small_limit.load(Relaxed) && align <= GRANULE && align & less_one == 0
+    }
+
+    /// The class that serves a request, if it is valid and one does.
+    #[inline(always)]
+    pub(crate) fn slab_class(&self, size: usize, wishes: AllocOptions) -> Option<Class> {
+        let mask = wishes.align.saturating_sub(1);
+        let pooled = !wishes.exclusive && !wishes.exportable && size.wrapping_sub(1) < self.small_limit.load(Relaxed);
+        (pooled && mask < PAGE && wishes.align & mask == 0).then(|| Class::of((size + mask) & !mask))
+    }
+
+    pub(crate) fn label(&self) -> u64 {
+        self.label.load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn cache(&self, seat: usize) -> Option<&ThreadCache> {
+        // SAFETY: A cache lives as long as its pool.
+        unsafe { self.caches[seat % SEATS].load(Acquire).as_ref() }
+    }
+
+    /// Runs `f` on this thread's cache, if it has one and that is open.
+    #[inline(always)]
+    pub(crate) fn with_cache<R>(&self, seating: Seating, f: impl FnOnce(&mut Shelves) -> Option<R>) -> Option<R> {
+        let seat = match seating {
+            Seating::Preferred => seat::preferred(),
+            Seating::Any => seat::current(),
+        };
+        // SAFETY: The holder of a seat owns its caches, and no `f` comes back here.
+        unsafe { self.cache(seat?)?.gate.enter(f) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn allocate_cached(&self, seating: Seating, class: Class, size: usize) -> Option<usize> {
+        self.with_cache(seating, |shelves| {
+            let bin = &mut shelves.bins[class.index()];
+            let block = bin.pop()?;
+            bin.allocations += 1;
+            shelves.tally.live.add(size);
+            block.set_live(size);
+            Some(block.address)
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn free_cached(&self, seating: Seating, class: Class, block: SmallBlock, size: usize) -> Option<()> {
+        self.with_cache(seating, |shelves| {
+            shelves.bins[class.index()].push(block)?;
+            shelves.tally.live.subtract(size);
+            block.set_idle();
+            Some(())
+        })
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool").finish_non_exhaustive()
+    }
+}
+
+fn small_limit(source: &Source) -> usize {
+    if source.options.strategy == Strategy::Disjoint { source.options.max_poolable.min(LARGEST) } else { 0 }
+}
+
+/// How far to look for this thread's seat. `Preferred` makes no call.
+#[derive(Clone, Copy)]
+pub(crate) enum Seating {
+    Preferred,
+    Any,
+}
+
+/// A pool under its lock.
+pub(crate) struct Locked<'a> {
+    pub(crate) pool: &'a Pool,
+    map: &'a AddressMap,
+    pub(crate) state: MutexGuard<'a, State>,
+}
+
+impl Locked<'_> {
+    /// Gives a closed pool that holds nothing to a new maker. Pools are recycled and never freed, because a free with
+    /// a bad pointer may still be looking at one.
+    pub(crate) fn reopen(&mut self, source: Source) {
+        self.pool.small_limit.store(small_limit(&source), Relaxed);
+        self.pool.label.store(source.options.label, Relaxed);
+        self.state.source = Arc::new(source);
+        self.state.closed = false;
+        self.state.counts = Counts::default();
+        self.state.slabs.counts.fill(Default::default());
+    }
+
+    /// Serves a request from what `area` has.
+    #[inline(always)]
+    pub(crate) fn allocate(&mut self, shape: &Shape, area: Area, search: Search) -> Option<usize> {
+        match shape.class {
+            Some(class) => self.allocate_small(shape, class, area, search),
+            None => self.allocate_large(shape, area, search),
+        }
+    }
+
+    /// Adds `size` bytes of an extent, from its first multiple of `align`, and serves a request from them.
+    pub(crate) fn allocate_in_new_segment(&mut self, shape: &Shape, extent: Extent, size: usize, align: usize) -> usize {
+        let range = self.add_segment(extent, shape.area, size, align);
+        let Some(class) = shape.class else { return self.allocate_from(range, shape) };
+        let address = self.allocate_small(shape, class, shape.area, Search::Thorough).expect("a slab fits the segment");
+        self.sweep_if_caches_barred();
+        self.judge_if_idle(range);
+        address
+    }
+
+    pub(crate) fn reserved(&self) -> usize {
+        self.state.counts.reserved
+    }
+
+    /// The pool's tally, brought up to date with this thread's so that one thread's peaks are exact.
+    #[inline]
+    pub(crate) fn tally(&mut self) -> &mut Tally {
+        let tally = &mut self.state.counts.tally;
+        if let Some(cache) = seat::current().and_then(|seat| self.pool.cache(seat)) {
+            // SAFETY: This thread owns the cache and holds the lock.
+            unsafe { cache.gate.with_lock(|shelves| tally.absorb(&mut shelves.tally)) };
+        }
+        tally
+    }
+}

@@ -1,0 +1,164 @@
+//! Small blocks when a thread's cache cannot help: refilling and draining it, and opening and ending slabs.
+
+use std::iter;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
+
+use super::{Locked, Shape};
+use crate::cache::{Bin, Shelves, ThreadCache};
+use crate::class::{Class, PAGE};
+use crate::gate::{self, Gate};
+use crate::ranges::{Area, Search, Status};
+use crate::seat;
+use crate::slab::SmallBlock;
+
+/// What a sweep costs besides its blocks, and what a new segment costs, in the time it takes to move one block.
+const SWEEP_COST: usize = 64;
+const GROWTH_COST: usize = 8192;
+
+impl<'a> Locked<'a> {
+    /// A cached block keeps its segment from falling idle, so there are caches only while that can break no limit.
+    fn allows_caches(&self) -> bool {
+        let limit = self.state.source.options.idle_limit;
+        self.keeps_idle() && limit.is_none_or(|limit| self.state.counts.held[Area::Slabs as usize] <= limit)
+    }
+
+    /// Makes this thread's cache if need be, opens it and takes over its tally.
+    pub(crate) fn own_cache(&mut self) -> Option<&'a ThreadCache> {
+        let seat = seat::current().filter(|_| self.allows_caches() && gate::can_open())?;
+        if self.pool.cache(seat).is_none() {
+            let cache = ThreadCache::new(self.state.slabs.add_home());
+            self.pool.caches[seat].store(Arc::as_ptr(&cache).cast_mut(), Release);
+            self.state.caches.push(cache);
+        }
+        let cache = self.pool.cache(seat)?;
+        // SAFETY: This thread holds the seat and the lock.
+        unsafe {
+            cache.gate.open();
+            cache.gate.with_lock(|shelves| self.state.counts.tally.absorb(&mut shelves.tally));
+        }
+        Some(cache)
+    }
+
+    /// Serves a request from this thread's cache or slabs, or from a new slab in `area`. A thorough search also takes
+    /// other threads' slabs.
+    pub(crate) fn allocate_small(&mut self, shape: &Shape, class: Class, area: Area, search: Search) -> Option<usize> {
+        let block = match self.own_cache() {
+            None => self.lend_or_open(shape, class, 0, area, search),
+            // SAFETY: This thread owns the cache and holds the lock.
+            Some(cache) => unsafe {
+                cache.gate.with_lock(|shelves| {
+                    let bin = &mut shelves.bins[class.index()];
+                    bin.pop().or_else(|| {
+                        let block = self.lend_or_open(shape, class, cache.home, area, search)?;
+                        self.refill(bin, class, cache.home);
+                        Some(block)
+                    })
+                })
+            },
+        }?;
+        block.set_live(shape.requested);
+        self.state.counts.tally.live.add(shape.requested);
+        self.state.slabs.counts[class.index()].allocations += 1;
+        Some(block.address)
+    }
+
+    /// Takes only from slabs that are open already, so that a cache never makes the pool larger by reading ahead.
+    fn refill(&mut self, bin: &mut Bin, class: Class, home: u32) {
+        for block in iter::from_fn(|| self.state.slabs.lend(class, home)).take(bin.batch()) {
+            bin.push(block).expect("a batch fits an empty bin");
+        }
+    }
+
+    fn lend_or_open(&mut self, shape: &Shape, class: Class, home: u32, area: Area, search: Search) -> Option<SmallBlock> {
+        if let Some(block) = self.state.slabs.lend(class, home) {
+            return Some(block);
+        }
+        if let Some(free) = self.state.ranges.find(area, shape.size, PAGE, search) {
+            let range = self.take_range(free, shape.size, PAGE, Status::Slab);
+            let base = self.state.ranges[range].start;
+            let slab = self.state.slabs.open(self.pool, class, home, range, base);
+            self.map.set_slab(base, shape.size, Some(slab));
+        } else if search == Search::Thorough {
+            self.state.slabs.rehome_one(class, home);
+        }
+        self.state.slabs.lend(class, home)
+    }
+
+    /// Takes back a block that is no longer live or waiting.
+    pub(crate) fn free_small(&mut self, class: Class, block: SmallBlock) {
+        block.set_idle();
+        let Some(cache) = self.own_cache() else { return self.return_to_slab(block) };
+        let shelve = |shelves: &mut Shelves| {
+            let bin = &mut shelves.bins[class.index()];
+            if bin.push(block).is_none() {
+                self.return_to_slab(block);
+                self.drain(bin, bin.batch());
+            }
+        };
+        // SAFETY: This thread owns the cache and holds the lock.
+        unsafe { cache.gate.with_lock(shelve) };
+    }
+
+    fn drain(&mut self, bin: &mut Bin, blocks: usize) {
+        iter::from_fn(|| bin.pop()).take(blocks).for_each(|block| self.return_to_slab(block));
+    }
+
+    #[inline]
+    fn return_to_slab(&mut self, block: SmallBlock) {
+        let slab = self.map.slab(block.address).expect("a lent block's slab is in the map");
+        if let Some(range) = self.state.slabs.take_back(slab, block) {
+            self.map.set_slab(self.state.ranges[range].start, self.state.ranges[range].size, None);
+            self.give_range_back(range);
+        }
+    }
+
+    /// Shuts every thread's cache and shows it to `f`.
+    pub(super) fn visit_caches(&mut self, mut f: impl FnMut(&mut Self, &mut Shelves)) {
+        let own = seat::current().and_then(|seat| self.pool.cache(seat)).map(|cache| &cache.gate);
+        let caches = std::mem::take(&mut self.state.caches);
+        let gates = caches.iter().map(|cache| &cache.gate);
+        // SAFETY: This thread holds the lock of the pool's gates, and the seat of `own`.
+        let all_shut = unsafe { Gate::shut(gates.clone(), own) };
+        for gate in gates.filter(|&gate| all_shut || own.is_some_and(|own| std::ptr::eq(own, gate))) {
+            // SAFETY: The gate is shut or this thread's, and this thread holds the lock.
+            unsafe {
+                gate.with_lock(|shelves| {
+                    self.state.counts.tally.absorb(&mut shelves.tally);
+                    for (counts, bin) in self.state.slabs.counts.iter_mut().zip(&mut shelves.bins) {
+                        counts.allocations += std::mem::take(&mut bin.allocations);
+                    }
+                    f(self, shelves);
+                });
+            }
+        }
+        self.state.caches = caches;
+    }
+
+    /// Empties every thread's cache, and returns how many blocks they held.
+    pub(crate) fn sweep(&mut self) -> usize {
+        let mut swept = 0;
+        self.visit_caches(|pool, shelves| {
+            for bin in &mut shelves.bins {
+                swept += bin.len();
+                pool.drain(bin, usize::MAX);
+            }
+        });
+        swept
+    }
+
+    /// Sweeps in place of growing, until the sweeps have cost as much as growing would. A pool that is only just large
+    /// enough would otherwise sweep for ever.
+    pub(crate) fn sweep_before_growing(&mut self) {
+        if self.state.counts.sweep_cost < GROWTH_COST {
+            self.state.counts.sweep_cost += SWEEP_COST + self.sweep();
+        }
+    }
+
+    /// Empties the caches for good if the pool has outgrown them.
+    pub(crate) fn sweep_if_caches_barred(&mut self) {
+        if !self.allows_caches() {
+            self.sweep();
+        }
+    }
+}
