@@ -7,7 +7,7 @@ use level_zero::sys::{LinkedDriver, ze_device_handle_t};
 use level_zero::{DiscoveryError, Driver};
 use process_sync::PerProcess;
 
-use crate::{Device, Result};
+use crate::{Device, Result, sharing};
 
 /// A Level Zero driver with its GPUs. Clones are cheap.
 #[derive(Clone)]
@@ -19,6 +19,7 @@ struct Tree {
     nodes: Vec<Node>,
     /// How many nodes have a native handle of their own.
     slots: usize,
+    sharing: sharing::PlatformState,
 }
 
 pub(crate) struct Node {
@@ -73,7 +74,7 @@ impl Platform {
         }
         let slots = nodes.len();
         nodes.append(&mut slices);
-        Ok(Self(Arc::new(Tree { driver, nodes, slots })))
+        Ok(Self(Arc::new(Tree { driver, nodes, slots, sharing: sharing::PlatformState::new(slots) })))
     }
 
     /// The devices that the driver lists, in its order, without their sub-devices. There is at least one.
@@ -96,6 +97,11 @@ impl Platform {
     /// How many native device handles there are. Each [`Device::slot`] is below this.
     pub(crate) fn slots(&self) -> usize {
         self.0.slots
+    }
+
+    #[inline]
+    pub(crate) fn sharing(&self) -> &sharing::PlatformState {
+        &self.0.sharing
     }
 
     /// The device at an index of the tree. For an index below [`slots`](Self::slots), that is also its slot.
