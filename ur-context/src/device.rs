@@ -80,6 +80,12 @@ impl Device {
         self.slot as usize
     }
 
+    /// Like [`slot`](Self::slot), but each compute slice has its own.
+    #[inline]
+    pub(crate) fn index(&self) -> usize {
+        self.index as usize
+    }
+
     /// This device, its parent, and so on to the top.
     pub(crate) fn lineage(&self) -> impl Iterator<Item = Self> + use<> {
         iter::successors(Some(self.clone()), Self::parent)

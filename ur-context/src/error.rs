@@ -200,6 +200,8 @@ pub struct OutOfMemory {
     pub idle: usize,
     /// What the device has free, if that is known.
     pub free: Option<usize>,
+    /// Whether `free` is an estimate, and not the driver's reading.
+    pub free_is_estimate: bool,
     /// The budget, if it was the cause.
     pub budget: Option<usize>,
     /// The driver's refusal, if that was the cause.
@@ -212,7 +214,7 @@ impl fmt::Display for OutOfMemory {
         let (requested, live, idle) = (size(self.requested), size(self.live), size(self.idle));
         write!(f, "out of {} memory: {requested} requested, {live} live, {idle} idle", self.kind)?;
         if let Some(free) = self.free {
-            write!(f, ", {} free", size(free))?;
+            write!(f, ", {} free{}", size(free), if self.free_is_estimate { " (estimated)" } else { "" })?;
         }
         if let Some(budget) = self.budget {
             write!(f, "; the budget allows {}", size(budget))?;

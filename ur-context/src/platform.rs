@@ -99,6 +99,11 @@ impl Platform {
         self.0.slots
     }
 
+    /// One more than the highest [`Device::index`].
+    pub(crate) fn device_count(&self) -> usize {
+        self.0.nodes.len()
+    }
+
     #[inline]
     pub(crate) fn sharing(&self) -> &sharing::PlatformState {
         &self.0.sharing

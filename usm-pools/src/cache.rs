@@ -23,7 +23,8 @@ pub(crate) struct ThreadCache {
 
 impl ThreadCache {
     pub(crate) fn new(home: u32) -> Arc<Self> {
-        let mut bins = [const { Bin { len: 0, depth: 0, allocations: 0, blocks: [MaybeUninit::uninit(); DEPTH] } }; CLASSES];
+        let mut bins =
+            [const { Bin { len: 0, depth: 0, allocations: 0, blocks: [MaybeUninit::uninit(); DEPTH] } }; CLASSES];
         for (bin, class) in bins.iter_mut().zip(Class::all()) {
             bin.depth = if class.block_size() > BULKY { BULKY_DEPTH } else { DEPTH } as u32;
         }

@@ -32,6 +32,9 @@ pub enum Error {
         /// The start of the block.
         base: usize,
     },
+    /// The block was [revived](crate::Heap::revive), so the work that it waited for may still be unfinished.
+    #[error("{0:#x} was revived, and must be freed through defer_free")]
+    Revived(usize),
     /// More memory would exceed a budget.
     #[error("the budget of {} is used up", ByteSize(*allowed as u64))]
     OverBudget {

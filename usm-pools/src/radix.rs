@@ -77,7 +77,11 @@ impl<T: Zeroed, const SHIFT: u32> Radix<T, SHIFT> {
     pub(crate) fn get_or_make(&self, address: usize) -> &T {
         let key = address >> SHIFT;
         self.get(address).unwrap_or_else(|| {
-            self.0.get_or_make(key >> (3 * BITS)).get_or_make(key >> (2 * BITS)).get_or_make(key >> BITS).get_or_make(key)
+            self.0
+                .get_or_make(key >> (3 * BITS))
+                .get_or_make(key >> (2 * BITS))
+                .get_or_make(key >> BITS)
+                .get_or_make(key)
         })
     }
 }

@@ -35,6 +35,8 @@ pub(crate) enum Status {
     Free,
     Slab,
     Live,
+    /// Live again after waiting.
+    Revived,
     Waiting,
 }
 
@@ -62,7 +64,7 @@ impl Range {
 
     #[inline]
     pub(crate) fn is_block(&self) -> bool {
-        matches!(self.status, Status::Live | Status::Waiting)
+        matches!(self.status, Status::Live | Status::Revived | Status::Waiting)
     }
 
     #[inline]
@@ -140,7 +142,8 @@ impl Ranges {
     pub(crate) fn add_segment(&mut self, segment: u32, area: Area, start: usize, size: usize) -> u32 {
         let (before, after, previous_free, next_free) = (NONE, NONE, NONE, NONE);
         let status = Status::Free;
-        let range = Range { start, size, requested: 0, segment, status, area, bin: 0, before, after, previous_free, next_free };
+        let range =
+            Range { start, size, requested: 0, segment, status, area, bin: 0, before, after, previous_free, next_free };
         let id = self.ranges.insert(range);
         self.link(id);
         self.free_bytes += size;
@@ -232,7 +235,8 @@ impl Ranges {
     #[inline]
     fn split(&mut self, id: u32, size: usize) -> u32 {
         let whole = self[id];
-        let rest = self.ranges.insert(Range { start: whole.start + size, size: whole.size - size, before: id, ..whole });
+        let rest =
+            self.ranges.insert(Range { start: whole.start + size, size: whole.size - size, before: id, ..whole });
         if whole.after != NONE {
             self.ranges[whole.after].before = rest;
         }

@@ -12,8 +12,9 @@ use crate::class::Class;
 use crate::pool::Pool;
 
 const CACHE_LINE: usize = 64;
-/// A state word is `IDLE`, or the requested size, with this bit set while the block is waiting.
+// A state word is `IDLE` or the requested size, with one of two bits set if the block is waiting or was revived.
 const WAITING: u32 = 1 << 31;
+const REVIVED: u32 = 1 << 30;
 const IDLE: u32 = 0;
 
 /// The state words follow the header in the same allocation, so that a slab of few blocks is one cache line.
@@ -46,7 +47,9 @@ impl Slab {
         let memory = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
         let header = memory.unwrap_or_else(|| alloc::handle_alloc_error(layout)).cast();
         // SAFETY: The allocation starts with room for a header. The zeros after it are idle state words.
-        unsafe { header.write(Header { base: 0.into(), pool: pool.into(), block_size, reciprocal, id, blocks, class }) };
+        unsafe {
+            header.write(Header { base: 0.into(), pool: pool.into(), block_size, reciprocal, id, blocks, class })
+        };
         Self(header)
     }
 
@@ -99,7 +102,7 @@ impl Slab {
         self.header().base.store(base, Relaxed);
     }
 
-    /// The index of the block that starts at `address`, if one does.
+    /// The index of the block that starts at `address`. For any other address it means nothing.
     #[inline(always)]
     pub(crate) fn index_of(self, address: usize) -> usize {
         let header = self.header();
@@ -118,7 +121,9 @@ impl Slab {
     #[inline(always)]
     pub(crate) fn block_at(self, address: usize) -> Option<SmallBlock> {
         // The caller's copy of the address is kept, so that its next use does not wait for this arithmetic.
-        self.block(self.index_of(address)).filter(|block| block.address == address).map(|block| SmallBlock { address, ..block })
+        self.block(self.index_of(address))
+            .filter(|block| block.address == address)
+            .map(|block| SmallBlock { address, ..block })
     }
 
     pub(crate) fn block_around(self, address: usize) -> Option<SmallBlock> {
@@ -143,17 +148,23 @@ impl SmallBlock {
         unsafe { self.state.as_ref() }
     }
 
-    /// The requested size, if the block is live.
+    /// The requested size, if the block is live and was not revived.
     #[inline(always)]
     pub(crate) fn live_size(self) -> Option<usize> {
         let word = self.state().load(Relaxed);
-        (word.cast_signed() > 0).then_some(word as usize)
+        (1..REVIVED).contains(&word).then_some(word as usize)
+    }
+
+    #[inline(always)]
+    pub(crate) fn revived_size(self) -> Option<usize> {
+        let word = self.state().load(Relaxed);
+        (word & REVIVED != 0).then_some((word & !REVIVED) as usize)
     }
 
     /// The requested size, if the block is live or waiting.
     pub(crate) fn size(self) -> Option<usize> {
         let word = self.state().load(Relaxed);
-        (word != IDLE).then_some((word & !WAITING) as usize)
+        (word != IDLE).then_some((word & !(WAITING | REVIVED)) as usize)
     }
 
     #[inline(always)]
@@ -164,6 +175,11 @@ impl SmallBlock {
     #[inline(always)]
     pub(crate) fn set_waiting(self, size: usize) {
         self.state().store(size as u32 | WAITING, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_revived(self, size: usize) {
+        self.state().store(size as u32 | REVIVED, Relaxed);
     }
 
     #[inline(always)]

@@ -75,9 +75,8 @@ impl Slabs {
     fn describe(&mut self, pool: &Pool, class: Class) -> u32 {
         let slab = Slab::new(pool, class, self.described);
         self.described += 1;
-        let available = std::array::from_fn(|word| {
-            !u64::MAX.unbounded_shl(slab.blocks().saturating_sub(word * 64) as u32)
-        });
+        let available =
+            std::array::from_fn(|word| !u64::MAX.unbounded_shl(slab.blocks().saturating_sub(word * 64) as u32));
         self.entries.insert(Entry { slab, available, lent: 0, range: NONE, home: 0, previous: NONE, next: NONE })
     }
 

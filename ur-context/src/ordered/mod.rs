@@ -22,3 +22,8 @@ pub(crate) unsafe fn free_after_kernels(_context: &ContextInner, _pointer: *mut 
 }
 
 pub(crate) fn shut_down(_context: &ContextInner) {}
+
+/// A plain free of a block that inherited stamps, or that tracked kernels might still reach.
+pub(crate) fn free_later(context: &ContextInner, block: crate::memory::Waiting) {
+    block.release(context);
+}

@@ -35,7 +35,8 @@ impl<T> Gate<T> {
         self.busy.store(true, Relaxed);
         light_fence();
         // SAFETY: Whoever shuts the gate from now on sees `busy`, and waits.
-        let result = if self.open.load(Relaxed) { self.value.with_mut(|value| f(unsafe { &mut *value })) } else { None };
+        let result =
+            if self.open.load(Relaxed) { self.value.with_mut(|value| f(unsafe { &mut *value })) } else { None };
         self.busy.store(false, Release);
         result
     }

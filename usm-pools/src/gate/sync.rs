@@ -1,7 +1,7 @@
 //! What the gate's protocol is made of. The loom tests put their own versions in its place.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 pub(super) use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, compiler_fence};
 pub(super) use std::thread::yield_now;
 

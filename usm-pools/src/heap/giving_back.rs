@@ -18,7 +18,7 @@ impl Heap {
     /// # Errors
     ///
     /// The first failure of a provider, after all the rest has been returned.
-    pub fn trim(&self, pools: &[&Pool], keep: usize) -> Result<usize> {
+    pub fn trim(&self, pools: &[Arc<Pool>], keep: usize) -> Result<usize> {
         self.check_process()?;
         pools.iter().try_for_each(|pool| self.check_pool(pool))?;
         let reserved: usize = pools.iter().map(|pool| pool.lock(&self.map).reserved()).sum();

@@ -41,9 +41,12 @@ impl Heap {
         let source = pool.lock(&self.map).state.source.clone();
         let result = self.retry_reclaiming(&source.account, || self.try_growing(pool, shape, Growth::Exact));
         // A slab, or the rounding of a whole block, may be all that does not fit.
-        let bare = Shape::new(shape.requested, AllocOptions::new().align(shape.block_align).exclusive(true), &source.options)?;
+        let bare =
+            Shape::new(shape.requested, AllocOptions::new().align(shape.block_align).exclusive(true), &source.options)?;
         match result {
-            Err(error) if error.is_exhaustion() && bare.size < shape.size => self.try_growing(pool, &bare, Growth::Exact),
+            Err(error) if error.is_exhaustion() && bare.size < shape.size => {
+                self.try_growing(pool, &bare, Growth::Exact)
+            }
             result => result,
         }
     }

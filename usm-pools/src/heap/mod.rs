@@ -97,7 +97,12 @@ impl Heap {
     /// # Errors
     ///
     /// The heap was inherited through `fork`.
-    pub fn add_pool(&self, provider: Arc<dyn Provider>, account: Arc<Account>, options: PoolOptions) -> Result<Arc<Pool>> {
+    pub fn add_pool(
+        &self,
+        provider: Arc<dyn Provider>,
+        account: Arc<Account>,
+        options: PoolOptions,
+    ) -> Result<Arc<Pool>> {
         self.check_process()?;
         let source = Source::new(provider, account, options);
         let mut pools = self.pools.lock();
@@ -168,7 +173,8 @@ impl Heap {
     /// As for [`free`](Self::free).
     #[inline(always)]
     pub unsafe fn free_cached(&self, block: *mut u8) -> bool {
-        let free = |(slab, block, size): (Slab, _, _)| slab.pool().free_cached(Seating::Preferred, slab.class(), block, size);
+        let free =
+            |(slab, block, size): (Slab, _, _)| slab.pool().free_cached(Seating::Preferred, slab.class(), block, size);
         !self.birth.is_inherited() && self.live_small_block(block.addr()).and_then(free).is_some()
     }
 
@@ -176,7 +182,7 @@ impl Heap {
     ///
     /// # Errors
     ///
-    /// The pointer is not the start of a live block, and nothing changes. Or the block's memory went straight back to
+    /// The pointer is not the start of a live block, or that was revived, and nothing changes. Or the block's memory went straight back to
     /// the provider, which failed; the block is gone all the same.
     ///
     /// # Safety
@@ -196,6 +202,9 @@ impl Heap {
             return self.unlock(locked).map(drop);
         }
         let (mut locked, range) = self.live_large_block(address)?;
+        if locked.range(range).status == Status::Revived {
+            return Err(Error::Revived(address));
+        }
         locked.change_large(range, Status::Free, 0);
         self.unlock(locked).map(drop)
     }
@@ -254,7 +263,7 @@ impl Heap {
     #[inline(always)]
     fn live_large_block(&self, address: usize) -> Result<(Locked<'_>, u32)> {
         let starts_here = |(locked, id): &(Locked<'_>, u32)| {
-            locked.range(*id).start == address && locked.range(*id).status == Status::Live
+            locked.range(*id).start == address && locked.range(*id).status != Status::Waiting
         };
         self.large_block_around(address).filter(starts_here).ok_or_else(|| self.refusal(address))
     }
@@ -290,6 +299,9 @@ impl Heap {
     /// Why an address cannot be freed.
     #[cold]
     fn refusal(&self, address: usize) -> Error {
+        if self.map.slab(address).and_then(|slab| slab.block_at(address)?.revived_size()).is_some() {
+            return Error::Revived(address);
+        }
         match self.block_around(address).map(|block| block.base.addr().get()) {
             Some(base) if base != address => Error::Interior { address, base },
             _ if self.map.segment(address).is_some() => Error::NotLive(address),

@@ -21,6 +21,7 @@ pub struct Waiting {
     requested: usize,
     /// 0 for a block that has to go back to its provider.
     reusable: usize,
+    was_revived: bool,
     record: Record,
 }
 
@@ -42,10 +43,16 @@ impl Waiting {
         pointer(self.address)
     }
 
-    /// The size that was requested.
+    /// The largest request that it could serve, or its requested size if it has to go back to its provider.
     #[inline]
-    pub fn size(&self) -> usize {
-        self.requested
+    pub fn capacity(&self) -> usize {
+        self.reusable.max(self.requested)
+    }
+
+    /// Whether its last user had it from [`Heap::revive`].
+    #[inline]
+    pub fn was_revived(&self) -> bool {
+        self.was_revived
     }
 
     /// Whether the block suits a valid request to `pool`, wasting no more than a fifth of itself.
@@ -73,14 +80,17 @@ impl Heap {
     pub unsafe fn defer_free(&self, block: *mut u8) -> Result<Waiting> {
         self.check_process()?;
         let (heap, address) = (self.id, block.addr());
-        let Some((slab, block, requested)) = self.live_small_block(address) else { return self.defer_large(address) };
+        let Some(slab) = self.map.slab(address) else { return self.defer_large(address) };
+        let found = slab.block_at(address).and_then(|block| Some((block, block.revived_size().or(block.live_size())?)));
+        let (block, requested) = found.ok_or_else(|| self.refusal(address))?;
+        let was_revived = block.revived_size().is_some();
         block.set_waiting(requested);
         self.tally(slab.pool(), |tally| {
             tally.live.subtract(requested);
             tally.waiting.add(requested);
         });
         let (pool, record) = (slab.pool().into(), Record::Small(slab.class(), block));
-        Ok(Waiting { heap, pool, address, requested, reusable: slab.block_size(), record })
+        Ok(Waiting { heap, pool, address, requested, reusable: slab.block_size(), was_revived, record })
     }
 
     fn defer_large(&self, address: usize) -> Result<Waiting> {
@@ -89,10 +99,12 @@ impl Heap {
         locked.change_large(id, Status::Waiting, range.requested);
         let reusable = if range.area == Area::Direct { 0 } else { range.size };
         let (heap, pool, requested) = (self.id, locked.pool.into(), range.requested);
-        Ok(Waiting { heap, pool, address, requested, reusable, record: Record::Range(id) })
+        let was_revived = range.status == Status::Revived;
+        Ok(Waiting { heap, pool, address, requested, reusable, was_revived, record: Record::Range(id) })
     }
 
-    /// Makes a waiting block live again, for a request that it [fits](Waiting::fits).
+    /// Makes a waiting block live again, for a request that it [fits](Waiting::fits). Only
+    /// [`defer_free`](Self::defer_free) frees it again.
     ///
     /// # Panics
     ///
@@ -103,13 +115,13 @@ impl Heap {
         let pool = self.pool_of(&waiting).expect("a child revives none of its parent's blocks");
         match waiting.record {
             Record::Small(_, block) => {
-                block.set_live(size);
+                block.set_revived(size);
                 self.tally(pool, |tally| {
                     tally.waiting.subtract(waiting.requested);
                     tally.live.add(size);
                 });
             }
-            Record::Range(id) => pool.lock(&self.map).change_large(id, Status::Live, size),
+            Record::Range(id) => pool.lock(&self.map).change_large(id, Status::Revived, size),
         }
         waiting.as_ptr()
     }

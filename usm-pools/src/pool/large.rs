@@ -63,9 +63,9 @@ impl Locked<'_> {
     pub(crate) fn change_large(&mut self, id: u32, to: Status, requested: usize) {
         let Range { status: from, requested: previous, .. } = self.state.ranges[id];
         let tally = self.tally();
-        if from == Status::Live { &mut tally.live } else { &mut tally.waiting }.subtract(previous);
+        if from == Status::Waiting { &mut tally.waiting } else { &mut tally.live }.subtract(previous);
         match to {
-            Status::Live => tally.live.add(requested),
+            Status::Revived => tally.live.add(requested),
             Status::Waiting => tally.waiting.add(requested),
             _ => {
                 self.state.counts.large_blocks -= 1;

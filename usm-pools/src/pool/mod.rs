@@ -30,8 +30,8 @@ use crate::slabs::Slabs;
 use crate::stats::{Tally, Usage};
 use crate::table::Table;
 use crate::{AllocOptions, Strategy, ranks};
-use segments::Segment;
 pub(crate) use segments::Outgoing;
+use segments::Segment;
 pub(crate) use shape::{MAX_SIZE, Shape};
 pub(crate) use source::{Extent, Source};
 
@@ -212,7 +212,13 @@ impl Locked<'_> {
     }
 
     /// Adds `size` bytes of an extent, from its first multiple of `align`, and serves a request from them.
-    pub(crate) fn allocate_in_new_segment(&mut self, shape: &Shape, extent: Extent, size: usize, align: usize) -> usize {
+    pub(crate) fn allocate_in_new_segment(
+        &mut self,
+        shape: &Shape,
+        extent: Extent,
+        size: usize,
+        align: usize,
+    ) -> usize {
         let range = self.add_segment(extent, shape.area, size, align);
         let Some(class) = shape.class else { return self.allocate_from(range, shape) };
         let address = self.allocate_small(shape, class, shape.area, Search::Thorough).expect("a slab fits the segment");

@@ -9,13 +9,15 @@ impl Locked<'_> {
     pub(crate) fn stats(&mut self) -> PoolStats {
         let mut shelved = [0; CLASSES];
         self.visit_caches(|_, shelves| shelved.iter_mut().zip(&shelves.bins).for_each(|(sum, bin)| *sum += bin.len()));
-        let classes: Vec<_> = Class::all().filter_map(|class| self.class_stats(class, shelved[class.index()])).collect();
+        let classes: Vec<_> =
+            Class::all().filter_map(|class| self.class_stats(class, shelved[class.index()])).collect();
 
         let idle_in_slabs: usize = classes.iter().map(|class| class.idle_blocks * class.block_size).sum();
         let cached = self.state.ranges.free_bytes() + idle_in_slabs;
         let counts = &mut self.state.counts;
         let (live, waiting, reserved) = (counts.tally.live.now(), counts.tally.waiting.now(), counts.reserved);
-        let current = Usage { live, waiting, cached, overhead: reserved.saturating_sub(live + waiting + cached), reserved };
+        let current =
+            Usage { live, waiting, cached, overhead: reserved.saturating_sub(live + waiting + cached), reserved };
         // One thread's allocations can be counted before another's earlier frees.
         let bounded = |peak: usize| peak.min(counts.peak.reserved);
         let (live, waiting) = (bounded(counts.tally.live.peak()), bounded(counts.tally.waiting.peak()));

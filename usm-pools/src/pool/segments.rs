@@ -225,7 +225,8 @@ impl Locked<'_> {
         for (id, _) in self.returnable(|_| true) {
             self.segment_mut(id).idle_since.get_or_insert(now);
         }
-        let stale = self.returnable(|segment| segment.idle_since.is_some_and(|since| now.duration_since(since) >= delay));
+        let stale =
+            self.returnable(|segment| segment.idle_since.is_some_and(|since| now.duration_since(since) >= delay));
         self.detach_some(stale, self.reserved().saturating_sub(keep));
     }
 

@@ -34,7 +34,15 @@ impl Shape {
         }
         let align = wishes.align.max(GRANULE);
         let size = requested.next_multiple_of(GRANULE);
-        let direct = Self { requested, class: None, area: Area::Direct, size, align, block_align: align, exportable: wishes.exportable };
+        let direct = Self {
+            requested,
+            class: None,
+            area: Area::Direct,
+            size,
+            align,
+            block_align: align,
+            exportable: wishes.exportable,
+        };
         if wishes.exclusive || wishes.exportable || requested > pool.max_poolable {
             return Ok(direct);
         }
@@ -46,7 +54,11 @@ impl Shape {
             Strategy::Disjoint => Self { area: Area::Large, ..direct },
             Strategy::Whole => {
                 let size = if size <= LARGEST { Class::of(size).block_size() } else { size.next_multiple_of(PAGE) };
-                Self { area: Area::Whole, size: size.max(pool.min_segment.min(MAX_SIZE).next_multiple_of(GRANULE)), ..direct }
+                Self {
+                    area: Area::Whole,
+                    size: size.max(pool.min_segment.min(MAX_SIZE).next_multiple_of(GRANULE)),
+                    ..direct
+                }
             }
             Strategy::Proxy => direct,
         })

@@ -70,7 +70,14 @@ impl<'a> Locked<'a> {
         }
     }
 
-    fn lend_or_open(&mut self, shape: &Shape, class: Class, home: u32, area: Area, search: Search) -> Option<SmallBlock> {
+    fn lend_or_open(
+        &mut self,
+        shape: &Shape,
+        class: Class,
+        home: u32,
+        area: Area,
+        search: Search,
+    ) -> Option<SmallBlock> {
         if let Some(block) = self.state.slabs.lend(class, home) {
             return Some(block);
         }

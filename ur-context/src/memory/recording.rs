@@ -1,0 +1,99 @@
+//! Records allocations and frees as a trace that `zectx replay` reads.
+//!
+//! An allocation is written after its block is taken and a free before its block can be taken again, so the file never
+//! shows two live blocks at one address. Each row is written at once, so the file is complete however the program ends.
+
+use std::collections::HashMap;
+use std::fs::{File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use process_sync::{Mutex, PerProcess, Rank};
+
+use super::pool_set::{DEFAULT_ID, Label};
+use crate::context::ContextInner;
+use crate::{Error, ErrorKind, MemoryKind, Place, Result};
+
+/// One context's part in a trace. All contexts of a process that name the same file share it.
+pub(super) struct Recorder {
+    file: Arc<File>,
+    live: Mutex<HashMap<usize, (usize, Label)>>,
+}
+
+impl Recorder {
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        static FILES: PerProcess<Mutex<HashMap<PathBuf, Arc<File>>>> = PerProcess::new();
+        let mut files = FILES.get_or_init(|| Mutex::new(Rank::LEAVES, HashMap::new())).lock();
+        if !files.contains_key(path) {
+            let cannot_record = |error| Error::system(format!("recording to {} (ZECTX_TRACE)", path.display()), error);
+            files.insert(path.into(), start_file(path).map_err(cannot_record)?.into());
+        }
+        Ok(Self { file: files[path].clone(), live: Mutex::new(Rank::LEAVES, HashMap::new()) })
+    }
+
+    #[cold]
+    pub(super) fn allocation(&self, place: Place<'_>, size: usize, result: &Result<NonNull<u8>>) {
+        let label = Label::new(DEFAULT_ID, place);
+        match result {
+            Ok(block) => self.taken(block.addr().get(), size, label),
+            Err(error) if matches!(error.kind(), ErrorKind::OutOfDeviceMemory | ErrorKind::OutOfHostMemory) => {
+                self.write("allocate failure", 0, size, label);
+            }
+            Err(_) => {}
+        }
+    }
+
+    #[cold]
+    pub(super) fn revival(&self, context: &ContextInner, block: NonNull<u8>) {
+        if let Some(info) = context.memory.heap.block_info(block.as_ptr()) {
+            self.taken(block.addr().get(), info.size, Label::unpack(info.label));
+        }
+    }
+
+    fn taken(&self, address: usize, size: usize, label: Label) {
+        self.live.lock().insert(address, (size, label));
+        self.write("allocate", address, size, label);
+    }
+
+    #[cold]
+    pub(super) fn free(&self, address: usize) {
+        let entry = self.live.lock().remove(&address);
+        if let Some((size, label)) = entry {
+            self.write("free", address, size, label);
+        }
+    }
+
+    /// Frees what is still live, whose addresses another context may get next.
+    pub(super) fn finish(&self) {
+        let live = std::mem::take(&mut *self.live.lock());
+        live.into_iter().for_each(|(address, (size, label))| self.write("free", address, size, label));
+    }
+
+    fn write(&self, action: &str, address: usize, size: usize, Label { kind, slot, .. }: Label) {
+        let place = match kind {
+            MemoryKind::Host => "host".into(),
+            MemoryKind::Device => format!("device:{slot}"),
+            MemoryKind::Shared => format!("shared:{slot}"),
+            MemoryKind::SharedReadOnly => format!("shared_read_only:{slot}"),
+        };
+        // One appending write for the row, so that threads' rows do not mix.
+        if let Err(error) = (&*self.file).write_all(format!("{action},{address:#x},{size},{place}\n").as_bytes()) {
+            tracing::error!(%error, "a row is missing from the allocation trace");
+        }
+    }
+}
+
+/// Ranks and child processes inherit the variable. Whichever finds the file in use adds its process id to the name.
+fn start_file(path: &Path) -> io::Result<File> {
+    let mut file = File::options().create(true).append(true).open(path)?;
+    if file.metadata()?.is_file() {
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            return start_file(&path.with_added_extension(std::process::id().to_string()));
+        }
+        file.set_len(0)?;
+    }
+    file.write_all(b"Action,Pointer,Size,Place\n")?;
+    Ok(file)
+}

@@ -1,0 +1,82 @@
+//! A context's memory statistics, which are always kept.
+
+use super::PoolStats;
+use super::pool_set::all_pools;
+use crate::{Context, Device, MemoryKind, Place};
+
+/// A reading of a context's memory.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct MemoryStats {
+    /// The bytes held from the driver.
+    pub reserved: usize,
+    /// The highest that `reserved` has been. It is exact.
+    pub peak_reserved: usize,
+    /// Allocations that the driver has granted.
+    pub driver_allocations: u64,
+    /// Allocations given back to the driver.
+    pub driver_frees: u64,
+    /// Each device and kind of memory that has been used, in order of first use.
+    pub places: Vec<PlaceStats>,
+}
+
+/// The figures of one kind of memory on one device, summed over the default pool and the user-made ones.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PlaceStats {
+    /// The kind of memory.
+    pub kind: MemoryKind,
+    /// The owner, which host memory lacks.
+    pub device: Option<Device>,
+    /// The figures.
+    pub stats: PoolStats,
+}
+
+impl PlaceStats {
+    fn is(&self, kind: MemoryKind, device: Option<&Device>) -> bool {
+        let native = |device| (Device::platform(device), Device::slot(device));
+        self.kind == kind && self.device.as_ref().map(native) == device.map(native)
+    }
+}
+
+impl MemoryStats {
+    /// The figures of one place, which are zero if it has never been used.
+    pub fn of(&self, place: Place<'_>) -> PoolStats {
+        let found = self.places.iter().find(|entry| entry.is(place.kind(), place.device()));
+        found.map(|entry| entry.stats.clone()).unwrap_or_default()
+    }
+
+    /// The sum over all places.
+    pub fn total(&self) -> PoolStats {
+        self.places.iter().map(|entry| entry.stats.clone()).sum()
+    }
+}
+
+impl Context {
+    /// Reads the statistics of every pool. No block or driver allocation moves.
+    pub fn memory_stats(&self) -> MemoryStats {
+        let context = self.inner();
+        let mut places: Vec<PlaceStats> = Vec::new();
+        for (label, pool) in all_pools(context) {
+            let (kind, device, stats) = (label.kind, label.device(&context.platform), context.memory.heap.stats(&pool));
+            match places.iter_mut().find(|entry| entry.is(kind, device.as_ref())) {
+                Some(entry) => entry.stats = [std::mem::take(&mut entry.stats), stats].into_iter().sum(),
+                None => places.push(PlaceStats { kind, device, stats }),
+            }
+        }
+        let usm_pools::Totals { reserved, peak_reserved, driver_allocations, driver_frees, .. } =
+            context.memory.heap.totals();
+        MemoryStats { reserved, peak_reserved, driver_allocations, driver_frees, places }
+    }
+
+    /// The bytes that all pools hold from the driver. This is one load.
+    #[inline]
+    pub fn reserved_bytes(&self) -> usize {
+        self.inner().memory.heap.totals().reserved
+    }
+
+    /// Starts every peak in the statistics again from the current figure.
+    pub fn reset_memory_peaks(&self) {
+        self.inner().memory.heap.reset_peaks();
+    }
+}
