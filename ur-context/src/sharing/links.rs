@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use level_zero::MemoryType;
 
 use crate::context::ContextInner;
-use crate::{Device, Error, MemoryKind, Result};
+use crate::{Device, Error, Result};
 
 const UNKNOWN: u8 = 0;
 const NO: u8 = 1;
@@ -99,9 +99,8 @@ fn reaches_all(context: &ContextInner, on: &Device) -> Result<bool> {
 
 /// The device that owns an address. Memory that an embedder took from the native context has one too.
 fn owner_of(context: &ContextInner, address: *const u8) -> Option<Device> {
-    if let Some(block) = context.sharing.outside.find(address.addr()) {
-        // BLOCK_INFO
-        return block.device.filter(|_| block.kind != MemoryKind::Host);
+    if let Some(block) = context.handle()?.block_info(address) {
+        return block.device;
     }
     let properties = context.native.allocation_properties(address).ok()??;
     context.platform.device_from_native(properties.device).filter(|_| properties.memory != MemoryType::Host)

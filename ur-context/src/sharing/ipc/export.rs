@@ -1,0 +1,135 @@
+//! The exporting side.
+//!
+//! A driver allocation has one driver handle for as long as any of its blocks is exported. Each export pins the
+//! allocation, and lets go only after it has given up its share of that handle.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fmt;
+use std::os::fd::BorrowedFd;
+
+use super::IpcHandle;
+use super::handle::{Allocation, FileId, Process};
+use crate::memory::{self, Pin};
+use crate::sharing::ParentOnly;
+use crate::{Context, Device, Error, MemoryKind, Result};
+
+/// By the serial number of the driver allocation.
+pub(in crate::sharing) type Exports = HashMap<u64, Exported>;
+
+pub(in crate::sharing) struct Exported {
+    native: level_zero::IpcExport,
+    file: FileId,
+    users: usize,
+}
+
+/// An exported block. Until this is dropped, its driver allocation stays, even if the block is freed.
+///
+/// Drop it once every other process has opened the block or given up.
+pub struct IpcExport {
+    handle: IpcHandle,
+    _pin: ParentOnly<Pin>,
+    context: Context,
+}
+
+impl Context {
+    /// Exports a host or device block, from `start` to its end.
+    ///
+    /// Whoever opens it can reach its whole driver allocation, and so its neighbours in the pool. To prevent that,
+    /// make the block [exclusive](crate::AllocOptions).
+    ///
+    /// # Errors
+    ///
+    /// `start` is in no live block of this context, the block is shared memory, or the driver refuses.
+    ///
+    /// # Safety
+    ///
+    /// Other processes touch nothing but this block, only while it is live, and never while this process has a
+    /// reference to its bytes.
+    pub unsafe fn export_ipc(&self, start: *const u8) -> Result<IpcExport> {
+        let (pin, block) = Exportable::find(self, start)?;
+        let serial = self.inner().sharing.residency.serial_of(pin.base());
+        let serial = serial.ok_or(Error::InvalidPointer { address: start.addr(), reason: "is not pool memory" })?;
+        let mut exports = self.inner().sharing.exports.lock();
+        let exported = match exports.entry(serial) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                // SAFETY: This is a driver allocation's base, and each user of the handle pins that allocation.
+                let native = unsafe { level_zero::IpcExport::new(self.native(), pin.base()) }?;
+                tracing::debug!(base = ?pin.base(), size = pin.size(), "exported a driver allocation");
+                entry.insert(Exported { file: FileId::of(native.handle().descriptor()), native, users: 0 })
+            }
+        };
+        exported.users += 1;
+        let (base, on_host) = (pin.base().addr().get(), block.kind == MemoryKind::Host);
+        let handle = IpcHandle {
+            allocation: Allocation { process: Process::current(), serial, base, size: pin.size(), on_host },
+            driver_handle: exported.native.handle(),
+            file: exported.file,
+            offset: block.offset,
+            size: block.size,
+        };
+        Ok(IpcExport { handle, _pin: ParentOnly::new(pin), context: self.clone() })
+    }
+}
+
+/// The part of a block that is to be exported.
+pub(in crate::sharing) struct Exportable {
+    pub(in crate::sharing) kind: MemoryKind,
+    pub(in crate::sharing) device: Option<Device>,
+    /// From the base of the driver allocation.
+    pub(in crate::sharing) offset: usize,
+    pub(in crate::sharing) size: usize,
+}
+
+impl Exportable {
+    pub(in crate::sharing) fn find(context: &Context, start: *const u8) -> Result<(Pin, Self)> {
+        context.inner().check_process()?;
+        let not_live = Error::InvalidPointer { address: start.addr(), reason: "is in no live block of this context" };
+        let block = context.block_info(start).ok_or(not_live.clone())?;
+        if !matches!(block.kind, MemoryKind::Host | MemoryKind::Device) {
+            return Err(Error::Unsupported { feature: "exporting shared memory" });
+        }
+        let size = (block.base.addr().get() + block.size).saturating_sub(start.addr());
+        if size == 0 {
+            return Err(not_live);
+        }
+        let pin = memory::pin(context.inner(), start)?;
+        let offset = start.addr() - pin.base().addr().get();
+        Ok((pin, Self { kind: block.kind, device: block.device, offset, size }))
+    }
+}
+
+impl IpcExport {
+    /// What another process needs to open the block.
+    pub fn handle(&self) -> &IpcHandle {
+        &self.handle
+    }
+
+    /// The driver's descriptor for the allocation, to pass on by some other means than [`send`](Self::send).
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: The driver keeps the descriptor open until its handle is put back, which this export delays.
+        unsafe { BorrowedFd::borrow_raw(self.handle.driver_handle.descriptor()) }
+    }
+}
+
+impl Drop for IpcExport {
+    fn drop(&mut self) {
+        let context = self.context.inner();
+        if context.birth.is_inherited() {
+            return;
+        }
+        if let Entry::Occupied(mut exported) = context.sharing.exports.lock().entry(self.handle.allocation.serial) {
+            exported.get_mut().users -= 1;
+            if exported.get().users == 0 {
+                exported.remove();
+            }
+        }
+    }
+}
+
+impl fmt::Debug for IpcExport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("IpcExport").field(&self.handle).finish()
+    }
+}
