@@ -391,8 +391,10 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// `zeKernelSuggestGroupSize`. The default divides each dimension, none of which is 0, with up to 256 items.
     fn suggest_group_size(&self, kernel: &Self::Kernel, global: [u32; 3]) -> Result<[u32; 3]> {
         let mut room = self.kernel_info(kernel)?.max_group_items.clamp(1, 256);
-        Ok(global.map(|extent| {
-            let size = (1..=room.min(extent)).rev().find(|size| extent % size == 0).unwrap_or(1);
+        let limits = self.info().devices[0].max_group_size;
+        Ok(std::array::from_fn(|axis| {
+            let largest = room.min(global[axis]).min(limits[axis]);
+            let size = (1..=largest).rev().find(|&size| global[axis].is_multiple_of(size)).unwrap_or(1);
             room /= size;
             size
         }))

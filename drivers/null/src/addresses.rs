@@ -24,6 +24,8 @@ struct Slot {
     next: AtomicU32,
 }
 
+type Chunk = OnceLock<Box<[Slot]>>;
+
 #[repr(align(128))]
 #[derive(Default)]
 struct Class {
@@ -31,7 +33,7 @@ struct Class {
     free: AtomicU64,
     /// How many slots have ever been used.
     used: AtomicUsize,
-    chunks: OnceLock<Box<[OnceLock<Box<[Slot]>>]>>,
+    chunks: OnceLock<Box<[Chunk]>>,
 }
 
 impl Class {
