@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Heap;
-use crate::class::PAGE;
 use crate::pool::{Extent, Locked, Outgoing, Pool, Shape};
 use crate::ranges::{Area, Search};
 use crate::{Account, AllocOptions, Request, Result};
@@ -24,10 +23,7 @@ impl Heap {
     #[cold]
     pub(super) fn grow(&self, pool: &Pool, shape: &Shape) -> Result<usize> {
         let mut locked = pool.lock(&self.map);
-        if shape.area == Area::Slabs {
-            locked.sweep_before_growing();
-        }
-        let found = locked.allocate(shape, shape.area, Search::Thorough);
+        let found = locked.scavenge(shape);
         let returned = if found.is_none() { locked.shed_outgrown(shape.area) } else { 0 };
         self.unlock_quietly(locked);
         match found.map_or_else(|| self.try_growing(pool, shape, Growth::Usual { returned }), Ok) {
@@ -83,7 +79,7 @@ impl Heap {
         let source = locked.state.source.clone();
         drop(locked);
 
-        let align = if shape.area == Area::Large && size > shape.size { shape.align.max(PAGE) } else { shape.align };
+        let align = shape.align;
         let extent = source.obtain(Request { size, align, exportable: shape.exportable }, |misaligned| {
             let mut locked = self.count_extent(pool, &misaligned);
             locked.state.outgoing.push(Outgoing { extent: misaligned, source: source.clone() });

@@ -75,8 +75,8 @@ struct Counts {
     large_allocations: u64,
     driver_allocations: u64,
     driver_frees: u64,
-    /// What emptying the threads' caches has cost since the slab area last grew, in blocks.
-    sweep_cost: usize,
+    /// What emptying the threads' caches has cost, less what growth has paid off.
+    sweep_debt: usize,
 }
 
 impl Pool {

@@ -8,6 +8,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::small::GROWTH_COST;
 use super::{Extent, Locked, Source};
 use crate::ranges::{Area, Status};
 
@@ -58,6 +59,10 @@ impl Locked<'_> {
         self.state.segments[id].as_mut().expect("ranges and pins belong to segments that exist")
     }
 
+    pub(super) fn segment_size(&mut self, id: u32) -> usize {
+        self.segment_mut(id).size
+    }
+
     /// The segment with this id, if it still holds the address.
     pub(super) fn segment_holding(&self, id: u32, address: usize) -> Option<&Segment> {
         let segment = self.state.segments.get(id)?.as_ref()?;
@@ -85,9 +90,7 @@ impl Locked<'_> {
         state.segments[id] = Some(Segment { extent, area, first, size, pins: 0, idle_since: None, limited: false });
         state.counts.held[area as usize] += size;
         state.counts.idle[area as usize] += size;
-        if area == Area::Slabs {
-            state.counts.sweep_cost = 0;
-        }
+        state.counts.sweep_debt = state.counts.sweep_debt.saturating_sub(GROWTH_COST);
         self.map.add_segment(base, extent_size, self.pool, id);
         first
     }

@@ -6,6 +6,8 @@ use crate::ranges::Area;
 use crate::{AllocOptions, Error, PoolOptions, Result, Strategy};
 
 const MIB: usize = 1 << 20;
+pub(super) const USUAL_SEGMENT: usize = 32 * MIB;
+const LARGEST_STEP: usize = 1024 * MIB;
 /// Above any address space, and low enough that no sum of sizes and alignments overflows.
 pub(crate) const MAX_SIZE: usize = 1 << 56;
 
@@ -67,22 +69,24 @@ impl Shape {
 
 impl Locked<'_> {
     /// The size of the next segment for a request, after `returned` bytes of idle segments have gone back.
+    ///
+    /// What is taken ahead of need is lost to every other pool while one block lives in it. So steps start small, grow
+    /// with what the area holds, and shrink again as the memory or the budget fills.
     pub(crate) fn next_segment_size(&self, shape: &Shape, returned: usize) -> usize {
         let (source, held) = (&self.state.source, self.state.counts.held[shape.area as usize]);
-        let options = &source.options;
-        let (first, usual) = match (shape.area, options.scarce) {
-            (Area::Whole | Area::Direct, _) => return shape.size,
-            (Area::Slabs, false) => (2 * MIB, 8 * MIB),
-            (Area::Slabs, true) => (MIB / 2, 8 * MIB),
-            (Area::Large, false) => (32 * MIB, 32 * MIB),
-            (Area::Large, true) => (4 * MIB, 32 * MIB),
+        let (options, headroom) = (&source.options, source.headroom());
+        let thrift = if options.scarce { 4 } else { 1 };
+        let (step, unit) = match shape.area {
+            Area::Slabs => ((held / 8).clamp(2 * MIB / thrift, 8 * MIB), PAGE),
+            // Programs ask for many blocks of one size, and a remainder that holds none of them is seldom used.
+            Area::Large => ((held / 4).clamp(16 * MIB / thrift, USUAL_SEGMENT), shape.size),
+            Area::Whole | Area::Direct => return shape.size,
         };
-        let headroom = source.headroom();
-        // What is taken ahead of need is lost to other requests while one block lives in it.
-        let ahead = held.clamp(first, usual).max(held / 32).min(1 << 30).min(headroom / 8);
         let keepable = if self.keeps_idle() { options.idle_limit.unwrap_or(usize::MAX) } else { 0 };
-        let wanted = ahead.min(keepable).max(returned).max(options.min_segment);
-        let allowed = wanted.min(headroom).min(source.provider.max_allocation()).min(MAX_SIZE);
-        shape.size.max(allowed / PAGE * PAGE)
+        let ahead = step.max(held / 64).min(LARGEST_STEP).min(headroom / 8).min(keepable);
+        let wanted =
+            (ahead.max(returned) / unit * unit).max(options.min_segment.min(MAX_SIZE).next_multiple_of(unit.min(PAGE)));
+        let limit = headroom.min(source.provider.max_allocation());
+        shape.size.max(if wanted <= limit { wanted } else { limit / unit * unit })
     }
 }

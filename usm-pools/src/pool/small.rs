@@ -4,6 +4,7 @@ use std::iter;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
+use super::shape::USUAL_SEGMENT;
 use super::{Locked, Shape};
 use crate::cache::{Bin, Shelves, ThreadCache};
 use crate::class::{Class, PAGE};
@@ -12,9 +13,11 @@ use crate::ranges::{Area, Search, Status};
 use crate::seat;
 use crate::slab::SmallBlock;
 
-/// What a sweep costs besides its blocks, and what a new segment costs, in the time it takes to move one block.
+// In the time that it takes to move one block: what a sweep costs besides its blocks, what a pool may spend on sweeps,
+// and what it may spend again for each new segment, which takes about that long to allocate.
 const SWEEP_COST: usize = 64;
-const GROWTH_COST: usize = 8192;
+const SWEEP_CREDIT: usize = 32_768;
+pub(super) const GROWTH_COST: usize = 4096;
 
 impl<'a> Locked<'a> {
     /// A cached block keeps its segment from falling idle, so there are caches only while that can break no limit.
@@ -154,12 +157,23 @@ impl<'a> Locked<'a> {
         swept
     }
 
-    /// Sweeps in place of growing, until the sweeps have cost as much as growing would. A pool that is only just large
-    /// enough would otherwise sweep for ever.
-    pub(crate) fn sweep_before_growing(&mut self) {
-        if self.state.counts.sweep_cost < GROWTH_COST {
-            self.state.counts.sweep_cost += SWEEP_COST + self.sweep();
+    /// Looks for room in every way that spares a new segment: in other threads' slabs, in the threads' caches, and,
+    /// for a slab, between the large blocks of a segment of no more than the usual size.
+    ///
+    /// A pool that is only just large enough would do this for ever, so sweeps draw on a credit, and once that is
+    /// spent the pool grows.
+    pub(crate) fn scavenge(&mut self, shape: &Shape) -> Option<usize> {
+        let shares_segments = matches!(shape.area, Area::Slabs | Area::Large);
+        let has_credit = shares_segments && self.state.counts.sweep_debt < SWEEP_CREDIT;
+        if has_credit {
+            self.state.counts.sweep_debt += SWEEP_COST + self.sweep();
         }
+        self.allocate(shape, shape.area, Search::Thorough).or_else(|| {
+            let class = shape.class.filter(|_| has_credit)?;
+            let gap = self.state.ranges.find(Area::Large, shape.size, PAGE, Search::Thorough)?;
+            let is_modest = self.segment_size(self.state.ranges[gap].segment) <= USUAL_SEGMENT;
+            is_modest.then(|| self.allocate_small(shape, class, Area::Large, Search::Thorough))?
+        })
     }
 
     /// Empties the caches for good if the pool has outgrown them.
