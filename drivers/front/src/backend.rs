@@ -1,6 +1,7 @@
 //! The trait that a driver implements.
 
-use std::ffi::{CStr, CString};
+use std::any::Any;
+use std::ffi::{CStr, CString, c_void};
 use std::os::fd::RawFd;
 use std::time::Duration;
 
@@ -65,6 +66,10 @@ pub trait Backend: Send + Sync + Sized + 'static {
 
     /// Hears of a call that the front refuses. It cannot hear of one whose first handle is null.
     fn misused(&self, call: &'static str, misuse: Misuse) {}
+
+    /// Hears which handle an object got, for back ends whose users name objects by handle. It runs for each
+    /// [`DeviceId`] when the driver starts, and for each new list, event pool and event.
+    fn handed_out(&self, object: &dyn Any, handle: *mut c_void) {}
 
     /// `zeDeviceGetStatus`.
     fn device_status(&self, device: DeviceId) -> Result {

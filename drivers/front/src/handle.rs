@@ -3,6 +3,7 @@
 //! Every handle is a [`Header`], whatever its object. So a destroyed handle's header can wait in its instance and be
 //! used again for any object, and a stale handle always reads a valid header.
 
+use std::any::Any;
 use std::collections::VecDeque;
 use std::ffi::CString;
 use std::ptr::{self, NonNull};
@@ -44,16 +45,24 @@ impl Drop for HeaderPointer {
 pub(crate) trait Kind<B: Backend> {
     type Object;
     const TAG: u8;
+
+    /// The back end's part of the object, if the back end hears of its handle.
+    fn announced(_: &Self::Object) -> Option<&dyn Any> {
+        None
+    }
 }
 
 /// Stands for `zes_device_handle_t`, which C does not tell from a core device.
 pub(crate) enum SysmanDeviceKind {}
 
 macro_rules! kinds {
-    ($($tag:literal $kind:ty => $object:ty,)*) => {
+    ($($tag:literal $kind:ty => $object:ty $(as $inner:ident)?,)*) => {
         $(impl<B: Backend> Kind<B> for $kind {
             type Object = $object;
             const TAG: u8 = $tag;
+            $(fn announced(object: &$object) -> Option<&dyn Any> {
+                Some(&object.$inner)
+            })?
         })*
     };
 }
@@ -66,10 +75,10 @@ kinds! {
     5 _ze_context_handle_t => B::Context,
     6 _ze_physical_mem_handle_t => B::PhysicalMemory,
     7 _ze_command_queue_handle_t => Queue<B>,
-    8 _ze_command_list_handle_t => List<B>,
+    8 _ze_command_list_handle_t => List<B> as inner,
     9 _ze_fence_handle_t => B::Fence,
-    10 _ze_event_pool_handle_t => EventPool<B>,
-    11 _ze_event_handle_t => Event<B>,
+    10 _ze_event_pool_handle_t => EventPool<B> as inner,
+    11 _ze_event_handle_t => Event<B> as inner,
     12 _ze_module_handle_t => Module<B>,
     13 _ze_module_build_log_handle_t => CString,
     14 _ze_kernel_handle_t => Kernel<B>,
@@ -143,7 +152,7 @@ pub struct Instance<B: Backend> {
 
 impl<B: Backend> Instance<B> {
     pub(crate) fn new(backend: Arc<B>) -> Arc<Self> {
-        Arc::new_cyclic(|this| {
+        let instance = Arc::new_cyclic(|this| {
             let this = this.as_ptr();
             let info = backend.info();
             let sysman = 0..info.sysman.len();
@@ -159,7 +168,9 @@ impl<B: Backend> Instance<B> {
                 destroyed: Mutex::default(),
                 backend,
             }
-        })
+        });
+        (0..instance.devices.len()).for_each(|id| instance.backend.handed_out(&id, instance.device(id).cast()));
+        instance
     }
 
     /// The instance that made a handle.
@@ -191,15 +202,24 @@ impl<B: Backend> Instance<B> {
 
     /// Gives an object a handle.
     pub(crate) fn adopt<K: Kind<B>>(&self, object: K::Object) -> *mut K {
-        let object = Box::into_raw(Box::new(object)).cast();
+        let object = Box::into_raw(Box::new(object));
+        let handle = self.header(K::TAG, object.cast());
+        // SAFETY: The object was just boxed, and nobody has its handle yet.
+        if let Some(announced) = K::announced(unsafe { &*object }) {
+            self.backend.handed_out(announced, handle.cast());
+        }
+        handle.cast()
+    }
+
+    fn header(&self, kind: u8, object: *mut ()) -> *mut Header {
         let Some(old) = self.oldest_destroyed() else {
-            return new_header(ptr::from_ref(self).cast(), K::TAG, object).as_ptr().cast();
+            return new_header(ptr::from_ref(self).cast(), kind, object).as_ptr();
         };
         // SAFETY: `old` owns the header.
         let header = unsafe { old.0.as_ref() };
         header.object.store(object, Ordering::Relaxed);
-        header.kind.store(K::TAG, Ordering::Release);
-        std::mem::ManuallyDrop::new(old).0.as_ptr().cast()
+        header.kind.store(kind, Ordering::Release);
+        std::mem::ManuallyDrop::new(old).0.as_ptr()
     }
 
     fn oldest_destroyed(&self) -> Option<HeaderPointer> {
