@@ -115,7 +115,7 @@ pub struct ListDesc {
 }
 
 /// An event pool.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct EventPoolDesc {
     /// Its flags.
@@ -131,7 +131,7 @@ pub struct EventPoolDesc {
 }
 
 /// An event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct EventDesc {
     /// Its slot in the pool, unchecked.
