@@ -82,12 +82,12 @@ pub enum ObjectKind {
     Event,
     /// A module.
     Module,
-    /// A module's build log.
-    BuildLog,
     /// A kernel.
     Kernel,
     /// A reserved range of virtual addresses.
     VirtualRange,
+    /// Physical memory mapped into such a range.
+    VirtualMapping,
     /// Physical memory.
     PhysicalMemory,
     /// A memory IPC handle that was taken and not put back.

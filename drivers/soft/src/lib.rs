@@ -1,6 +1,96 @@
 //! A Level Zero back end in host memory and threads.
-#![allow(dead_code)]
+//!
+//! Work runs on engine threads, after its submission, in no more order than the specification promises. The back end
+//! assumes that callers keep Level Zero's rules; `zectx-drivers` opens it inside the wrapper that checks them.
+//!
+//! ```
+//! use zectx_front::Backend;
+//! use zectx_soft::{Soft, SoftOptions};
+//!
+//! let soft = Soft::new(SoftOptions::new().devices(2).tiles(2))?;
+//! assert_eq!(soft.info().listed.len(), 2);
+//! assert_eq!(soft.info().devices.len(), 6);
+//! # Ok::<(), zectx_soft::InvalidOption>(())
+//! ```
 
+mod abi;
+mod backend;
+mod clock;
+mod memory;
+mod module;
 mod options;
+mod topology;
+mod work;
+
+use std::sync::Arc;
 
 pub use options::{EngineGroup, Hierarchy, Peers, Profile, SoftOptions, Sysman};
+pub use topology::InvalidOption;
+use topology::Topology;
+pub use work::IndirectAccess;
+use work::Machine;
+
+/// A native module of kernels for tests. Elements are `u32`, sums wrap, and `i` is the linear global id without the
+/// global offset.
+///
+/// | Kernel | Effect |
+/// |---|---|
+/// | `add_one(data)` | `data[i] += 1` |
+/// | `scale(data, factor)` | `data[i] *= factor` |
+/// | `store(data, value)` | `data[i] = value` |
+/// | `mix(target, source, salt)` | `target[i] = target[i] * 31 + source[i] + salt` |
+/// | `reverse_groups(data, local)` | Reverses each group's elements, through 4 bytes of local memory an item. |
+/// | `global_ids(out)` | `out[3i..3i + 3]` is the global id, with the offset. |
+/// | `add_one_indirect(table)` | `table[0][i] += 1` |
+/// | `store_constant(data)` | `data[i]` is specialisation constant 7, by default 42. |
+///
+/// It also has a variable, `counter`, which starts at 5.
+pub const TEST_KERNELS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/test_kernels.so"));
+
+/// One instance of the back end. It shares nothing with other instances.
+pub struct Soft {
+    machine: Arc<Machine>,
+    process: u32,
+}
+
+impl Soft {
+    /// Makes an instance. It starts no thread until work is submitted.
+    ///
+    /// # Errors
+    ///
+    /// An option is out of range.
+    pub fn new(options: SoftOptions) -> Result<Self, InvalidOption> {
+        let topology = Topology::new(&options)?;
+        Ok(Self { machine: Arc::new(Machine::new(options, topology)), process: std::process::id() })
+    }
+
+    /// Whether it shows the defect of [`SoftOptions::reset_defect`].
+    pub fn has_reset_defect(&self) -> bool {
+        self.machine.options.reset_defect
+    }
+
+    /// Stops the device clock at `ticks`. From then on only a copy, fill or launch moves it, by `ticks_per_command`.
+    pub fn set_clock(&self, ticks: u64, ticks_per_command: u64) {
+        self.machine.clock.stop_at(ticks, ticks_per_command);
+    }
+
+    /// Drops all unfinished work, as a lost device does, and ends every wait with that result. No engine touches
+    /// memory once this returns.
+    pub fn halt(&self) {
+        self.machine.scheduler.halt();
+    }
+
+    /// Has `allows` decide on each access of a kernel to memory that its arguments do not name. The first judge stays.
+    pub fn judge_indirect_access(&self, allows: impl Fn(IndirectAccess) -> bool + Send + Sync + 'static) {
+        let _ = self.machine.judge.set(Box::new(allows));
+    }
+}
+
+impl Drop for Soft {
+    fn drop(&mut self) {
+        // A forked child has none of the engines' threads, and their lock may be held for good.
+        if self.process == std::process::id() {
+            self.halt();
+        }
+    }
+}

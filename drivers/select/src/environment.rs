@@ -1,0 +1,181 @@
+//! Sets the software driver up from environment variables.
+//!
+//! An empty variable counts as unset, and spaces and letter case are forgiven. Anything else that is not understood,
+//! an unknown `ZECTX_SOFT_` name included, is an error.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use level_zero_sys::*;
+use zectx_checked::Monitor;
+
+use crate::soft::assemble;
+use crate::{EngineGroup, Hierarchy, OpenError, Peers, Profile, SoftBackend, SoftOptions, Sysman};
+
+const PREFIX: &str = "ZECTX_SOFT_";
+
+/// A value, or a description of those that are allowed.
+type Parsed<T> = Result<T, String>;
+
+/// What a variable does: change the options, or steer the driver once it exists.
+enum Effect {
+    Sets(fn(SoftOptions, &str) -> Parsed<SoftOptions>),
+    Steers(fn(&Monitor, &str) -> Parsed<()>),
+}
+
+use Effect::{Sets, Steers};
+
+/// Apart from Level Zero's own, each option's variable is its method's name in capitals.
+const VARIABLES: &[(&str, Effect)] = &[
+    ("ZE_AFFINITY_MASK", Sets(|options, text| Ok(options.affinity_mask(text)))),
+    ("ZE_FLAT_DEVICE_HIERARCHY", Sets(|options, text| Ok(options.hierarchy(choice(text, HIERARCHIES)?)))),
+    ("ZECTX_SOFT_DEVICES", Sets(|options, text| Ok(options.devices(number(text)?)))),
+    ("ZECTX_SOFT_TILES", Sets(|options, text| Ok(options.tiles(number(text)?)))),
+    ("ZECTX_SOFT_ENGINE_GROUPS", Sets(|options, text| Ok(options.engine_groups(list(text, engine_group)?)))),
+    ("ZECTX_SOFT_PEERS", Sets(|options, text| Ok(options.peers(peers(text)?)))),
+    ("ZECTX_SOFT_INTEGRATED", Sets(|options, text| Ok(options.integrated(switch(text)?)))),
+    ("ZECTX_SOFT_PROFILE", Sets(|options, text| Ok(options.profile(choice(text, PROFILES)?)))),
+    ("ZECTX_SOFT_CAPACITY", Sets(|options, text| Ok(options.capacity(size(text)?)))),
+    ("ZECTX_SOFT_HOST_CAPACITY", Sets(|options, text| Ok(options.host_capacity(size(text)?)))),
+    ("ZECTX_SOFT_MAX_ALLOCATION", Sets(|options, text| Ok(options.max_allocation(size(text)?)))),
+    ("ZECTX_SOFT_USED_BY_OTHERS", Sets(|options, text| Ok(options.used_by_others(size(text)?)))),
+    ("ZECTX_SOFT_OVERCOMMIT", Sets(|options, text| Ok(options.overcommit(switch(text)?)))),
+    ("ZECTX_SOFT_SYSMAN", Sets(|options, text| Ok(options.sysman(choice(text, SYSMAN)?)))),
+    ("ZECTX_SOFT_RESET_DEFECT", Sets(|options, text| Ok(options.reset_defect(switch(text)?)))),
+    ("ZECTX_SOFT_PACK_SMALL_ALLOCATIONS", Sets(|options, text| Ok(options.pack_small_allocations(switch(text)?)))),
+    ("ZECTX_SOFT_RANDOM_DELAYS", Sets(|options, text| Ok(options.random_delays(number(text)?, LONGEST_DELAY)))),
+    ("ZECTX_SOFT_DETECT_RACES", Steers(|monitor, text| switch(text).map(|on| if on { monitor.detect_races() }))),
+    ("ZECTX_SOFT_FAIL", Steers(|monitor, text| list(text, |entry| fail(monitor, entry)).map(drop))),
+    ("ZECTX_SOFT_LOSE_DEVICE_AT", Steers(|monitor, text| ordinal(text).map(|nth| monitor.lose_device_at(nth)))),
+];
+
+const LONGEST_DELAY: Duration = Duration::from_micros(200);
+
+const HIERARCHIES: &[(&str, Hierarchy)] =
+    &[("FLAT", Hierarchy::Flat), ("COMBINED", Hierarchy::Combined), ("COMPOSITE", Hierarchy::Composite)];
+
+const PROFILES: &[(&str, Profile)] = &[("current", Profile::Current), ("old", Profile::Old)];
+
+const SYSMAN: &[(&str, Sysman)] = &[
+    ("truthful", Sysman::Truthful),
+    ("absent", Sysman::Absent),
+    ("all_free", Sysman::AllFree),
+    ("no_modules", Sysman::NoModules),
+    ("denied", Sysman::Denied),
+    ("partly_denied", Sysman::PartlyDenied),
+    ("more_free_than_total", Sysman::MoreFreeThanTotal),
+];
+
+const RESULTS: &[(&str, ze_result_t)] = &[
+    ("out_of_device_memory", ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY),
+    ("out_of_host_memory", ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY),
+    ("device_lost", ZE_RESULT_ERROR_DEVICE_LOST),
+    ("uninitialized", ZE_RESULT_ERROR_UNINITIALIZED),
+    ("unsupported_feature", ZE_RESULT_ERROR_UNSUPPORTED_FEATURE),
+    ("unknown", ZE_RESULT_ERROR_UNKNOWN),
+];
+
+/// Starts the software driver as the `ZECTX_SOFT_*` variables, `ZE_AFFINITY_MASK` and `ZE_FLAT_DEVICE_HIERARCHY`
+/// describe it. It prints each breach to standard error.
+///
+/// # Errors
+///
+/// A variable is unknown or has a bad value.
+pub fn soft_backend_from_env() -> Result<Arc<SoftBackend>, OpenError> {
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    from_variables(std::env::vars_os().map(|(name, value)| (text(name), text(value))))
+}
+
+fn from_variables(variables: impl Iterator<Item = (String, String)>) -> Result<Arc<SoftBackend>, OpenError> {
+    let mut settings = Vec::new();
+    for (name, value) in variables.filter(|(_, value)| !value.trim().is_empty()) {
+        match VARIABLES.iter().find(|(known, _)| *known == name) {
+            Some((name, effect)) => settings.push((*name, value.trim().to_owned(), effect)),
+            None if name.starts_with(PREFIX) => {
+                let known: Vec<_> = VARIABLES.iter().filter_map(|(name, _)| name.strip_prefix(PREFIX)).collect();
+                return Err(OpenError(format!("{name} is unknown; after {PREFIX} may come {}", known.join(", "))));
+            }
+            None => {}
+        }
+    }
+    let bad = |name: &str, value: &str, allowed: String| OpenError(format!("{name}={value}: expected {allowed}"));
+    let mut options = SoftOptions::new().hierarchy(Hierarchy::Flat);
+    for (name, value, effect) in &settings {
+        if let Sets(set) = effect {
+            options = set(options, value).map_err(|allowed| bad(name, value, allowed))?;
+        }
+    }
+    let (_, backend) = assemble(options).map_err(|invalid| {
+        let prefix = if invalid.option == "affinity_mask" { "ZE_" } else { PREFIX };
+        OpenError(format!("{prefix}{} {}", invalid.option.to_uppercase(), invalid.problem))
+    })?;
+    backend.monitor().print_breaches();
+    for (name, value, effect) in &settings {
+        if let Steers(steer) = effect {
+            steer(backend.monitor(), value).map_err(|allowed| bad(name, value, allowed))?;
+        }
+    }
+    Ok(backend)
+}
+
+fn number<T: std::str::FromStr>(text: &str) -> Parsed<T> {
+    text.trim().parse().map_err(|_| "a whole number that is not negative or huge".into())
+}
+
+fn ordinal(text: &str) -> Parsed<u64> {
+    number(text).ok().filter(|nth| *nth > 0).ok_or("a call's number, counted from 1".into())
+}
+
+/// As in the pool settings, a lone K, M, G or T is a power of 1024.
+fn size(text: &str) -> Parsed<u64> {
+    let unit = if text.to_lowercase().ends_with(['k', 'm', 'g', 't']) { "iB" } else { "" };
+    let size = format!("{text}{unit}").parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    size.filter(|size| *size < u64::MAX).ok_or("a size such as 4096, 512M or 1.5 GiB".into())
+}
+
+fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text.trim().replace('-', "_")));
+    let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    found.map(|(_, value)| *value).ok_or_else(|| format!("one of {}", names()))
+}
+
+fn switch(text: &str) -> Parsed<bool> {
+    let (on, off) = (["1", "true", "on", "yes"].map(|name| (name, true)), ["0", "false", "off", "no"].map(|name| (name, false)));
+    choice(text, &[on, off].concat())
+}
+
+fn list<T>(text: &str, entry: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {
+    text.split([',', ';']).map(str::trim).filter(|part| !part.is_empty()).map(entry).collect()
+}
+
+fn engine_group(text: &str) -> Parsed<EngineGroup> {
+    let (kind, engines) = text.split_once(':').ok_or("groups such as compute:4,copy:1")?;
+    let computes = choice(kind, &[("compute", true), ("copy", false)])?;
+    number(engines).map(if computes { EngineGroup::compute } else { EngineGroup::copy })
+}
+
+fn peers(text: &str) -> Parsed<Peers> {
+    let pair = |text: &str| {
+        let cards = text.split_once('-').and_then(|(a, b)| number(a).ok().zip(number(b).ok()));
+        cards.ok_or("all, none, or pairs of cards such as 0-1,2-3".into())
+    };
+    match choice(text, &[("all", true), ("none", false)]) {
+        Ok(all) => Ok(if all { Peers::All } else { Peers::None }),
+        Err(_) => list(text, pair).map(Peers::Pairs),
+    }
+}
+
+/// Plans one `CALL:N[:RESULT]`.
+fn fail(monitor: &Monitor, text: &str) -> Parsed<()> {
+    let (call, nth, result) = match text.split(':').map(str::trim).collect::<Vec<_>>()[..] {
+        [call, nth] => (call, nth, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY),
+        [call, nth, result] => (call, nth, choice(result, RESULTS)?),
+        _ => return Err("CALL:N or CALL:N:RESULT, such as zeMemAllocDevice:3".into()),
+    };
+    match Some(call).filter(|name| name.starts_with("ze")) {
+        Some(name) => monitor.fail_call(name, ordinal(nth)?, result),
+        None if call.eq_ignore_ascii_case("any") => monitor.fail_any_call(ordinal(nth)?, result),
+        None => return Err(format!("the name of a Level Zero call, or any, in place of {call}")),
+    }
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! Native modules, which are host shared objects as `include/zectx_kernel.h` describes, and their kernels.
+
+use std::ffi::{CStr, CString};
+use std::io::Write;
+use std::ops::Range;
+use std::sync::Arc;
+
+use level_zero_sys::ze_kernel_indirect_access_flags_t;
+use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+use parking_lot::Mutex;
+use zectx_front::{Address, Argument, DeviceInfo, Error, KernelInfo, ModuleInput, Result};
+
+use crate::abi;
+use crate::memory::pointer;
+
+/// A loaded shared object. Each has its own copy of the variables.
+pub(crate) struct Code {
+    pub(crate) binary: Vec<u8>,
+    pub(crate) kernels: Vec<Function>,
+    pub(crate) variables: Vec<Variable>,
+    _library: Library,
+}
+
+pub(crate) struct Function {
+    pub(crate) name: CString,
+    pub(crate) run: unsafe extern "C" fn(&abi::Group),
+    argument_sizes: Vec<usize>,
+}
+
+pub(crate) struct Variable {
+    pub(crate) name: CString,
+    pub(crate) bytes: Range<Address>,
+    constant_id: u32,
+}
+
+/// Behind `ze_module_handle_t`.
+pub struct Module {
+    pub(crate) code: Arc<Code>,
+    pub(crate) device: DeviceInfo,
+}
+
+/// # Safety
+///
+/// Unless `count` is 0, `first` points to that many elements, which outlive `'a`.
+unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
+    // SAFETY: The caller promises it.
+    if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
+}
+
+impl Code {
+    /// Loads a module, or gives its build log.
+    ///
+    /// # Safety
+    ///
+    /// The input is sound to load, describes itself truly, and each constant's address holds a value of its size.
+    pub(crate) unsafe fn load(input: &ModuleInput<'_>) -> std::result::Result<Self, String> {
+        // The dynamic linker knows an object by its path, so each load needs a new one.
+        let file = tempfile::NamedTempFile::with_prefix("zectx-module-")
+            .and_then(|mut file| file.write_all(input.bytes).map(|()| file))
+            .map_err(|error| format!("the module cannot be written to a temporary file: {error}"))?;
+        // SAFETY: The caller promises that it is sound to load.
+        let library = unsafe { Library::open(Some(file.path()), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
+            let cause: &dyn std::error::Error = &error;
+            format!("the module is not a host shared object that loads: {}", cause.source().unwrap_or(cause))
+        })?;
+        // SAFETY: The header gives the symbol this type, and the library stays loaded.
+        let table = unsafe { library.get::<*const abi::Module>("zectx_module").map(|symbol| &**symbol) }
+            .map_err(|_| "the shared object does not define zectx_module")?;
+        if table.version != abi::MODULE_VERSION {
+            return Err(format!("zectx_module has version {}, not {}", table.version, abi::MODULE_VERSION));
+        }
+        // SAFETY: The caller promises that the table's pointers, counts and sizes are true.
+        unsafe {
+            let kernels = array(table.kernels, table.kernel_count).iter().map(|kernel| Function {
+                name: CStr::from_ptr(kernel.name).into(),
+                run: kernel.run,
+                argument_sizes: array(kernel.argument_sizes, kernel.argument_count).to_vec(),
+            });
+            let variables = array(table.variables, table.variable_count).iter().map(|variable| Variable {
+                name: CStr::from_ptr(variable.name).into(),
+                bytes: variable.address.expose_provenance()..variable.address.addr() + variable.size,
+                constant_id: variable.constant_id,
+            });
+            let (kernels, variables) = (kernels.collect(), variables.collect::<Vec<_>>());
+            for &(id, value) in input.constants.iter().filter(|(id, _)| *id != abi::NOT_A_CONSTANT) {
+                let variable = variables.iter().find(|variable| variable.constant_id == id);
+                let bytes = &variable.ok_or(format!("the module has no specialisation constant {id}"))?.bytes;
+                pointer(bytes.start).copy_from(pointer(value), bytes.len());
+            }
+            Ok(Self { binary: input.bytes.to_vec(), kernels, variables, _library: library })
+        }
+    }
+}
+
+/// The value of one argument.
+#[derive(Clone)]
+pub(crate) enum Value {
+    Bytes(Vec<u8>),
+    Local(usize),
+}
+
+/// What a launch takes from its kernel at the moment of the append.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) arguments: Vec<Option<Value>>,
+    pub(crate) group_size: [u32; 3],
+    pub(crate) offset: [u32; 3],
+    pub(crate) indirect_access: ze_kernel_indirect_access_flags_t,
+}
+
+/// Behind `ze_kernel_handle_t`.
+pub struct Kernel {
+    pub(crate) code: Arc<Code>,
+    pub(crate) index: usize,
+    pub(crate) device: DeviceInfo,
+    pub(crate) settings: Mutex<Settings>,
+}
+
+impl Kernel {
+    pub(crate) fn new(module: &Module, name: &CStr) -> Result<Self> {
+        let kernels = &module.code.kernels;
+        let index = kernels.iter().position(|kernel| *kernel.name == *name).ok_or(Error::INVALID_KERNEL_NAME)?;
+        let arguments = vec![None; kernels[index].argument_sizes.len()];
+        let settings = Settings { arguments, group_size: [1; 3], offset: [0; 3], indirect_access: 0 };
+        Ok(Self { code: module.code.clone(), index, device: module.device.clone(), settings: Mutex::new(settings) })
+    }
+
+    pub(crate) fn info(&self) -> KernelInfo {
+        let mut info = KernelInfo::default();
+        info.arguments = self.code.kernels[self.index].argument_sizes.len() as u32;
+        info.max_group_items = self.device.max_group_items;
+        info.sub_group_size = self.device.sub_group_sizes[0];
+        info
+    }
+
+    pub(crate) fn set_argument(&self, index: usize, argument: Argument<'_>) -> Result {
+        let declared = self.code.kernels[self.index].argument_sizes.get(index);
+        let value = match (*declared.ok_or(Error::INVALID_KERNEL_ARGUMENT_INDEX)?, argument) {
+            (abi::LOCAL_MEMORY, Argument::Empty(size)) if size <= self.device.local_memory as usize => Value::Local(size),
+            (abi::LOCAL_MEMORY, _) => return Err(Error::INVALID_KERNEL_ARGUMENT_SIZE),
+            (size, Argument::Bytes(bytes)) if bytes.len() == size => Value::Bytes(bytes.to_vec()),
+            (size, Argument::Empty(given)) if given == size => Value::Bytes(vec![0; size]),
+            _ => return Err(Error::INVALID_KERNEL_ARGUMENT_SIZE),
+        };
+        self.settings.lock().arguments[index] = Some(value);
+        Ok(())
+    }
+
+    pub(crate) fn set_group_size(&self, size: [u32; 3]) -> Result {
+        let items = size.iter().fold(1u32, |items, &extent| items.saturating_mul(extent));
+        if !(1..=self.device.max_group_items).contains(&items) {
+            return Err(Error::INVALID_GROUP_SIZE_DIMENSION);
+        }
+        self.settings.lock().group_size = size;
+        Ok(())
+    }
+}

@@ -1,0 +1,222 @@
+//! The threads that run submitted work, one for each queue group of each device that has been given any.
+//!
+//! One lock covers all streams, and is not held while a job runs. An engine with nothing to do sleeps, and ends after
+//! a while, so an idle driver has no threads.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use zectx_front::{DeviceId, Error, Result, Timeout};
+
+use super::Machine;
+use super::event::Signal;
+use super::stream::{Started, Step, Stream};
+
+const IDLE_LIFETIME: Duration = Duration::from_secs(2);
+
+/// A device and one of its queue groups.
+pub(super) type EngineId = (DeviceId, u32);
+
+#[derive(Clone, Copy)]
+pub(super) struct StreamId {
+    pub(super) engine: EngineId,
+    pub(super) number: u64,
+}
+
+#[derive(Default)]
+struct Engine {
+    /// The streams that have work.
+    streams: BTreeMap<u64, Stream>,
+    /// The stream whose job ran last, so that each gets its turn.
+    last_served: u64,
+    wake: Arc<Condvar>,
+    thread: Option<JoinHandle<()>>,
+}
+
+struct State {
+    engines: HashMap<EngineId, Engine>,
+    random: Option<(fastrand::Rng, Duration)>,
+    running_jobs: usize,
+    /// Host threads that must be woken after each job, even one that signals nothing.
+    watching_jobs: usize,
+    halted: bool,
+}
+
+impl State {
+    fn stream(&mut self, id: StreamId) -> Option<&mut Stream> {
+        self.engines.get_mut(&id.engine)?.streams.get_mut(&id.number)
+    }
+}
+
+pub(crate) struct Scheduler {
+    state: Mutex<State>,
+    /// Host threads wait on this.
+    progress: Condvar,
+}
+
+impl Scheduler {
+    pub(crate) fn new(random_delays: Option<(u64, Duration)>) -> Self {
+        let random = random_delays.map(|(seed, longest)| (fastrand::Rng::with_seed(seed), longest));
+        let state = State { engines: HashMap::new(), random, running_jobs: 0, watching_jobs: 0, halted: false };
+        Self { state: Mutex::new(state), progress: Condvar::new() }
+    }
+
+    /// Blocks until `done`, which is tried under the lock after each signal.
+    fn wait_until(&self, timeout: Timeout, done: impl Fn() -> bool) -> Result {
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let mut state = self.state.lock();
+        loop {
+            match deadline {
+                _ if state.halted && state.running_jobs == 0 => return Err(Error::DEVICE_LOST),
+                _ if !state.halted && done() => return Ok(()),
+                Some(deadline) if !state.halted && Instant::now() >= deadline => return Err(Error::NOT_READY),
+                Some(deadline) if !state.halted => drop(self.progress.wait_until(&mut state, deadline)),
+                _ => self.progress.wait(&mut state),
+            }
+        }
+    }
+
+    /// Blocks until `done`, which is tried after each job.
+    pub(crate) fn wait_for_jobs(&self, done: impl Fn() -> bool) {
+        self.state.lock().watching_jobs += 1;
+        // It fails only on a lost device, which has no jobs left.
+        let _ = self.wait_until(None, done);
+        self.state.lock().watching_jobs -= 1;
+    }
+
+    pub(crate) fn wait_signal(&self, signal: &Signal, timeout: Timeout) -> Result {
+        let target = signal.target();
+        self.wait_until(timeout, || signal.has_reached(target))
+    }
+
+    /// Waits for what the stream holds now, and not for what other threads add meanwhile.
+    pub(super) fn wait_stream(&self, id: StreamId, timeout: Timeout) -> Result {
+        let mut state = self.state.lock();
+        let drained = state.stream(id).map_or_else(|| Signal::new(true), Stream::drained);
+        drop(state);
+        self.wait_signal(&drained, timeout)
+    }
+
+    pub(crate) fn host_signal(&self, signal: &Signal, now: u64) {
+        let state = self.state.lock();
+        signal.complete((now, now));
+        self.announce(&state);
+    }
+
+    /// Wakes all who might be waiting for a signal that has just completed.
+    fn announce(&self, state: &State) {
+        self.progress.notify_all();
+        for engine in state.engines.values().filter(|engine| !engine.streams.is_empty()) {
+            engine.wake.notify_one();
+        }
+    }
+
+    /// Drops all unfinished work for good, and returns once no engine touches memory any more.
+    pub(crate) fn halt(&self) {
+        let mut state = self.state.lock();
+        state.halted = true;
+        let engines = std::mem::take(&mut state.engines);
+        self.progress.notify_all();
+        drop(state);
+        for engine in engines.into_values() {
+            engine.wake.notify_one();
+            if let Some(thread) = engine.thread {
+                let _ = thread.join();
+            }
+        }
+        let _ = self.wait_until(None, || false);
+    }
+}
+
+impl Machine {
+    pub(super) fn submit(self: &Arc<Self>, id: StreamId, steps: Vec<Step>, fence: Option<Arc<Signal>>) -> Result {
+        let mut state = self.scheduler.state.lock();
+        if state.halted {
+            drop(state);
+            return self.scheduler.wait_until(None, || false);
+        }
+        let engine = state.engines.entry(id.engine).or_default();
+        if engine.thread.is_none() {
+            let machine = self.clone();
+            let thread = thread::Builder::new().name("zectx-engine".into()).spawn(move || machine.serve(id.engine));
+            engine.thread = Some(thread.map_err(|_| Error::OUT_OF_HOST_MEMORY)?);
+        }
+        engine.streams.entry(id.number).or_default().push(steps, fence);
+        engine.wake.notify_one();
+        Ok(())
+    }
+
+    /// The life of one engine's thread.
+    fn serve(&self, id: EngineId) {
+        let mut state = self.scheduler.state.lock();
+        loop {
+            let State { engines, random, .. } = &mut *state;
+            let Some(engine) = engines.get_mut(&id) else { return };
+            let signalled = engine.advance(|| self.clock.ticks());
+            let next = engine.pick(random.as_mut().map(|(random, _)| random));
+            let (wake, idle) = (engine.wake.clone(), engine.streams.is_empty());
+            if signalled {
+                self.scheduler.announce(&state);
+            }
+            match next {
+                Some((stream, job)) => self.run(&mut state, StreamId { engine: id, number: stream }, job),
+                None if signalled => {}
+                None if !idle => wake.wait(&mut state),
+                None => {
+                    let expired = wake.wait_for(&mut state, IDLE_LIFETIME).timed_out();
+                    if expired && state.engines.get(&id).is_some_and(|engine| engine.streams.is_empty()) {
+                        state.engines.remove(&id);
+                        return;
+                    }
+                }
+            }
+        }
+    }
+
+    fn run(&self, state: &mut MutexGuard<'_, State>, id: StreamId, Started { number, job, signal }: Started) {
+        let delay = state.random.as_mut().map(|(random, longest)| longest.mul_f64(random.f64()));
+        state.running_jobs += 1;
+        let times = MutexGuard::unlocked(state, || {
+            delay.into_iter().for_each(thread::sleep);
+            job.run(self)
+        });
+        state.running_jobs -= 1;
+        if let Some(stream) = state.stream(id) {
+            stream.finish(number);
+        }
+        if state.halted || state.watching_jobs > 0 {
+            self.scheduler.progress.notify_all();
+        }
+        if let Some(signal) = signal {
+            signal.complete(times);
+            self.scheduler.announce(state);
+        }
+    }
+}
+
+impl Engine {
+    fn advance(&mut self, now: impl Fn() -> u64) -> bool {
+        let mut signalled = false;
+        self.streams.retain(|_, stream| {
+            signalled |= stream.advance(&now);
+            !stream.is_idle()
+        });
+        signalled
+    }
+
+    /// Takes the newest started job of the next stream, which is the order most likely to expose a missing barrier.
+    fn pick(&mut self, mut random: Option<&mut fastrand::Rng>) -> Option<(u64, Started)> {
+        let ready = || self.streams.iter().filter(|(_, stream)| !stream.started.is_empty()).map(|(number, _)| *number);
+        let number = match &mut random {
+            Some(random) => random.choice(ready().collect::<Vec<_>>()),
+            None => ready().rfind(|number| *number < self.last_served).or_else(|| ready().next_back()),
+        }?;
+        self.last_served = number;
+        let started = &mut self.streams.get_mut(&number)?.started;
+        let index = random.map_or(started.len() - 1, |random| random.usize(..started.len()));
+        Some((number, started.swap_remove(index)))
+    }
+}
