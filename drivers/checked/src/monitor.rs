@@ -25,6 +25,7 @@ pub(crate) struct Shared {
     pub(crate) total_calls: AtomicU64,
     pub(crate) lost: AtomicBool,
     pub(crate) halt: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub(crate) settle: OnceLock<Box<dyn Fn() + Send + Sync>>,
     pub(crate) process: u32,
     breaches: Mutex<Vec<Breach>>,
     prints: AtomicBool,
@@ -44,7 +45,7 @@ impl fmt::Debug for Monitor {
 
 #[track_caller]
 fn entry_point(name: &str) -> &str {
-    assert!(name.starts_with("ze"), "{name} is not a Level Zero entry point");
+    assert!(zectx_front::CALLS.contains(&name), "the driver has no entry point {name}");
     name
 }
 
@@ -57,6 +58,7 @@ impl Monitor {
             total_calls: AtomicU64::new(0),
             lost: AtomicBool::new(false),
             halt: OnceLock::new(),
+            settle: OnceLock::new(),
             process: std::process::id(),
             breaches: Mutex::default(),
             prints: AtomicBool::new(false),
@@ -225,6 +227,16 @@ impl Monitor {
     #[track_caller]
     pub fn wait_until_blocked(&self, threads: usize) {
         assert!(self.0.calls.became_blocked(threads), "fewer than {threads} threads came to wait in the driver");
+    }
+
+    /// Returns once all work that can run has really run. The host has still not seen it end, so it stays in flight.
+    ///
+    /// # Panics
+    ///
+    /// The back end cannot tell. Only the software driver can.
+    #[track_caller]
+    pub fn wait_until_idle(&self) {
+        self.0.settle.get().expect("only the software driver can tell when its engines are idle")();
     }
 
     /// Stops the next thread that enters this call.

@@ -44,6 +44,7 @@ pub use request::{
     Address, AllocationDesc, AllocationInfo, Argument, EventDesc, EventPoolDesc, FreePolicy, IpcHandle, KernelInfo,
     ListDesc, MemoryKind, ModuleDesc, ModuleInput, QueueDesc,
 };
+pub use tables::CALLS;
 
 /// Makes a back end a driver within this process. Instances share nothing but their type's table of entry points,
 /// which lacks the calls that take no handle, such as `zeInit`.

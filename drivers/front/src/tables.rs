@@ -9,6 +9,9 @@ use crate::{Backend, api_version, calls};
 
 macro_rules! tables {
     ($($table:ident: $type:ty { $($minor:literal $slot:ident = $name:ident,)* })*) => {
+        /// The name of every call that [`Backend::enter`] can hear of.
+        pub const CALLS: &[&str] = &[$($(stringify!($name),)*)*];
+
         pub(crate) fn api<B: Backend>() -> Api {
             let mut api = Api::default();
             $($(api.$name = Some(calls::$name::<B>);)*)*

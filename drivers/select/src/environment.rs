@@ -44,7 +44,16 @@ const VARIABLES: &[(&str, Effect)] = &[
     ("ZECTX_SOFT_RESET_DEFECT", Sets(|options, text| Ok(options.reset_defect(switch(text)?)))),
     ("ZECTX_SOFT_PACK_SMALL_ALLOCATIONS", Sets(|options, text| Ok(options.pack_small_allocations(switch(text)?)))),
     ("ZECTX_SOFT_RANDOM_DELAYS", Sets(|options, text| Ok(options.random_delays(number(text)?, LONGEST_DELAY)))),
-    ("ZECTX_SOFT_DETECT_RACES", Steers(|monitor, text| switch(text).map(|on| if on { monitor.detect_races() }))),
+    (
+        "ZECTX_SOFT_DETECT_RACES",
+        Steers(|monitor, text| {
+            switch(text).map(|on| {
+                if on {
+                    monitor.detect_races()
+                }
+            })
+        }),
+    ),
     ("ZECTX_SOFT_FAIL", Steers(|monitor, text| list(text, |entry| fail(monitor, entry)).map(drop))),
     ("ZECTX_SOFT_LOSE_DEVICE_AT", Steers(|monitor, text| ordinal(text).map(|nth| monitor.lose_device_at(nth)))),
 ];
@@ -140,7 +149,8 @@ fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
 }
 
 fn switch(text: &str) -> Parsed<bool> {
-    let (on, off) = (["1", "true", "on", "yes"].map(|name| (name, true)), ["0", "false", "off", "no"].map(|name| (name, false)));
+    let (on, off) =
+        (["1", "true", "on", "yes"].map(|name| (name, true)), ["0", "false", "off", "no"].map(|name| (name, false)));
     choice(text, &[on, off].concat())
 }
 
@@ -172,7 +182,7 @@ fn fail(monitor: &Monitor, text: &str) -> Parsed<()> {
         [call, nth, result] => (call, nth, choice(result, RESULTS)?),
         _ => return Err("CALL:N or CALL:N:RESULT, such as zeMemAllocDevice:3".into()),
     };
-    match Some(call).filter(|name| name.starts_with("ze")) {
+    match zectx_front::CALLS.iter().find(|name| name.eq_ignore_ascii_case(call)) {
         Some(name) => monitor.fail_call(name, ordinal(nth)?, result),
         None if call.eq_ignore_ascii_case("any") => monitor.fail_any_call(ordinal(nth)?, result),
         None => return Err(format!("the name of a Level Zero call, or any, in place of {call}")),

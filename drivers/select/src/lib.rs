@@ -28,6 +28,7 @@ pub use open::{DriverName, OpenError, Opened, open};
 pub use soft::{SoftBackend, SoftDriver};
 pub use testing::{TestDriver, TestModule};
 pub use zectx_checked::{
-    AllocationInfo, AllocationKind, Breach, CallHold, EventPoolInfo, Hold, ListInfo, MemoryUse, Monitor, ObjectKind, Rule,
+    AllocationInfo, AllocationKind, Breach, CallHold, EventPoolInfo, Hold, ListInfo, MemoryUse, Monitor, ObjectKind,
+    Rule,
 };
 pub use zectx_soft::{EngineGroup, Hierarchy, Peers, Profile, SoftOptions, Sysman};

@@ -107,11 +107,13 @@ pub(crate) fn open_cuda() -> Result<Arc<zectx_cuda::Cuda>, OpenError> {
 pub(crate) fn probe_system() -> Result<(), OpenError> {
     let api = Api::load().map_err(|error| OpenError(error.to_string()))?;
     let no_driver = || OpenError("the Level Zero loader finds no GPU driver".into());
-    let ((init, driver_get), device_get) = api.zeInit.zip(api.zeDriverGet).zip(api.zeDeviceGet).ok_or_else(no_driver)?;
+    let ((init, driver_get), device_get) =
+        api.zeInit.zip(api.zeDriverGet).zip(api.zeDeviceGet).ok_or_else(no_driver)?;
     let mut drivers = [null_mut(); 16];
     let mut count = drivers.len() as u32;
     // SAFETY: The array has room for `count` handles.
-    if unsafe { init(ZE_INIT_FLAG_GPU_ONLY) != ZE_RESULT_SUCCESS || driver_get(&mut count, drivers.as_mut_ptr()) != 0 } {
+    if unsafe { init(ZE_INIT_FLAG_GPU_ONLY) != ZE_RESULT_SUCCESS || driver_get(&mut count, drivers.as_mut_ptr()) != 0 }
+    {
         return Err(no_driver());
     }
     let has_device = |&driver: &ze_driver_handle_t| {

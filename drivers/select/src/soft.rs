@@ -17,10 +17,14 @@ pub type SoftBackend = Checked<Soft>;
 /// Wraps a new instance, and tells each side what only the other knows.
 pub(crate) fn assemble(options: SoftOptions) -> Result<(Arc<Soft>, Arc<SoftBackend>), InvalidOption> {
     let soft = Arc::new(Soft::new(options)?);
-    let weak = Arc::downgrade(&soft);
+    let on_soft = |action: fn(&Soft)| {
+        let soft = Arc::downgrade(&soft);
+        move || soft.upgrade().iter().for_each(|soft| action(soft))
+    };
     let checked = Checked::new(soft.clone())
         .with_reset_defect(soft.has_reset_defect())
-        .halted_by(move || weak.upgrade().iter().for_each(|soft| soft.halt()));
+        .halted_by(on_soft(Soft::halt))
+        .settled_by(on_soft(Soft::wait_until_idle));
     let monitor = checked.monitor().clone();
     soft.judge_indirect_access(move |access| {
         monitor.allows_indirect_access(access.device, access.flags, access.address, access.size)

@@ -139,7 +139,13 @@ impl Backend for Soft {
         self.machine.memory.unmap(address, size)
     }
 
-    fn set_virtual_access(&self, _: &(), address: Address, size: usize, access: ze_memory_access_attribute_t) -> Result {
+    fn set_virtual_access(
+        &self,
+        _: &(),
+        address: Address,
+        size: usize,
+        access: ze_memory_access_attribute_t,
+    ) -> Result {
         self.machine.memory.set_access(address, size, access)
     }
 

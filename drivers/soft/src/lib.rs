@@ -80,6 +80,11 @@ impl Soft {
         self.machine.scheduler.halt();
     }
 
+    /// Returns once every engine has run all that it can, and sleeps.
+    pub fn wait_until_idle(&self) {
+        self.machine.scheduler.wait_until_idle();
+    }
+
     /// Has `allows` decide on each access of a kernel to memory that its arguments do not name. The first judge stays.
     pub fn judge_indirect_access(&self, allows: impl Fn(IndirectAccess) -> bool + Send + Sync + 'static) {
         let _ = self.machine.judge.set(Box::new(allows));

@@ -136,7 +136,9 @@ impl Kernel {
     pub(crate) fn set_argument(&self, index: usize, argument: Argument<'_>) -> Result {
         let declared = self.code.kernels[self.index].argument_sizes.get(index);
         let value = match (*declared.ok_or(Error::INVALID_KERNEL_ARGUMENT_INDEX)?, argument) {
-            (abi::LOCAL_MEMORY, Argument::Empty(size)) if size <= self.device.local_memory as usize => Value::Local(size),
+            (abi::LOCAL_MEMORY, Argument::Empty(size)) if size <= self.device.local_memory as usize => {
+                Value::Local(size)
+            }
             (abi::LOCAL_MEMORY, _) => return Err(Error::INVALID_KERNEL_ARGUMENT_SIZE),
             (size, Argument::Bytes(bytes)) if bytes.len() == size => Value::Bytes(bytes.to_vec()),
             (size, Argument::Empty(given)) if given == size => Value::Bytes(vec![0; size]),

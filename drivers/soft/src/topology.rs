@@ -29,7 +29,9 @@ fn require(holds: bool, option: &'static str, problem: impl FnOnce() -> String) 
 
 fn within(option: &'static str, value: impl Into<u64>, range: RangeInclusive<u64>) -> Result<(), InvalidOption> {
     let value = value.into();
-    require(range.contains(&value), option, || format!("must be from {} to {}, not {value}", range.start(), range.end()))
+    require(range.contains(&value), option, || {
+        format!("must be from {} to {}, not {value}", range.start(), range.end())
+    })
 }
 
 pub(crate) struct Topology {

@@ -1,7 +1,9 @@
 //! The rules about creating lists and queues, and about what may be appended.
 
 use level_zero_sys::*;
-use zectx_front::{Address, Argument, Command, DeviceId, ListDesc, MemoryKind, QueueDesc, QueueGroup, Region, api_version};
+use zectx_front::{
+    Address, Argument, Command, DeviceId, ListDesc, MemoryKind, QueueDesc, QueueGroup, Region, api_version,
+};
 
 use super::events::Defect;
 use super::graph::Access;
@@ -205,7 +207,14 @@ impl Ledger {
     }
 
     /// Gives an append its events. The waits come first, since one may be the last use of the event that it signals.
-    pub(super) fn bind(&mut self, list: Id, append: &mut Append, signal: Option<Id>, waits: &[Id], undo: &mut Submission) {
+    pub(super) fn bind(
+        &mut self,
+        list: Id,
+        append: &mut Append,
+        signal: Option<Id>,
+        waits: &[Id],
+        undo: &mut Submission,
+    ) {
         let desc = self.lists[&list].desc;
         for &id in waits {
             let event = self.events[&id];

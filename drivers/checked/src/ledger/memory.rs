@@ -9,7 +9,9 @@ use crate::{AllocationInfo, AllocationKind, MemoryUse, ObjectKind};
 /// How a block came to be, which says how it must end.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Origin {
-    Allocated { exportable: bool },
+    Allocated {
+        exportable: bool,
+    },
     ImportedHost,
     ImportedDescriptor,
     /// From an IPC handle, with the exporter's block if this driver has it.
@@ -25,6 +27,8 @@ pub(super) struct Block {
     device: Option<DeviceId>,
     pub(super) origin: Origin,
     resident_on: Vec<DeviceId>,
+    /// Opens that gave this very address again, as CUDA does within one process.
+    pub(super) reopened: usize,
 }
 
 fn public(kind: MemoryKind) -> AllocationKind {
@@ -53,6 +57,10 @@ impl Ledger {
         (kind, device): (MemoryKind, Option<DeviceId>),
         (base, size): (Address, usize),
     ) {
+        if let (Origin::Opened(_), Some(block)) = (origin, self.blocks.get_mut(&base)) {
+            block.reopened += 1;
+            return;
+        }
         let id = match origin {
             Origin::Allocated { .. } | Origin::ImportedDescriptor => self.create(ObjectKind::Allocation, Some(parent)),
             Origin::ImportedHost => self.create(ObjectKind::HostImport, Some(parent)),
@@ -62,7 +70,7 @@ impl Ledger {
         if let Origin::Allocated { .. } = origin {
             self.count_bytes(id, public(kind), device, size);
         }
-        self.blocks.insert(base, Block { id, kind, size, device, origin, resident_on: Vec::new() });
+        self.blocks.insert(base, Block { id, kind, size, device, origin, resident_on: Vec::new(), reopened: 0 });
     }
 
     fn totals(&mut self, kind: AllocationKind, device: Option<DeviceId>, change: impl Fn(&mut MemoryUse)) {
@@ -139,7 +147,13 @@ impl Ledger {
     }
 
     /// Checks a free, and gives the work that a blocking one waits for.
-    pub(crate) fn free(&mut self, context: Id, address: Address, policy: FreePolicy, fails: bool) -> Verdict<Vec<NodeId>> {
+    pub(crate) fn free(
+        &mut self,
+        context: Id,
+        address: Address,
+        policy: FreePolicy,
+        fails: bool,
+    ) -> Verdict<Vec<NodeId>> {
         let &Block { id, origin, .. } = self.block_based_at(context, address)?;
         require!(!matches!(origin, Origin::Opened(_)), Sharing, INVALID_ARGUMENT, "opened memory is closed, not freed");
         require!(!matches!(origin, Origin::Mapped(_)), Argument, INVALID_ARGUMENT, "a mapping is unmapped, not freed");

@@ -19,8 +19,8 @@ use self::events::{EventState, FenceState, Pool};
 use self::graph::Graph;
 pub(crate) use self::graph::NodeId;
 use self::lists::{KernelState, ListState};
-pub(crate) use self::memory::Origin;
 use self::memory::Block;
+pub(crate) use self::memory::Origin;
 use self::sharing::Export;
 use self::submit::Stream;
 pub(crate) use self::submit::Submission;
@@ -227,7 +227,8 @@ impl Ledger {
         let members = &self.contexts[&context];
         // Where tiles are listed in place of their card, a context of all of them has the card too.
         let tiles = &self.info.devices[device].sub_devices;
-        let whole = !tiles.is_empty() && tiles.iter().all(|tile| members.contains(tile) && self.info.listed.contains(tile));
+        let whole =
+            !tiles.is_empty() && tiles.iter().all(|tile| members.contains(tile) && self.info.listed.contains(tile));
         let member = whole || members.iter().any(|&member| self.serves(member, device));
         require!(member, Ownership, INVALID_ARGUMENT, "the device is outside the context");
         Ok(())

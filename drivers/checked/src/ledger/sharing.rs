@@ -47,6 +47,10 @@ impl Ledger {
     }
 
     pub(crate) fn close(&mut self, context: Id, address: Address, fails: bool) -> Verdict {
+        if let Some(block) = self.blocks.get_mut(&address).filter(|block| block.reopened > 0) {
+            block.reopened -= 1;
+            return Ok(());
+        }
         let &Block { id, origin, .. } = self.block_based_at(context, address)?;
         require!(matches!(origin, Origin::Opened(_)), Sharing, INVALID_ARGUMENT, "the memory was not opened by IPC");
         self.check_idle(id)?;
@@ -56,7 +60,12 @@ impl Ledger {
 
     pub(crate) fn add_physical(&mut self, context: Id, device: Option<DeviceId>, size: usize) -> Id {
         let id = self.create(ObjectKind::PhysicalMemory, Some(context));
-        self.count_bytes(id, if device.is_some() { AllocationKind::Device } else { AllocationKind::Host }, device, size);
+        self.count_bytes(
+            id,
+            if device.is_some() { AllocationKind::Device } else { AllocationKind::Host },
+            device,
+            size,
+        );
         id
     }
 

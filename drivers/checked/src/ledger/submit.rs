@@ -72,7 +72,12 @@ impl Ledger {
             let served = self.serves(list.desc.device, queue.device);
             require!(served, Ownership, INVALID_ARGUMENT, "the list is for another device than the queue");
             let (ours, theirs) = (list.desc.ordinal, queue.ordinal);
-            require!(ours == theirs, Lists, INVALID_COMMAND_LIST_TYPE, "a list of group {ours} is on a queue of {theirs}");
+            require!(
+                ours == theirs,
+                Lists,
+                INVALID_COMMAND_LIST_TYPE,
+                "a list of group {ours} is on a queue of {theirs}"
+            );
             let idle = !self.in_flight(*id) && !lists[..position].contains(id);
             require!(idle, Lists, HANDLE_OBJECT_IN_USE, "the list runs again before its last run is known to be done");
             let whole = list.recorded.iter().flat_map(Append::needs).all(|needed| self.objects.contains_key(&needed));
@@ -104,7 +109,13 @@ impl Ledger {
     }
 
     /// Regular lists on an immediate one: a wait, the lists, and a barrier that signals.
-    pub(crate) fn append_lists(&mut self, list: Id, lists: &[Id], signal: Option<Id>, waits: &[Id]) -> Verdict<Submission> {
+    pub(crate) fn append_lists(
+        &mut self,
+        list: Id,
+        lists: &[Id],
+        signal: Option<Id>,
+        waits: &[Id],
+    ) -> Verdict<Submission> {
         require!(self.streams.contains_key(&list), Lists, INVALID_ARGUMENT, "only an immediate list runs other lists");
         self.check_runnable(list, lists)?;
         self.check_events(list, signal, waits)?;

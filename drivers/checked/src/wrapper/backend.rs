@@ -146,7 +146,12 @@ impl<B: Backend> Backend for Checked<B> {
         self.inner.allocation(&context.inner.context, address)
     }
 
-    fn export_fd(&self, context: &Self::Context, address: Address, types: ze_external_memory_type_flags_t) -> Result<RawFd> {
+    fn export_fd(
+        &self,
+        context: &Self::Context,
+        address: Address,
+        types: ze_external_memory_type_flags_t,
+    ) -> Result<RawFd> {
         self.judge(|ledger| ledger.check_descriptor_export(context.id, address))?;
         self.inner.export_fd(&context.inner.context, address, types)
     }
@@ -213,7 +218,12 @@ impl<B: Backend> Backend for Checked<B> {
         self.give_back(|ledger, fails| ledger.free_range(context.id, address, size, fails), free)
     }
 
-    fn create_physical(&self, context: &Self::Context, device: Option<DeviceId>, size: usize) -> Result<Self::PhysicalMemory> {
+    fn create_physical(
+        &self,
+        context: &Self::Context,
+        device: Option<DeviceId>,
+        size: usize,
+    ) -> Result<Self::PhysicalMemory> {
         self.judge(|ledger| device.map_or(Ok(()), |device| ledger.check_device(context.id, device)))?;
         let created = self.inner.create_physical(&context.inner.context, device, size);
         let memory = self.blaming_caller(Rule::Argument, NOT_WHOLE_PAGES, created)?;
@@ -283,7 +293,11 @@ impl<B: Backend> Backend for Checked<B> {
         self.pass_on(
             submission,
             Some((queue.id, desc)),
-            || self.hold_back((queue.id, desc), lists, |gate| gate.block_queue(&first.home.context, inner, &first.desc)),
+            || {
+                self.hold_back((queue.id, desc), lists, |gate| {
+                    gate.block_queue(&first.home.context, inner, &first.desc)
+                })
+            },
             // SAFETY: The caller makes the same promise.
             || unsafe { self.inner.execute(inner, &inner_lists(lists), fence.map(|fence| &fence.inner)) },
         )
@@ -327,10 +341,12 @@ impl<B: Backend> Backend for Checked<B> {
         signal: Option<&Self::Event>,
         waits: &[&Self::Event],
     ) -> Result {
-        let _kernel = if let Command::Launch { kernel, .. } = command { Some(self.claim_as(kernel, false)?) } else { None };
+        let _kernel =
+            if let Command::Launch { kernel, .. } = command { Some(self.claim_as(kernel, false)?) } else { None };
         let _claim = self.claim(list)?;
         let named = command.map(|event| &event.id, |kernel| &kernel.id);
-        let submission = self.judge(|ledger| ledger.append(list.id, named, signal.map(|event| event.id), &ids(waits)))?;
+        let submission =
+            self.judge(|ledger| ledger.append(list.id, named, signal.map(|event| event.id), &ids(waits)))?;
         let (inner, stream) = (&list.inner.list, list.inner.desc.immediate.as_ref().map(|queue| (list.id, queue)));
         let command = command.map(|event| &event.inner, |kernel| &kernel.inner);
         self.pass_on(
@@ -421,7 +437,12 @@ impl<B: Backend> Backend for Checked<B> {
         self.inner.event_timestamps(&event.inner)
     }
 
-    unsafe fn create_module(&self, context: &Self::Context, desc: &ModuleDesc<'_>, log: &mut String) -> Result<Self::Module> {
+    unsafe fn create_module(
+        &self,
+        context: &Self::Context,
+        desc: &ModuleDesc<'_>,
+        log: &mut String,
+    ) -> Result<Self::Module> {
         self.judge(|ledger| ledger.check_device(context.id, desc.device))?;
         // SAFETY: The caller makes the same promises.
         let module = unsafe { self.inner.create_module(&context.inner.context, desc, log) }?;

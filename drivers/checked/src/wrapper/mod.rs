@@ -75,6 +75,13 @@ impl<B: Backend> Checked<B> {
         self
     }
 
+    /// Says how to wait until the back end has run all that it can, for [`Monitor::wait_until_idle`].
+    #[must_use]
+    pub fn settled_by(self, settle: impl Fn() + Send + Sync + 'static) -> Self {
+        let _ = self.monitor.0.settle.set(Box::new(settle));
+        self
+    }
+
     /// Says whether a plain event that an in-order immediate list signalled ignores a host reset until its next
     /// append, which makes it a breach to query or wait on it in between.
     #[must_use]

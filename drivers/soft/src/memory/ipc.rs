@@ -68,7 +68,8 @@ impl Memory {
         size: usize,
     ) -> Result<Address> {
         let (file, file_size) = borrow(descriptor)?;
-        let end = offset.checked_add(size).filter(|&end| size > 0 && end <= file_size).ok_or(Error::INVALID_ARGUMENT)?;
+        let end =
+            offset.checked_add(size).filter(|&end| size > 0 && end <= file_size).ok_or(Error::INVALID_ARGUMENT)?;
         let pages = self.space.reserve(end, PAGE)?;
         pages.reservation().map_file(pages.range.clone(), file, 0)?;
         let info = self.describe(kind, device, pages.range.start + offset, size);

@@ -33,6 +33,8 @@ struct Engine {
     /// The stream whose job ran last, so that each gets its turn.
     last_served: u64,
     wake: Arc<Condvar>,
+    /// It sleeps, and nothing has happened since that could give it work.
+    asleep: bool,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -87,6 +89,13 @@ impl Scheduler {
         self.state.lock().watching_jobs -= 1;
     }
 
+    pub(crate) fn wait_until_idle(&self) {
+        let mut state = self.state.lock();
+        state.watching_jobs += 1;
+        self.progress.wait_while(&mut state, |state| state.engines.values().any(|engine| !engine.asleep));
+        state.watching_jobs -= 1;
+    }
+
     pub(crate) fn wait_signal(&self, signal: &Signal, timeout: Timeout) -> Result {
         let target = signal.target();
         self.wait_until(timeout, || signal.has_reached(target))
@@ -101,17 +110,15 @@ impl Scheduler {
     }
 
     pub(crate) fn host_signal(&self, signal: &Signal, now: u64) {
-        let state = self.state.lock();
+        let mut state = self.state.lock();
         signal.complete((now, now));
-        self.announce(&state);
+        self.announce(&mut state);
     }
 
     /// Wakes all who might be waiting for a signal that has just completed.
-    fn announce(&self, state: &State) {
+    fn announce(&self, state: &mut State) {
         self.progress.notify_all();
-        for engine in state.engines.values().filter(|engine| !engine.streams.is_empty()) {
-            engine.wake.notify_one();
-        }
+        state.engines.values_mut().filter(|engine| !engine.streams.is_empty()).for_each(Engine::rouse);
     }
 
     /// Drops all unfinished work for good, and returns once no engine touches memory any more.
@@ -145,7 +152,7 @@ impl Machine {
             engine.thread = Some(thread.map_err(|_| Error::OUT_OF_HOST_MEMORY)?);
         }
         engine.streams.entry(id.number).or_default().push(steps, fence);
-        engine.wake.notify_one();
+        engine.rouse();
         Ok(())
     }
 
@@ -157,9 +164,12 @@ impl Machine {
             let Some(engine) = engines.get_mut(&id) else { return };
             let signalled = engine.advance(|| self.clock.ticks());
             let next = engine.pick(random.as_mut().map(|(random, _)| random));
+            engine.asleep = next.is_none() && !signalled;
             let (wake, idle) = (engine.wake.clone(), engine.streams.is_empty());
             if signalled {
-                self.scheduler.announce(&state);
+                self.scheduler.announce(&mut state);
+            } else if state.watching_jobs > 0 {
+                self.scheduler.progress.notify_all();
             }
             match next {
                 Some((stream, job)) => self.run(&mut state, StreamId { engine: id, number: stream }, job),
@@ -187,7 +197,7 @@ impl Machine {
         if let Some(stream) = state.stream(id) {
             stream.finish(number);
         }
-        if state.halted || state.watching_jobs > 0 {
+        if state.halted {
             self.scheduler.progress.notify_all();
         }
         if let Some(signal) = signal {
@@ -198,6 +208,11 @@ impl Machine {
 }
 
 impl Engine {
+    fn rouse(&mut self) {
+        self.asleep = false;
+        self.wake.notify_one();
+    }
+
     fn advance(&mut self, now: impl Fn() -> u64) -> bool {
         let mut signalled = false;
         self.streams.retain(|_, stream| {

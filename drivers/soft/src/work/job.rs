@@ -11,9 +11,19 @@ use crate::memory::{Allocation, Memory, Span};
 
 pub(super) enum Work {
     /// A linear copy is a region of one row.
-    Copy { destination: Region, source: Region },
-    Fill { destination: Address, pattern: Box<[u8]>, size: usize },
-    Timestamp { destination: Address, bits: u32 },
+    Copy {
+        destination: Region,
+        source: Region,
+    },
+    Fill {
+        destination: Address,
+        pattern: Box<[u8]>,
+        size: usize,
+    },
+    Timestamp {
+        destination: Address,
+        bits: u32,
+    },
     Launch(Launch),
 }
 
