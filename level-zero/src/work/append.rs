@@ -180,18 +180,17 @@ impl Appender {
     pub unsafe fn launch(
         self,
         kernel: ze_kernel_handle_t,
-        [x, y, z]: [u32; 3],
+        groups: &sys::ze_group_count_t,
         cooperative: bool,
         events: Events<'_>,
     ) -> Result<()> {
         let (Self { api, list }, signal, count, waits) = (self, events.signal, events.count(), events.list());
-        let groups = sys::ze_group_count_t { groupCountX: x, groupCountY: y, groupCountZ: z };
         // SAFETY: The caller keeps the type's contract.
         unsafe {
             if cooperative {
-                call!(api.zeCommandListAppendLaunchCooperativeKernel(list, kernel, &groups, signal, count, waits))
+                call!(api.zeCommandListAppendLaunchCooperativeKernel(list, kernel, groups, signal, count, waits))
             } else {
-                call!(api.zeCommandListAppendLaunchKernel(list, kernel, &groups, signal, count, waits))
+                call!(api.zeCommandListAppendLaunchKernel(list, kernel, groups, signal, count, waits))
             }
         }
     }

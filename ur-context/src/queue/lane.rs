@@ -1,0 +1,367 @@
+//! A lane: one in-order stream of commands on one engine, in which each command has the next number.
+//!
+//! `retired <= submitted`, and every command up to `retired` is known to have finished. The lock covers appends and
+//! polls, and is never held while the host waits. This file has what other threads see, and the path of a plain
+//! command. [`Stream`] has all the rest, behind the lock.
+
+use std::mem::{self, MaybeUninit};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use level_zero::{Appender, Events, ListKind};
+use process_sync::Birth;
+
+use super::command::Op;
+use super::engine::Unit;
+use super::handle::{NativeQueue, QueueInner};
+use super::lock::{LaneGuard, LaneLock};
+use super::record::Ring;
+use super::stamp::{ATTEMPTS, Point, Stamp, has_stopped, is_final};
+use super::stream::{Pin, Stream, Want};
+use super::waits::Waits;
+use super::watcher::Watcher;
+use super::{Event, Shared};
+use crate::context::ContextInner;
+use crate::{Context, Device, Error, Result};
+
+#[repr(C, align(64))]
+pub(super) struct Lane {
+    pub(super) progress: Progress,
+    pub(super) core: LaneLock<Core>,
+    /// Whether commands must go through the queue's order lock, because one on another lane comes first.
+    pub(super) diverted: AtomicBool,
+    /// From this number on, commands ran without work that they waited for, because it failed with this error.
+    pub(super) fault: OnceLock<(u64, level_zero::Error)>,
+    pub(super) birth: Birth,
+    pub(super) id: u64,
+    pub(super) queue_id: u64,
+    pub(super) queue: Weak<QueueInner>,
+    pub(super) context: Weak<ContextInner>,
+    pub(super) watcher: Arc<Watcher>,
+    pub(super) device: Device,
+    pub(super) unit: Unit,
+    pub(super) kind: ListKind,
+    /// The devices that can wait on its events.
+    pub(super) audience: Vec<level_zero::Device>,
+    pub(super) event_mode: level_zero::EventMode,
+}
+
+/// How far a lane's commands have come.
+#[repr(C)]
+pub(super) struct Progress {
+    /// Changed only under the lock.
+    submitted: AtomicU64,
+    /// The last command that the device has been given. It is the largest number if that happens at once.
+    flushed: AtomicU64,
+    retired: AtomicU64,
+}
+
+#[repr(C)]
+pub(super) struct Core {
+    /// A command whose number is below this needs nothing but its own append. Unless it is 0, `appender` is set.
+    pub(super) limit: u64,
+    pub(super) appender: MaybeUninit<Appender>,
+    /// An unused record whose number is below this can be signalled again as it is.
+    pub(super) horizon: u64,
+    pub(super) ring: Ring,
+    /// `None` once the lane has closed.
+    pub(super) stream: Option<Stream>,
+}
+
+impl Progress {
+    pub(super) fn new(kind: ListKind) -> Self {
+        let flushed = if kind == ListKind::Immediate { u64::MAX } else { 0 };
+        Self { submitted: AtomicU64::new(0), flushed: AtomicU64::new(flushed), retired: AtomicU64::new(0) }
+    }
+
+    #[inline(always)]
+    pub(super) fn submitted(&self) -> u64 {
+        self.submitted.load(Ordering::Acquire)
+    }
+
+    #[inline(always)]
+    pub(super) fn mark_submitted(&self, number: u64) {
+        self.submitted.store(number, Ordering::Release);
+    }
+
+    pub(super) fn mark_flushed(&self, number: u64) {
+        self.flushed.store(number, Ordering::Release);
+    }
+
+    #[inline]
+    pub(super) fn retired(&self) -> u64 {
+        self.retired.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(super) fn has_retired(&self, number: u64) -> bool {
+        number <= self.retired()
+    }
+
+    #[inline]
+    pub(super) fn retire(&self, number: u64) {
+        self.retired.fetch_max(number, Ordering::AcqRel);
+    }
+}
+
+impl std::ops::Deref for Lane {
+    type Target = Progress;
+
+    #[inline(always)]
+    fn deref(&self) -> &Progress {
+        &self.progress
+    }
+}
+
+impl Lane {
+    /// Appends a command that waits for nothing, if the lane has nothing else to do for it. Gives its number and, if
+    /// `with_event`, its event. `append` makes one append, under the contract of [`Appender`].
+    #[inline(always)]
+    pub(super) fn try_append<E>(
+        &self,
+        with_event: bool,
+        append: impl FnOnce(Appender, Events<'_>) -> Result<(), E>,
+    ) -> Option<Result<(u64, Option<Event>), E>> {
+        let mut core = self.core.try_lock()?;
+        let number = self.submitted() + 1;
+        if number >= core.limit {
+            return None;
+        }
+        let record = if with_event { Some(core.ring.ready(core.horizon)?) } else { None };
+        // SAFETY: The limit is not 0, so the appender is set. The record is the ring's front, and stays so.
+        unsafe {
+            let signal = record.map_or(Events::NONE.signal, |record| record.as_ref().native);
+            if let Err(error) = append(core.appender.assume_init(), Events { signal, waits: &[] }) {
+                return Some(Err(error));
+            }
+            self.mark_submitted(number);
+            let event = record.map(|record| {
+                core.ring.issue(record, number);
+                Event::from_record(record)
+            });
+            Some(Ok((number, event)))
+        }
+    }
+
+    /// Appends any command. Gives `None`, having done nothing, if the lane is diverted and the caller is not
+    /// `in_turn`, which means that it holds the queue's order lock.
+    ///
+    /// The caller vouches for what the command names.
+    pub(super) unsafe fn append(
+        self: &Arc<Self>,
+        context: &ContextInner,
+        op: &Op<'_>,
+        waits: &mut Waits,
+        want: Want,
+        in_turn: bool,
+    ) -> Result<Option<(u64, Option<Event>)>> {
+        let appended = self.with_stream(|stream, ring| {
+            if !in_turn && self.diverted.load(Ordering::Relaxed) {
+                return Ok(None);
+            }
+            // SAFETY: The caller vouches for the command.
+            let appended = unsafe { stream.append(self, ring, op, waits, want) }?;
+            stream.keep_house(self);
+            if stream.has_surplus(ring) {
+                Shared::of(context).tidy_later(context);
+            }
+            Ok(Some(appended))
+        });
+        appended.expect("a queue's lanes are open")
+    }
+
+    /// Runs `action` under the lock, unless the lane has closed.
+    fn with_stream<T>(&self, action: impl FnOnce(&mut Stream, &mut Ring) -> T) -> Option<T> {
+        self.with_locked(self.core.lock(), action)
+    }
+
+    /// Whatever `action` did, what has retired is then released, and the plain path told what it may do.
+    fn with_locked<T>(
+        &self,
+        mut guard: LaneGuard<'_, Core>,
+        action: impl FnOnce(&mut Stream, &mut Ring) -> T,
+    ) -> Option<T> {
+        let core = &mut *guard;
+        let stream = core.stream.as_mut()?;
+        core.limit = 0;
+        let outcome = action(stream, &mut core.ring);
+        stream.release_retired(self);
+        if !self.diverted.load(Ordering::Relaxed)
+            && let Some((appender, limit)) = stream.plain_path()
+        {
+            (core.appender, core.limit) = (MaybeUninit::new(appender), limit);
+            core.horizon = stream.plain_horizon(self);
+        }
+        Some(outcome)
+    }
+
+    /// Sends the lane's commands through the queue's order lock, which the caller holds, or stops doing so.
+    pub(super) fn divert(&self, diverted: bool) {
+        if self.diverted.load(Ordering::Relaxed) != diverted {
+            self.with_stream(|_, _| self.diverted.store(diverted, Ordering::Relaxed));
+        }
+    }
+
+    #[inline]
+    pub(super) fn check_process(&self) -> Result<()> {
+        if self.birth.is_inherited() { Err(Error::Forked) } else { Ok(()) }
+    }
+
+    /// Fails if this command ran without something that it waited for.
+    #[inline]
+    pub(super) fn check_fault(&self, number: u64) -> level_zero::Result<()> {
+        self.fault.get().filter(|(from, _)| number >= *from).map_or(Ok(()), |&(_, error)| Err(error))
+    }
+
+    /// The latest command, unless it has retired.
+    #[inline]
+    pub(super) fn latest(self: &Arc<Self>) -> Option<Stamp> {
+        let number = self.submitted();
+        (!self.has_retired(number)).then(|| Stamp { lane: Arc::clone(self), number })
+    }
+
+    /// Submits the open batch, if this command is in it.
+    #[inline]
+    pub(super) fn flush_through(&self, number: u64) -> Result<()> {
+        if self.is_flushed(number) {
+            return Ok(());
+        }
+        self.with_stream(|stream, _| stream.flush_through(self, number)).unwrap_or(Ok(()))
+    }
+
+    #[inline]
+    pub(super) fn is_flushed(&self, number: u64) -> bool {
+        number <= self.flushed.load(Ordering::Acquire)
+    }
+
+    /// Releases what has retired, unless another thread is in the lane and will.
+    pub(super) fn collect(&self) {
+        self.core.try_lock().and_then(|guard| self.with_locked(guard, |_, _| ()));
+    }
+
+    /// Keeps `pin` until all commands so far have retired.
+    pub(super) fn keep(&self, pin: Pin) {
+        self.with_stream(|stream, _| stream.pin(self.submitted(), pin));
+    }
+
+    /// A point at this command or a later one, on its way to the device, unless the command has retired.
+    pub(super) fn point(self: &Arc<Self>, number: u64) -> Result<Option<Point>> {
+        if self.has_retired(number) {
+            return Ok(None);
+        }
+        let marker = self.with_stream(|stream, _| stream.marker_for(self, number)).transpose()?.flatten();
+        Ok(marker.map(|(number, signal)| Point { lane: Some(Arc::clone(self)), number, signal }))
+    }
+
+    pub(super) fn poll(&self, number: u64) -> Result<bool> {
+        self.noting_loss(self.with_stream(|stream, _| stream.poll(self, number)).unwrap_or(Ok(())))?;
+        Ok(self.has_retired(number))
+    }
+
+    /// Blocks until this command has finished.
+    pub(super) fn wait(&self, number: u64) -> Result<()> {
+        if self.has_retired(number) { Ok(()) } else { self.noting_loss(self.wait_for_lists(number)) }
+    }
+
+    /// As [`wait`](Self::wait), and until the batch that held the command can be reused.
+    fn wait_for_lists(&self, number: u64) -> Result<()> {
+        let target = self.with_stream(|stream, _| stream.wait_target(self, number)).transpose()?.flatten();
+        if let Some((number, target)) = target {
+            self.watcher.block(Duration::MAX, |slice| target.wait(slice))?;
+            self.retire(number);
+        }
+        self.with_stream(|stream, ring| stream.after_wait(self, ring)).unwrap_or(Ok(()))
+    }
+
+    /// Blocks until all commands up to `number`, the latest when the caller began, have finished. The caller keeps
+    /// the lane open meanwhile.
+    pub(super) fn finish(&self, number: u64) -> Result<()> {
+        // A wait on the list itself needs no marker.
+        if !self.has_retired(number)
+            && let Some(Some(list)) = self.with_stream(|stream, _| stream.waitable_list())
+        {
+            self.watcher.block(Duration::MAX, |slice| list.wait(slice))?;
+            self.retire(number);
+        }
+        self.wait_for_lists(number)
+    }
+
+    pub(super) fn native(&self) -> NativeQueue {
+        self.with_stream(|stream, _| stream.native()).expect("a queue's lanes are open")
+    }
+
+    /// Gives the events that callers still hold a life of their own, because the queue is going.
+    pub(super) fn detach_events(&self, context: &Context) {
+        self.with_stream(|stream, ring| {
+            ring.dismantle(context, |record| {
+                if !self.has_retired(record.number()) {
+                    stream.pin(self.submitted(), Pin::Signal(Arc::clone(&record.signal)));
+                }
+            });
+        });
+    }
+
+    /// Gives back what a burst left behind, and says whether there may be more. With `patiently`, it only takes what
+    /// has been idle since the last time.
+    pub(super) fn tidy(&self, patiently: bool) -> bool {
+        let Some(guard) = self.core.try_lock() else { return true };
+        self.with_locked(guard, |stream, ring| stream.tidy(self, ring, patiently)).unwrap_or(false)
+    }
+
+    /// Closes a lane whose queue has gone, if its work has ended, and says whether it is closed.
+    pub(super) fn try_close(&self) -> bool {
+        match self.with_stream(|stream, _| stream.is_idle(self)) {
+            None => true,
+            Some(Ok(idle)) => idle && self.close_after(Ok(())),
+            Some(Err(error)) => self.close_after(Err(error)),
+        }
+    }
+
+    /// Waits for a lane whose queue has gone, and closes it. If the driver will not say, its objects are leaked.
+    pub(super) fn wait_and_close(&self) {
+        let flush = || self.flush_through(self.submitted());
+        if let Err(error) = (1..ATTEMPTS).fold(flush(), |flushed, _| flushed.or_else(|_| flush())) {
+            self.note_failure(&error);
+            self.with_stream(|stream, _| stream.abandon_open_batch(self));
+        }
+        if !(0..ATTEMPTS).any(|_| self.close_after(self.finish(self.submitted()))) {
+            tracing::warn!("leaking the lists and events of a queue whose work may still run");
+            mem::forget(self.core.lock().stream.take());
+        }
+    }
+
+    /// Closes the lane if this outcome of a wait for all its work means that the device is done with it.
+    fn close_after(&self, waited: Result<()>) -> bool {
+        if !has_stopped(&waited) {
+            return false;
+        }
+        let mut core = self.core.lock();
+        core.limit = 0;
+        if let Some(mut stream) = core.stream.take()
+            && let Err(error) = &waited
+        {
+            self.note_failure(error);
+            stream.disown_lists();
+        }
+        self.retire(self.submitted());
+        true
+    }
+
+    /// Passes on the outcome of a wait or a poll. If the device has gone, nothing is in flight any more.
+    pub(super) fn noting_loss<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|error| {
+            if matches!(error, Error::Driver(error) if is_final(error)) {
+                self.note_failure(error);
+                self.retire(self.submitted());
+            }
+        })
+    }
+
+    /// Makes the events of the unfinished commands report this error.
+    fn note_failure(&self, error: &Error) {
+        if let Error::Driver(error) = error {
+            self.fault.get_or_init(|| (self.retired() + 1, *error));
+        }
+    }
+}
