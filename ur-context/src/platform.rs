@@ -7,6 +7,7 @@ use level_zero::sys::{LinkedDriver, ze_device_handle_t};
 use level_zero::{DiscoveryError, Driver};
 use process_sync::PerProcess;
 
+use crate::ordered::IndirectLaunches;
 use crate::{Device, Result, sharing};
 
 /// A Level Zero driver with its GPUs. Clones are cheap.
@@ -19,6 +20,7 @@ struct Tree {
     nodes: Vec<Node>,
     /// How many nodes have a native handle of their own.
     slots: usize,
+    indirect_launches: IndirectLaunches,
     sharing: sharing::PlatformState,
 }
 
@@ -74,7 +76,8 @@ impl Platform {
         }
         let slots = nodes.len();
         nodes.append(&mut slices);
-        Ok(Self(Arc::new(Tree { driver, nodes, slots, sharing: sharing::PlatformState::new(slots) })))
+        let (sharing, indirect_launches) = (sharing::PlatformState::new(slots), IndirectLaunches::default());
+        Ok(Self(Arc::new(Tree { driver, nodes, slots, indirect_launches, sharing })))
     }
 
     /// The devices that the driver lists, in its order, without their sub-devices. There is at least one.
@@ -117,6 +120,10 @@ impl Platform {
     #[inline]
     pub(crate) fn node(&self, index: u32) -> &Node {
         &self.0.nodes[index as usize]
+    }
+
+    pub(crate) fn indirect_launches(&self) -> &IndirectLaunches {
+        &self.0.indirect_launches
     }
 
     pub(crate) fn select(&self, wanted: impl Fn(&Node) -> bool) -> Vec<Device> {

@@ -6,8 +6,10 @@ use bytemuck::Pod;
 use level_zero::sys::{ze_group_count_t, ze_kernel_handle_t};
 
 use super::geometry;
+use crate::buffer::BufferArg;
 use crate::context::ContextInner;
-use crate::{Device, Error, Kernel, Result};
+use crate::queue::Stamp;
+use crate::{Buffer, Device, Error, Kernel, Result, ordered};
 
 /// One argument of a kernel.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +21,8 @@ pub enum Arg<'a> {
     Pointer(*const u8),
     /// This many bytes of local memory for each group.
     Local(usize),
+    /// A buffer's address, made by [`Arg::read`] or [`Arg::write`].
+    Buffer(BufferArg<'a>),
     /// Whatever the argument was last set to.
     Keep,
 }
@@ -28,9 +32,20 @@ impl<'a> Arg<'a> {
     pub fn value<T: Pod>(value: &'a T) -> Self {
         Self::Value(bytemuck::bytes_of(value))
     }
+
+    /// A buffer that the kernel only reads.
+    pub fn read<T: Pod>(buffer: &'a Buffer<T>) -> Self {
+        Self::Buffer(buffer.as_arg(false))
+    }
+
+    /// A buffer that the kernel writes, and may read.
+    pub fn write<T: Pod>(buffer: &'a mut Buffer<T>) -> Self {
+        Self::Buffer(buffer.as_arg(true))
+    }
 }
 
-/// A kernel with the size and the arguments of one launch, for [`Command::Launch`](crate::Command::Launch).
+/// A kernel with the size and the arguments of one launch, for [`Queue::launch`](crate::Queue::launch) or
+/// [`Command::Launch`](crate::Command::Launch).
 #[derive(Clone, Copy, Debug)]
 pub struct Launch<'a> {
     kernel: &'a Kernel,
@@ -88,6 +103,10 @@ impl<'a> Launch<'a> {
         self.global.contains(&0)
     }
 
+    pub(crate) fn buffers(&self) -> impl Iterator<Item = BufferArg<'a>> + use<'a> {
+        self.args.iter().filter_map(|arg| if let Arg::Buffer(buffer) = *arg { Some(buffer) } else { None })
+    }
+
     /// Sets the kernel up and has `append` put it on a list, under one lock, since an append copies the kernel's state.
     ///
     /// The arguments must suit the kernel.
@@ -109,7 +128,9 @@ impl<'a> Launch<'a> {
             let (size, value) = match arg {
                 Arg::Value([]) => return Err(Error::invalid("kernel argument", format!("value {index} is empty"))),
                 Arg::Value(bytes) => (bytes.len(), bytes.as_ptr().cast()),
-                Arg::Pointer(address) => (size_of::<*const u8>(), ptr::from_ref(address).cast()),
+                Arg::Pointer(address) | Arg::Buffer(BufferArg { address, .. }) => {
+                    (size_of::<*const u8>(), ptr::from_ref(address).cast())
+                }
                 Arg::Local(size) => (*size, ptr::null()),
                 Arg::Keep => continue,
             };
@@ -126,5 +147,7 @@ impl<'a> Launch<'a> {
         self.kernel.is_indirect() && self.kernel.module().context().config().memory.track_indirect_access
     }
 
-    pub(crate) fn used_at<S>(&self, _stamp: &S) {}
+    pub(crate) fn used_at(&self, stamp: &Stamp) {
+        ordered::note_indirect_launch(self.kernel.module().context().inner(), stamp);
+    }
 }

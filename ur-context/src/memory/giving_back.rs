@@ -45,7 +45,7 @@ fn threshold_of(context: &ContextInner, label: Label) -> Option<usize> {
 /// Completes finished frees and applies the release thresholds, when a queue has finished. The caller holds no lock.
 #[inline]
 pub(crate) fn after_finish(context: &ContextInner) {
-    ordered::reclaim(context);
+    ordered::release_retired(context);
     if context.memory.has_threshold.load(Relaxed) {
         apply_thresholds(context);
     }

@@ -1,18 +1,19 @@
 //! A driver object that outlives the work which may use it.
 
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 
 use crate::Context;
 
 /// Holds `T` and its context. When dropped, it keeps `T` until all work that the context has in flight is done.
 pub(crate) struct AfterWork<T: Send + 'static> {
-    value: T,
+    value: ManuallyDrop<T>,
     context: Context,
 }
 
 impl<T: Send + 'static> AfterWork<T> {
     pub(crate) fn new(context: &Context, value: T) -> Self {
-        Self { value, context: context.clone() }
+        Self { value: ManuallyDrop::new(value), context: context.clone() }
     }
 
     #[inline]
@@ -27,5 +28,14 @@ impl<T: Send + 'static> Deref for AfterWork<T> {
     #[inline]
     fn deref(&self) -> &T {
         &self.value
+    }
+}
+
+impl<T: Send + 'static> Drop for AfterWork<T> {
+    fn drop(&mut self) {
+        if self.context.inner().check_process().is_ok() {
+            // SAFETY: The field is taken once, and `self` is not used again.
+            super::drop_after_work(self.context.inner(), unsafe { ManuallyDrop::take(&mut self.value) });
+        }
     }
 }
