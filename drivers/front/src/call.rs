@@ -284,3 +284,18 @@ pub(crate) fn text<const N: usize>(text: &[u8]) -> [c_char; N] {
 pub(crate) fn timeout(nanoseconds: u64) -> Timeout {
     (nanoseconds != u64::MAX).then(|| Duration::from_nanos(nanoseconds))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_becomes_an_unknown_error() {
+        assert_eq!(guard(|| panic!("in a back end")), ZE_RESULT_ERROR_UNKNOWN);
+    }
+
+    #[test]
+    fn text_that_is_too_long_keeps_its_terminator() {
+        assert_eq!(text::<3>(b"abcdef").map(|byte| byte as u8), *b"ab\0");
+    }
+}

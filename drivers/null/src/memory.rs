@@ -106,3 +106,22 @@ impl Memory {
         Some(AllocationInfo { kind, device, base, size, id: base as u64, page_size: PAGE as u64 })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ends_of_host_allocations_of_any_size_keep_what_is_written() {
+        let arena = HostArena::reserve().unwrap();
+        let blocks = [1, 1, 100 << 20, 100 << 20, PAGE + 1].map(|size| (arena.allocate(size, 0).unwrap(), size));
+        let ends =
+            || blocks.iter().zip(1u8..).flat_map(|(&(base, size), mark)| [(base, mark), (base + size - 1, mark)]);
+
+        // SAFETY: Each address lies in a live allocation.
+        unsafe {
+            ends().for_each(|(address, mark)| ptr::with_exposed_provenance_mut::<u8>(address).write(mark));
+            assert!(ends().all(|(address, mark)| ptr::with_exposed_provenance::<u8>(address).read() == mark));
+        }
+    }
+}
