@@ -195,6 +195,6 @@ fn a_loop_that_runs_ahead_of_the_device_needs_one_block() -> Result<()> {
         queue.fill(Buffer::<u8>::for_queue(&queue, place, 2 * MIB)?.slice_mut(..1), 1)?;
     }
 
-    assert!(bed.monitor().memory_of(AllocationKind::Device).peak_bytes <= 32 * MIB as u64);
+    assert!(bed.monitor().memory_of(AllocationKind::Device).peak_bytes <= 32 * MIB);
     Ok(())
 }
