@@ -1,10 +1,12 @@
 //! A driver, its devices and a context, which end in the right order.
 
-use std::env;
 use std::sync::OnceLock;
+use std::{env, fmt};
 
 use ur_context::{Config, Context, Device, Platform};
 use zectx_drivers::{DriverName, Monitor, SoftDriver, SoftOptions, TestDriver};
+
+use crate::{MemoryType, TestBuffer};
 
 /// What a real driver may need in order to run at all. No other variable reaches a test.
 const DRIVER_VARIABLES: [&str; 2] = ["UR_L0_USM_RESIDENT", "SYCL_PI_LEVEL_ZERO_USM_RESIDENT"];
@@ -81,6 +83,14 @@ impl TestBed {
         expect(Context::with_config(devices, self.config()), "cannot create a context")
     }
 
+    /// A zeroed buffer in the bed's context. `device` is taken modulo the number of devices, so a test that is written
+    /// for several also runs on one.
+    #[track_caller]
+    pub fn buffer(&self, memory: MemoryType, device: usize, size: usize) -> TestBuffer {
+        let device = &self.devices[device % self.devices.len()];
+        expect(TestBuffer::new(self.context(), device, memory, size), "cannot make a buffer")
+    }
+
     /// The first device.
     pub fn device(&self) -> &Device {
         &self.devices[0]
@@ -119,7 +129,7 @@ impl Default for TestBed {
 }
 
 #[track_caller]
-fn expect<T>(result: ur_context::Result<T>, what: &str) -> T {
+fn expect<T>(result: Result<T, impl fmt::Display>, what: &str) -> T {
     match result {
         Ok(value) => value,
         Err(error) => panic!("{what}: {error}"),

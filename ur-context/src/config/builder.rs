@@ -54,6 +54,9 @@ impl Config {
         /// Whether a queue that does not choose is immediate rather than batched. Default: on.
         /// (`UR_L0_USE_IMMEDIATE_COMMANDLISTS`)
         with_immediate_lists(on: bool) => queues.immediate_lists = on;
+        /// Batches the queues that do not choose, whatever the setting above says. Default: off.
+        /// (`UR_L0_V2_FORCE_BATCHED`)
+        with_force_batched(on: bool) => queues.force_batched = on;
         /// Whether the driver's in-order lists are used, where it has them. Default: on.
         /// (`UR_L0_USE_DRIVER_INORDER_LISTS`)
         with_in_order_lists(on: bool) => queues.in_order_lists = on;
