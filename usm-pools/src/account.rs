@@ -24,7 +24,10 @@ impl Account {
     }
 
     pub(crate) fn headroom(&self) -> usize {
-        self.budget.min(self.capacity).saturating_sub(self.charged.load(Relaxed))
+        let charged = self.charged.load(Relaxed);
+        // A provider that has granted its whole capacity either refuses all else or overcommits.
+        let limit = if charged < self.capacity { self.budget.min(self.capacity) } else { self.budget };
+        limit.saturating_sub(charged)
     }
 
     pub(crate) fn charge(&self, bytes: usize) -> Result<()> {

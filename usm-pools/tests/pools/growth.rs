@@ -109,7 +109,8 @@ fn whole_blocks_of_alternating_sizes_are_all_kept() {
 fn one_threads_peak_of_live_bytes_is_exact() {
     let rig = Rig::new();
     for round in 1..=3 {
-        let blocks: Vec<_> = [1000, 3 * MIB, 70 * KIB].repeat(round).into_iter().map(|size| rig.allocate(size)).collect();
+        let blocks: Vec<_> =
+            [1000, 3 * MIB, 70 * KIB].repeat(round).into_iter().map(|size| rig.allocate(size)).collect();
         blocks.into_iter().rev().for_each(|block| rig.free(block));
     }
     assert_eq!(rig.heap.stats(&rig.pool).peak.live, 3 * (1000 + 3 * MIB + 70 * KIB));

@@ -11,24 +11,26 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use addresses::Addresses;
-use usm_pools::{Account, AllocOptions, Heap, Pool, PoolOptions};
+use usm_pools::{Account, AllocOptions, Heap, Pool, PoolOptions, Provider};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 /// A heap with one pool.
-struct Rig {
+struct Rig<P = Addresses> {
     heap: Heap,
     pool: Arc<Pool>,
-    provider: Arc<Addresses>,
+    provider: Arc<P>,
 }
 
 impl Rig {
     fn new() -> Self {
         Self::with(Addresses::new(), None, |_| {})
     }
+}
 
-    fn with(provider: Addresses, budget: Option<usize>, change: impl FnOnce(&mut PoolOptions)) -> Self {
+impl<P: Provider + 'static> Rig<P> {
+    fn with(provider: P, budget: Option<usize>, change: impl FnOnce(&mut PoolOptions)) -> Self {
         let (heap, provider, mut options) = (Heap::new(), Arc::new(provider), PoolOptions::default());
         change(&mut options);
         let pool = heap.add_pool(provider.clone(), Arc::new(Account::new(None, budget)), options).unwrap();

@@ -87,7 +87,10 @@ impl Model {
             Err(error) => {
                 assert!(error.is_exhaustion(), "{error}");
                 assert_eq!(self.heap.trim(&self.pools, 0).unwrap(), 0, "it failed with memory to give back");
-                assert!(self.limit - self.provider.bytes() < size.next_multiple_of(256) + align.max(256), "it had room");
+                assert!(
+                    self.limit - self.provider.bytes() < size.next_multiple_of(256) + align.max(256),
+                    "it had room"
+                );
                 return;
             }
         };
@@ -160,7 +163,9 @@ impl Model {
             }
             Some((_, Block { waiting: None, .. })) => {}
             // SAFETY: There is one thread.
-            _ => assert!(free(&self.heap, address).is_err() && unsafe { self.heap.defer_free(pointer(address)) }.is_err()),
+            _ => assert!(
+                free(&self.heap, address).is_err() && unsafe { self.heap.defer_free(pointer(address)) }.is_err()
+            ),
         }
     }
 
@@ -176,12 +181,17 @@ impl Model {
 
     fn check_totals(&self) {
         let stats: PoolStats = self.pools.iter().map(|pool| self.heap.stats(pool)).sum();
-        let sum = |waiting| self.blocks.values().filter(|block| block.waiting.is_some() == waiting).map(|block| block.size).sum();
+        let sum = |waiting| {
+            self.blocks.values().filter(|block| block.waiting.is_some() == waiting).map(|block| block.size).sum()
+        };
         let (now, totals) = (stats.current, self.heap.totals());
         assert_eq!((stats.blocks, now.live, now.waiting), (self.blocks.len(), sum(false), sum(true)));
         assert_eq!(now.live + now.waiting + now.cached + now.overhead, self.provider.bytes());
         assert_eq!((now.reserved, totals.reserved), (self.provider.bytes(), self.provider.bytes()));
-        assert_eq!((totals.peak_reserved, totals.driver_allocations), (self.provider.peak(), self.provider.allocations()));
+        assert_eq!(
+            (totals.peak_reserved, totals.driver_allocations),
+            (self.provider.peak(), self.provider.allocations())
+        );
         assert!(totals.peak_reserved <= self.limit);
     }
 }
