@@ -1,0 +1,236 @@
+//! What all commands share, which is a wait list and an optional event, and the commands on raw memory.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use ur_context::{Advice, BufferUse, Command, Event, Region};
+use ur_sys::*;
+
+use crate::abi::{Failure, Memory, Object, Out, Result, Tail, check_flags, ensure};
+use crate::context::Context;
+use crate::event;
+use crate::queue::Queue;
+
+/// A command's place among the others: what it waits for, and how the caller learns of its end.
+#[derive(Clone, Copy)]
+pub(crate) struct Order<'a> {
+    pub(crate) waits: &'a [Event],
+    /// Null, or where the caller wants the event.
+    event: *mut ur_event_handle_t,
+    blocking: bool,
+}
+
+impl Tail<u32, *const ur_event_handle_t, *mut ur_event_handle_t> for Order<'_> {
+    #[inline(always)]
+    unsafe fn check(count: u32, waits: *const ur_event_handle_t, event: *mut ur_event_handle_t) -> Result<Self> {
+        let waits = match (count, waits.is_null()) {
+            (0, true) => Some(&[][..]),
+            (0, false) | (_, true) => None,
+            // SAFETY: As this method requires.
+            _ => unsafe { event::view(std::slice::from_raw_parts(waits, count as usize)) },
+        };
+        let wrong =
+            || Failure::new(UR_RESULT_ERROR_INVALID_EVENT_WAIT_LIST, "the wait list has a null or a wrong length");
+        Ok(Self { waits: waits.ok_or_else(wrong)?, event, blocking: false })
+    }
+}
+
+impl Order<'_> {
+    #[inline(always)]
+    pub(crate) fn blocking(self, blocking: bool) -> Self {
+        Self { blocking, ..self }
+    }
+
+    /// Whether nothing is waited for, and nobody asks about the end.
+    pub(crate) fn is_plain(self) -> bool {
+        self.waits.is_empty() && self.event.is_null()
+    }
+
+    /// Submits a command whose memory the entry point's caller vouches for, as do those of the methods below.
+    #[inline(always)]
+    pub(crate) fn submit(self, queue: &Queue, kind: ur_command_t, command: Command<'_>) -> Result {
+        if self.event.is_null() && !self.blocking {
+            // SAFETY: The caller's contract: the memory stays valid, and it orders its commands.
+            return Ok(unsafe { queue.core.submit(command, self.waits) }?);
+        }
+        // SAFETY: As above.
+        self.conclude(kind, unsafe { queue.core.submit_with_event(command, self.waits) }?)
+    }
+
+    pub(crate) fn submit_using(
+        self,
+        queue: &Queue,
+        kind: ur_command_t,
+        command: Command<'_>,
+        buffers: &[BufferUse<'_>],
+    ) -> Result {
+        // SAFETY: As in `submit`, and the entry point has described its use of each buffer.
+        self.conclude(kind, unsafe { queue.core.submit_using(command, buffers, self.waits) }?)
+    }
+
+    /// Waits for a submitted command if the call blocks, and gives the caller its event if that is wanted.
+    #[inline(always)]
+    pub(crate) fn conclude(self, kind: ur_command_t, event: Event) -> Result {
+        if self.blocking {
+            event.wait()?;
+        }
+        if !self.event.is_null() {
+            // SAFETY: `check` was promised that a pointer which is not null is valid.
+            unsafe { self.event.write(event::hand_out(event, kind)) };
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a range that is empty, or passes the end of the block that it starts in. Other memory has no known end.
+#[inline(always)]
+pub(crate) fn check_range(context: &Context, start: *const u8, size: usize) -> Result {
+    let room = context
+        .core
+        .block_info(start)
+        .map(|b| b.base.addr().get() + b.size - start.addr())
+        .unwrap_or(isize::MAX as usize);
+    ensure(size.wrapping_sub(1) < room, UR_RESULT_ERROR_INVALID_SIZE, "the size is 0, or passes the allocation's end")
+}
+
+/// The pattern of a fill of `size` bytes.
+///
+/// # Safety
+///
+/// The caller passed `pattern` with the size `length`.
+pub(crate) unsafe fn pattern_of<'a>(Memory(pattern): Memory, length: usize, size: usize) -> Result<&'a [u8]> {
+    let divides = size > 0 && size.is_multiple_of(length);
+    ensure(divides, UR_RESULT_ERROR_INVALID_SIZE, "the size is 0, or no multiple of the pattern's")?;
+    // SAFETY: The caller's contract.
+    Ok(unsafe { std::slice::from_raw_parts(pattern, length) })
+}
+
+pub(crate) fn copy(
+    queue: &Object<Queue>,
+    blocking: bool,
+    Memory(dst): Memory,
+    Memory(src): Memory,
+    size: usize,
+    order: Order<'_>,
+) -> Result {
+    check_range(&queue.context, dst, size)?;
+    check_range(&queue.context, src, size)?;
+    order.blocking(blocking).submit(queue, UR_COMMAND_USM_MEMCPY, Command::Copy { dst, src, size })
+}
+
+pub(crate) fn copy_2d(
+    queue: &Object<Queue>,
+    blocking: bool,
+    Memory(dst): Memory,
+    dst_pitch: usize,
+    Memory(src): Memory,
+    src_pitch: usize,
+    width: usize,
+    height: usize,
+    order: Order<'_>,
+) -> Result {
+    for (start, pitch) in [(dst, dst_pitch), (src, src_pitch)] {
+        ensure(
+            pitch >= width.max(1) && height > 0,
+            UR_RESULT_ERROR_INVALID_SIZE,
+            "a pitch or the height is too small",
+        )?;
+        check_range(&queue.context, start, pitch.saturating_mul(height - 1).saturating_add(width.max(1)))?;
+    }
+    let region = &Region::new([width, height, 1]).with_dst([0; 3], dst_pitch, 0).with_src([0; 3], src_pitch, 0);
+    order.blocking(blocking).submit(queue, UR_COMMAND_USM_MEMCPY_2D, Command::CopyRegion { dst, src, region })
+}
+
+pub(crate) fn fill(
+    queue: &Object<Queue>,
+    Memory(dst): Memory,
+    pattern_size: usize,
+    pattern: Memory,
+    size: usize,
+    order: Order<'_>,
+) -> Result {
+    check_range(&queue.context, dst, size)?;
+    // SAFETY: The caller's contract.
+    let pattern = unsafe { pattern_of(pattern, pattern_size, size) }?;
+    order.submit(queue, UR_COMMAND_USM_FILL, Command::Fill { dst, pattern, size })
+}
+
+/// Level Zero prefetches only towards a device. The other direction is a hint too, and so only keeps its place.
+pub(crate) fn prefetch(
+    queue: &Object<Queue>,
+    Memory(start): Memory,
+    size: usize,
+    flags: ur_usm_migration_flags_t,
+    order: Order<'_>,
+) -> Result {
+    check_flags(flags, UR_USM_MIGRATION_FLAGS_MASK)?;
+    check_range(&queue.context, start, size)?;
+    let size = if flags & UR_USM_MIGRATION_FLAG_DEVICE_TO_HOST == 0 { size } else { 0 };
+    order.submit(queue, UR_COMMAND_USM_PREFETCH, Command::Prefetch { start, size })
+}
+
+/// Advice that Level Zero has no word for is dropped, as any advice may be.
+pub(crate) fn advise(
+    queue: &Object<Queue>,
+    Memory(start): Memory,
+    size: usize,
+    flags: ur_usm_advice_flags_t,
+    event: Option<Out<ur_event_handle_t>>,
+) -> Result {
+    const ADVICE: [(ur_usm_advice_flags_t, Advice); 10] = [
+        (UR_USM_ADVICE_FLAG_SET_READ_MOSTLY, Advice::SetReadMostly),
+        (UR_USM_ADVICE_FLAG_CLEAR_READ_MOSTLY, Advice::ClearReadMostly),
+        (UR_USM_ADVICE_FLAG_SET_PREFERRED_LOCATION, Advice::SetPreferDevice),
+        (UR_USM_ADVICE_FLAG_CLEAR_PREFERRED_LOCATION, Advice::ClearPreferDevice),
+        (UR_USM_ADVICE_FLAG_SET_NON_ATOMIC_MOSTLY, Advice::SetNonAtomicMostly),
+        (UR_USM_ADVICE_FLAG_CLEAR_NON_ATOMIC_MOSTLY, Advice::ClearNonAtomicMostly),
+        (UR_USM_ADVICE_FLAG_BIAS_CACHED, Advice::BiasCached),
+        (UR_USM_ADVICE_FLAG_BIAS_UNCACHED, Advice::BiasUncached),
+        (UR_USM_ADVICE_FLAG_SET_PREFERRED_LOCATION_HOST, Advice::SetPreferHost),
+        (UR_USM_ADVICE_FLAG_CLEAR_PREFERRED_LOCATION_HOST, Advice::ClearPreferHost),
+    ];
+    check_flags(flags, UR_USM_ADVICE_FLAGS_MASK)?;
+    check_range(&queue.context, start, size)?;
+    for (_, advice) in ADVICE.into_iter().filter(|(flag, _)| flags & flag != 0) {
+        // SAFETY: The caller's contract: the memory stays allocated.
+        unsafe { queue.core.submit(Command::Advise { start, size, advice }, &[]) }?;
+    }
+    event.map_or(Ok(()), |mut out| out.set(event::hand_out(queue.core.marker(&[])?, UR_COMMAND_USM_ADVISE)))
+}
+
+pub(crate) fn marker(queue: &Object<Queue>, order: Order<'_>) -> Result {
+    order.submit(queue, UR_COMMAND_EVENTS_WAIT, Command::Marker)
+}
+
+pub(crate) fn barrier(queue: &Object<Queue>, order: Order<'_>) -> Result {
+    order.submit(queue, UR_COMMAND_EVENTS_WAIT_WITH_BARRIER, Command::Barrier)
+}
+
+/// Whether waits save power is settled for a whole queue, by its flags.
+pub(crate) fn barrier_with(
+    queue: &Object<Queue>,
+    properties: Option<&ur_exp_enqueue_ext_properties_t>,
+    order: Order<'_>,
+) -> Result {
+    check_flags(properties.map_or(0, |properties| properties.flags), UR_EXP_ENQUEUE_EXT_FLAGS_MASK)?;
+    barrier(queue, order)
+}
+
+pub(crate) fn timestamp(queue: &Object<Queue>, blocking: bool, order: Order<'_>) -> Result {
+    ensure(!order.event.is_null(), UR_RESULT_ERROR_INVALID_NULL_POINTER, "a timestamp needs its event")?;
+    order.blocking(blocking).submit(queue, UR_COMMAND_TIMESTAMP_RECORDING_EXP, Command::Timestamp)
+}
+
+pub(crate) fn host_task(
+    queue: &Object<Queue>,
+    task: unsafe extern "C" fn(*mut c_void),
+    data: *mut c_void,
+    properties: Option<&ur_exp_host_task_properties_t>,
+    order: Order<'_>,
+) -> Result {
+    check_flags(properties.map_or(0, |properties| properties.flags), UR_EXP_HOST_TASK_FLAGS_MASK)?;
+    let data = data.expose_provenance();
+    // SAFETY: The caller asked for this function to be called with this data.
+    let run = move || unsafe { task(ptr::with_exposed_provenance_mut(data)) };
+    order.conclude(UR_COMMAND_HOST_TASK_EXP, queue.core.host_callback(order.waits, run)?)
+}

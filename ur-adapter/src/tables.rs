@@ -1,0 +1,363 @@
+//! The tables that the loader asks for, and the library's only exports. A slot without a function refuses its call.
+
+use ur_sys::*;
+
+use crate::abi::{Slot, check_loader, entry, release, retain, unsupported};
+use crate::adapter::{self, Adapter};
+use crate::buffer::{self, Buffer};
+use crate::context::{self, Context};
+use crate::kernel::{self, Kernel};
+use crate::pool::{self, Pool};
+use crate::program::{self, Program};
+use crate::queue::{self, Queue};
+use crate::virtual_memory::{self, PhysicalMemory};
+use crate::{device, enqueue, event, platform, sharing, usm};
+
+/// The specification's name for the call in a slot: `("USMExp", "pfnImportExp")` gives `urUSMImportExp`.
+pub(crate) fn call_name((table, slot): (&str, &str)) -> String {
+    format!("ur{}{}", table.trim_end_matches("Exp"), slot.trim_start_matches("pfn"))
+}
+
+/// # Safety
+///
+/// `table` is null or writable, as the table of the caller's release.
+unsafe fn copy_table<T>(ours: T, version: ur_api_version_t, table: *mut T) -> ur_result_t {
+    if table.is_null() {
+        return UR_RESULT_ERROR_INVALID_NULL_POINTER;
+    }
+    let checked =
+        std::panic::catch_unwind(|| check_loader(version).map_err(|why| why.report(("Get", "ProcAddrTable"))));
+    if let Err(code) = checked.unwrap_or(Err(UR_RESULT_ERROR_UNKNOWN)) {
+        return code;
+    }
+    // SAFETY: The caller's release is ours, so its table has this layout.
+    unsafe { table.write(ours) };
+    UR_RESULT_SUCCESS
+}
+
+macro_rules! tables {
+    ($($table:ident: $Table:ident, $getter:ident { $($slot:ident $(= $function:expr)?,)* })*) => {
+        /// Every handle starts with a pointer to this.
+        pub(crate) static TABLES: ur_dditable_t = ur_dditable_t {
+            $($table: $Table {
+                $($slot: {
+                    struct This;
+                    impl Slot for This {
+                        const FIELDS: (&str, &str) = (stringify!($table), stringify!($slot));
+                    }
+                    tables!(@pointer This $($function)?)
+                },)*
+            },)*
+        };
+
+        /// Each slot's field names, and whether its call is implemented.
+        pub(crate) const SLOTS: &[((&str, &str), bool)] =
+            &[$($(((stringify!($table), stringify!($slot)), !stringify!($($function)?).is_empty()),)*)*];
+
+        $(
+            #[unsafe(no_mangle)]
+            pub(crate) unsafe extern "C" fn $getter(version: ur_api_version_t, table: *mut $Table) -> ur_result_t {
+                // SAFETY: The caller's contract.
+                unsafe { copy_table(TABLES.$table, version, table) }
+            }
+        )*
+    };
+    (@pointer $Slot:ident) => { unsupported::<$Slot, _>() };
+    (@pointer $Slot:ident $function:expr) => { entry::<$Slot, _, _, _>($function) };
+}
+
+tables! {
+    Adapter: ur_adapter_dditable_t, urGetAdapterProcAddrTable {
+        pfnGet = adapter::get,
+        pfnRelease = release::<Adapter>,
+        pfnRetain = retain::<Adapter>,
+        pfnGetLastError = adapter::get_last_error,
+        pfnGetInfo = adapter::get_info,
+        pfnSetLoggerCallback = adapter::set_logger_callback,
+        pfnSetLoggerCallbackLevel = adapter::set_logger_callback_level,
+    }
+    Platform: ur_platform_dditable_t, urGetPlatformProcAddrTable {
+        pfnGet = platform::get,
+        pfnGetInfo = platform::get_info,
+        pfnGetNativeHandle = platform::get_native_handle,
+        pfnCreateWithNativeHandle = platform::create_with_native_handle,
+        pfnGetApiVersion = platform::get_api_version,
+        pfnGetBackendOption = platform::get_backend_option,
+    }
+    Context: ur_context_dditable_t, urGetContextProcAddrTable {
+        pfnCreate = context::create,
+        pfnRetain = retain::<Context>,
+        pfnRelease = release::<Context>,
+        pfnGetInfo = context::get_info,
+        pfnGetNativeHandle = context::get_native_handle,
+        pfnCreateWithNativeHandle = context::create_with_native_handle,
+        pfnSetExtendedDeleter = context::set_extended_deleter,
+    }
+    Event: ur_event_dditable_t, urGetEventProcAddrTable {
+        pfnGetInfo = event::get_info,
+        pfnGetProfilingInfo = event::get_profiling_info,
+        pfnWait = event::wait,
+        pfnRetain = event::retain,
+        pfnRelease = event::release,
+        pfnGetNativeHandle = event::get_native_handle,
+        pfnCreateWithNativeHandle = event::create_with_native_handle,
+        pfnSetCallback = event::set_callback,
+    }
+    EventExp: ur_event_exp_dditable_t, urGetEventExpProcAddrTable {
+        pfnCreateExp,
+    }
+    Program: ur_program_dditable_t, urGetProgramProcAddrTable {
+        pfnCreateWithIL = program::create_with_il,
+        pfnCreateWithBinary = program::create_with_binary,
+        pfnBuild = program::build,
+        pfnCompile = program::compile,
+        pfnLink = program::link,
+        pfnRetain = retain::<Program>,
+        pfnRelease = release::<Program>,
+        pfnGetFunctionPointer = program::get_function_pointer,
+        pfnGetGlobalVariablePointer = program::get_global_variable_pointer,
+        pfnGetInfo = program::get_info,
+        pfnGetBuildInfo = program::get_build_info,
+        pfnSetSpecializationConstants = program::set_specialization_constants,
+        pfnGetNativeHandle = program::get_native_handle,
+        pfnCreateWithNativeHandle = program::create_with_native_handle,
+    }
+    ProgramExp: ur_program_exp_dditable_t, urGetProgramExpProcAddrTable {
+        pfnDynamicLinkExp = program::link_dynamically,
+        pfnBuildExp = program::build_for,
+        pfnCompileExp = program::compile_for,
+        pfnLinkExp = program::link_for,
+    }
+    Kernel: ur_kernel_dditable_t, urGetKernelProcAddrTable {
+        pfnCreate = kernel::create,
+        pfnGetInfo = kernel::get_info,
+        pfnGetGroupInfo = kernel::get_group_info,
+        pfnGetSubGroupInfo = kernel::get_sub_group_info,
+        pfnRetain = retain::<Kernel>,
+        pfnRelease = release::<Kernel>,
+        pfnGetNativeHandle = kernel::get_native_handle,
+        pfnCreateWithNativeHandle = kernel::create_with_native_handle,
+        pfnGetSuggestedLocalWorkSize = kernel::get_suggested_local_work_size,
+        pfnGetSuggestedLocalWorkSizeWithArgs = kernel::get_suggested_local_work_size_with_args,
+        pfnSetExecInfo = kernel::set_exec_info,
+        pfnSetSpecializationConstants,
+        pfnSuggestMaxCooperativeGroupCount = kernel::suggest_max_cooperative_group_count,
+    }
+    Queue: ur_queue_dditable_t, urGetQueueProcAddrTable {
+        pfnGetInfo = queue::get_info,
+        pfnCreate = queue::create,
+        pfnRetain = retain::<Queue>,
+        pfnRelease = release::<Queue>,
+        pfnGetNativeHandle = queue::get_native_handle,
+        pfnCreateWithNativeHandle = queue::create_with_native_handle,
+        pfnFinish = queue::finish,
+        pfnFlush = queue::flush,
+    }
+    QueueExp: ur_queue_exp_dditable_t, urGetQueueExpProcAddrTable {
+        pfnBeginGraphCaptureExp,
+        pfnBeginCaptureIntoGraphExp,
+        pfnEndGraphCaptureExp,
+        pfnIsGraphCaptureEnabledExp = queue::is_capturing,
+        pfnGetGraphExp,
+    }
+    Sampler: ur_sampler_dditable_t, urGetSamplerProcAddrTable {
+        pfnCreate,
+        pfnRetain,
+        pfnRelease,
+        pfnGetInfo,
+        pfnGetNativeHandle,
+        pfnCreateWithNativeHandle,
+    }
+    Mem: ur_mem_dditable_t, urGetMemProcAddrTable {
+        pfnImageCreate,
+        pfnBufferCreate = buffer::create,
+        pfnRetain = retain::<Buffer>,
+        pfnRelease = release::<Buffer>,
+        pfnBufferPartition = buffer::partition,
+        pfnGetNativeHandle = buffer::get_native_handle,
+        pfnBufferCreateWithNativeHandle = buffer::create_with_native_handle,
+        pfnImageCreateWithNativeHandle,
+        pfnGetInfo = buffer::get_info,
+        pfnImageGetInfo,
+    }
+    PhysicalMem: ur_physical_mem_dditable_t, urGetPhysicalMemProcAddrTable {
+        pfnCreate = virtual_memory::create_physical,
+        pfnRetain = retain::<PhysicalMemory>,
+        pfnRelease = release::<PhysicalMemory>,
+        pfnGetInfo = virtual_memory::get_physical_info,
+    }
+    Enqueue: ur_enqueue_dditable_t, urGetEnqueueProcAddrTable {
+        pfnEventsWait = enqueue::marker,
+        pfnEventsWaitWithBarrier = enqueue::barrier,
+        pfnMemBufferRead = buffer::read,
+        pfnMemBufferWrite = buffer::write,
+        pfnMemBufferReadRect = buffer::read_rect,
+        pfnMemBufferWriteRect = buffer::write_rect,
+        pfnMemBufferCopy = buffer::copy,
+        pfnMemBufferCopyRect = buffer::copy_rect,
+        pfnMemBufferFill = buffer::fill,
+        pfnMemImageRead,
+        pfnMemImageWrite,
+        pfnMemImageCopy,
+        pfnMemBufferMap = buffer::map,
+        pfnMemUnmap = buffer::unmap,
+        pfnUSMFill = enqueue::fill,
+        pfnUSMMemcpy = enqueue::copy,
+        pfnUSMPrefetch = enqueue::prefetch,
+        pfnUSMAdvise = enqueue::advise,
+        pfnUSMFill2D,
+        pfnUSMMemcpy2D = enqueue::copy_2d,
+        pfnDeviceGlobalVariableWrite = program::write_global,
+        pfnDeviceGlobalVariableRead = program::read_global,
+        pfnReadHostPipe,
+        pfnWriteHostPipe,
+        pfnEventsWaitWithBarrierExt = enqueue::barrier_with,
+    }
+    EnqueueExp: ur_enqueue_exp_dditable_t, urGetEnqueueExpProcAddrTable {
+        pfnKernelLaunchWithArgsExp = kernel::launch,
+        pfnUSMDeviceAllocExp = usm::enqueue_device_alloc,
+        pfnUSMSharedAllocExp = usm::enqueue_shared_alloc,
+        pfnUSMHostAllocExp = usm::enqueue_host_alloc,
+        pfnUSMFreeExp = usm::enqueue_free,
+        pfnTimestampRecordingExp = enqueue::timestamp,
+        pfnCommandBufferExp,
+        pfnHostTaskExp = enqueue::host_task,
+        pfnNativeCommandExp,
+        pfnGraphExp,
+    }
+    USM: ur_usm_dditable_t, urGetUSMProcAddrTable {
+        pfnHostAlloc = usm::host_alloc,
+        pfnDeviceAlloc = usm::device_alloc,
+        pfnSharedAlloc = usm::shared_alloc,
+        pfnFree = usm::free,
+        pfnGetMemAllocInfo = usm::get_mem_alloc_info,
+        pfnPoolCreate = pool::create,
+        pfnPoolRetain = retain::<Pool>,
+        pfnPoolRelease = release::<Pool>,
+        pfnPoolGetInfo = pool::get_info,
+    }
+    USMExp: ur_usm_exp_dditable_t, urGetUSMExpProcAddrTable {
+        pfnPoolCreateExp = pool::create_for_device,
+        pfnPoolDestroyExp = pool::destroy,
+        pfnPoolGetDefaultDevicePoolExp = pool::get_default,
+        pfnPoolGetInfoExp = pool::get_figure,
+        pfnPoolSetInfoExp = pool::set_figure,
+        pfnPoolSetDevicePoolExp,
+        pfnPoolGetDevicePoolExp,
+        pfnPoolTrimToExp = pool::trim,
+        pfnPitchedAllocExp,
+        pfnContextMemcpyExp = usm::copy_now,
+        pfnHostAllocUnregisterExp = sharing::release_host,
+        pfnHostAllocRegisterExp = sharing::register_host,
+        pfnImportExp = sharing::import_host,
+        pfnReleaseExp = sharing::release_imported_host,
+    }
+    BindlessImagesExp: ur_bindless_images_exp_dditable_t, urGetBindlessImagesExpProcAddrTable {
+        pfnUnsampledImageHandleDestroyExp,
+        pfnSampledImageHandleDestroyExp,
+        pfnImageAllocateExp,
+        pfnImageFreeExp,
+        pfnUnsampledImageCreateExp,
+        pfnSampledImageCreateExp,
+        pfnImageCopyExp,
+        pfnImageGetInfoExp,
+        pfnGetImageMemoryHandleTypeSupportExp,
+        pfnGetImageUnsampledHandleSupportExp,
+        pfnGetImageSampledHandleSupportExp,
+        pfnMipmapGetLevelExp,
+        pfnMipmapFreeExp,
+        pfnImportExternalMemoryExp,
+        pfnMapExternalArrayExp,
+        pfnMapExternalLinearMemoryExp,
+        pfnReleaseExternalMemoryExp,
+        pfnFreeMappedLinearMemoryExp,
+        pfnSupportsImportingHandleTypeExp,
+        pfnImportExternalSemaphoreExp,
+        pfnReleaseExternalSemaphoreExp,
+        pfnWaitExternalSemaphoreExp,
+        pfnSignalExternalSemaphoreExp,
+    }
+    CommandBufferExp: ur_command_buffer_exp_dditable_t, urGetCommandBufferExpProcAddrTable {
+        pfnCreateExp,
+        pfnRetainExp,
+        pfnReleaseExp,
+        pfnFinalizeExp,
+        pfnAppendKernelLaunchExp,
+        pfnAppendKernelLaunchWithArgsExp,
+        pfnAppendUSMMemcpyExp,
+        pfnAppendUSMFillExp,
+        pfnAppendMemBufferCopyExp,
+        pfnAppendMemBufferWriteExp,
+        pfnAppendMemBufferReadExp,
+        pfnAppendMemBufferCopyRectExp,
+        pfnAppendMemBufferWriteRectExp,
+        pfnAppendMemBufferReadRectExp,
+        pfnAppendMemBufferFillExp,
+        pfnAppendUSMPrefetchExp,
+        pfnAppendUSMAdviseExp,
+        pfnAppendNativeCommandExp,
+        pfnUpdateKernelLaunchExp,
+        pfnUpdateSignalEventExp,
+        pfnUpdateWaitEventsExp,
+        pfnGetInfoExp,
+        pfnGetNativeHandleExp,
+    }
+    GraphExp: ur_graph_exp_dditable_t, urGetGraphExpProcAddrTable {
+        pfnCreateExp,
+        pfnInstantiateGraphExp,
+        pfnDestroyExp,
+        pfnExecutableGraphDestroyExp,
+        pfnIsEmptyExp,
+        pfnGetIdExp,
+        pfnSetDestructionCallbackExp,
+        pfnDumpContentsExp,
+        pfnGetNativeHandleExp,
+        pfnExecutableGraphGetNativeHandleExp,
+    }
+    IPCExp: ur_ipc_exp_dditable_t, urGetIPCExpProcAddrTable {
+        pfnGetMemHandleExp = sharing::export,
+        pfnPutMemHandleExp = sharing::put,
+        pfnOpenMemHandleExp = sharing::open,
+        pfnCloseMemHandleExp = sharing::close,
+        pfnGetPhysMemHandleExp,
+        pfnPutPhysMemHandleExp,
+        pfnOpenPhysMemHandleExp,
+        pfnClosePhysMemHandleExp,
+        pfnGetEventHandleExp,
+        pfnPutEventHandleExp,
+        pfnOpenEventHandleExp,
+    }
+    MemoryExportExp: ur_memory_export_exp_dditable_t, urGetMemoryExportExpProcAddrTable {
+        pfnAllocExportableMemoryExp,
+        pfnFreeExportableMemoryExp,
+        pfnExportMemoryHandleExp,
+    }
+    UsmP2PExp: ur_usm_p2p_exp_dditable_t, urGetUsmP2PExpProcAddrTable {
+        pfnEnablePeerAccessExp = device::enable_peer_access,
+        pfnDisablePeerAccessExp = device::disable_peer_access,
+        pfnPeerAccessGetInfoExp = device::get_peer_info,
+    }
+    VirtualMem: ur_virtual_mem_dditable_t, urGetVirtualMemProcAddrTable {
+        pfnGranularityGetInfo = virtual_memory::granularity_get_info,
+        pfnReserve = virtual_memory::reserve,
+        pfnFree = virtual_memory::free,
+        pfnMap = virtual_memory::map,
+        pfnUnmap = virtual_memory::unmap,
+        pfnSetAccess = virtual_memory::set_access,
+        pfnGetInfo = virtual_memory::get_info,
+    }
+    Device: ur_device_dditable_t, urGetDeviceProcAddrTable {
+        pfnGet = device::get,
+        pfnGetInfo = device::get_info,
+        pfnRetain = device::retain,
+        pfnRelease = device::release,
+        pfnPartition = device::partition,
+        pfnSelectBinary = device::select_binary,
+        pfnGetNativeHandle = device::get_native_handle,
+        pfnCreateWithNativeHandle = device::create_with_native_handle,
+        pfnGetGlobalTimestamps = device::get_global_timestamps,
+    }
+    DeviceExp: ur_device_exp_dditable_t, urGetDeviceExpProcAddrTable {
+        pfnWaitExp,
+    }
+}

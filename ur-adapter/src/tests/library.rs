@@ -1,0 +1,172 @@
+//! The built library under loaders, real and made up, and the adapter on the system's driver.
+
+use std::path::{Path, PathBuf};
+
+use libloading::os::unix::{Library, RTLD_NOW};
+
+use super::*;
+use crate::tables::{SLOTS, call_name, urGetUSMProcAddrTable};
+
+/// Builds a package's shared library, which `cargo test` does not do.
+fn build(package: &str) -> PathBuf {
+    let arguments = ["build", "--quiet", "--lib", "--message-format=json", "--package", package];
+    let output = Command::new(env!("CARGO")).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<serde_json::Value>();
+    let last = messages.filter_map(|message| message.unwrap()["filenames"][0].as_str().map(PathBuf::from)).last();
+    last.expect("cargo names what it built")
+}
+
+fn open(path: impl AsRef<Path>, flags: i32) -> Result<Library, libloading::Error> {
+    // SAFETY: The libraries that these tests open may be loaded into any program.
+    unsafe { Library::open(Some(path.as_ref()), RTLD_NOW | flags) }
+}
+
+/// Loads a library that has Intel's name and exports `names`, and asks for a table as it would.
+fn ask_as_loader(names: impl Iterator<Item = String>) -> ur_result_t {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, library) = (folder.path().join("loader.rs"), folder.path().join("loader.so"));
+    let exports =
+        names.chain(["urLoaderInit".into()]).map(|name| format!("#[no_mangle] extern \"C\" fn {name}() {{}}\n"));
+    std::fs::write(&source, exports.collect::<String>()).unwrap();
+    let options = ["--crate-type=cdylib", "-Awarnings", "-Clink-arg=-Wl,-soname,libur_loader.so.0", "-o"];
+    assert!(Command::new("rustc").args(options).arg(&library).arg(&source).status().unwrap().success());
+
+    let (_loader, mut table) = (open(&library, 0).unwrap(), ur_usm_dditable_t::default());
+    // SAFETY: The table is writable.
+    let code = unsafe { urGetUSMProcAddrTable(UR_API_VERSION_CURRENT, &mut table) };
+    assert_eq!(table.pfnFree.is_some(), code == UR_RESULT_SUCCESS);
+    code
+}
+
+fn our_calls() -> impl Iterator<Item = String> {
+    SLOTS.iter().map(|&(slot, _)| call_name(slot))
+}
+
+#[test]
+fn a_loader_with_our_calls_is_accepted() {
+    in_new_process(
+        "library::a_loader_with_our_calls_is_accepted",
+        |_| (),
+        || {
+            assert_eq!(ask_as_loader(our_calls()), UR_RESULT_SUCCESS);
+        },
+    );
+}
+
+#[test]
+fn a_loader_of_another_release_is_refused_with_the_difference() {
+    let output = in_new_process(
+        "library::a_loader_of_another_release_is_refused_with_the_difference",
+        |_| (),
+        || {
+            let older = our_calls().filter(|name| name != "urEnqueueHostTaskExp").chain(["urKernelSetArgValue".into()]);
+            assert_eq!(ask_as_loader(older), UR_RESULT_ERROR_UNSUPPORTED_VERSION);
+        },
+    );
+
+    if let Some(output) = output {
+        let told = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            ["2026.2", "urEnqueueHostTaskExp", "urKernelSetArgValue"].iter().all(|part| told.contains(part)),
+            "{told}"
+        );
+    }
+}
+
+#[test]
+fn a_thread_that_used_the_library_can_end_after_it_is_closed() {
+    let path = build("ur-adapter");
+    let user = std::thread::spawn({
+        let library = open(&path, 0).unwrap();
+        move || {
+            type Getter = unsafe extern "C" fn(ur_api_version_t, *mut ur_queue_dditable_t) -> ur_result_t;
+            let mut table = ur_queue_dditable_t::default();
+            // SAFETY: That is the getter's type, the table is writable, and a null handle is refused.
+            unsafe {
+                library.get::<Getter>("urGetQueueProcAddrTable").unwrap()(UR_API_VERSION_CURRENT, &mut table);
+                table.pfnFinish.unwrap()(null_mut())
+            }
+        }
+    });
+
+    assert_eq!(user.join().unwrap(), UR_RESULT_ERROR_INVALID_NULL_HANDLE);
+    open(&path, 0).unwrap().close().unwrap();
+    assert!(open(&path, libc::RTLD_NOLOAD).is_ok(), "the library has been unmapped");
+}
+
+/// Allocates and submits on the first device, through `$call!(Table.pfnSlot(arguments))`, and gives the context.
+macro_rules! work_on_the_first_device {
+    ($call:ident) => {{
+        let (mut adapter, mut platform, mut device) = (null_mut(), null_mut(), null_mut());
+        let (mut context, mut queue, mut block, mut event) = (null_mut(), null_mut(), null_mut(), null_mut());
+        $call!(Adapter.pfnGet(1, &mut adapter, null_mut()));
+        $call!(Platform.pfnGet(adapter, 1, &mut platform, null_mut()));
+        $call!(Device.pfnGet(platform, UR_DEVICE_TYPE_GPU, 1, &mut device, null_mut()));
+        $call!(Context.pfnCreate(1, &device, null(), &mut context));
+        for flags in [0, UR_QUEUE_FLAG_OUT_OF_ORDER_EXEC_MODE_ENABLE, UR_QUEUE_FLAG_SUBMISSION_BATCHED] {
+            $call!(Queue.pfnCreate(
+                context,
+                device,
+                &ur_queue_properties_t { flags, ..Default::default() },
+                &mut queue
+            ));
+            for size in [64, 8 * MIB] {
+                let mut host = null_mut();
+                $call!(USM.pfnDeviceAlloc(context, device, null(), null_mut(), size, &mut block));
+                $call!(USM.pfnHostAlloc(context, null(), null_mut(), size, &mut host));
+                $call!(Enqueue.pfnUSMFill(queue, block, 4, c"abc".as_ptr().cast(), size, 0, null(), &mut event));
+                $call!(Enqueue.pfnUSMMemcpy(queue, true, host, block, size, 1, &event, null_mut()));
+                $call!(Event.pfnRelease(event));
+                $call!(USM.pfnFree(context, host));
+                $call!(EnqueueExp.pfnUSMFreeExp(queue, null_mut(), block, 0, null(), null_mut()));
+            }
+            $call!(Queue.pfnFinish(queue));
+            $call!(Queue.pfnRelease(queue));
+        }
+        $call!(Adapter.pfnRelease(adapter));
+        context
+    }};
+}
+
+#[test]
+#[ignore = "needs a Level Zero loader and driver: run it through tools/with-intel-driver"]
+fn the_adapter_starts_allocates_and_submits_on_the_systems_driver() {
+    let context = work_on_the_first_device!(ok);
+    ok!(Context.pfnRelease(context));
+}
+
+#[test]
+#[ignore = "needs Intel's Unified Runtime loader: run it through tools/with-intel-runtime"]
+fn intels_loader_can_unload_the_adapter_with_a_context_alive_and_load_it_again() {
+    let prepare = |command: &mut Command| {
+        command.env("UR_ADAPTERS_FORCE_LOAD", build("ur-adapter")).env("ZE_ENABLE_ALT_DRIVERS", build("libze-soft"));
+    };
+    let name = "library::intels_loader_can_unload_the_adapter_with_a_context_alive_and_load_it_again";
+    in_new_process(name, prepare, || {
+        for _ in 0..3 {
+            let loader = open("libur_loader.so.0", 0).unwrap();
+            macro_rules! through_loader {
+                ($table:ident . $slot:ident ( $($argument:expr),* )) => {{
+                    let (name, mut function) = (call_name((stringify!($table), stringify!($slot))), crate::tables::TABLES.$table.$slot);
+                    assert!(function.is_some());
+                    // SAFETY: The loader's function has the type of the slot that it is named after.
+                    let code = unsafe {
+                        function = *loader.get(name.as_str()).unwrap();
+                        function.unwrap()($($argument),*)
+                    };
+                    assert_eq!(code, UR_RESULT_SUCCESS, "{name}");
+                }};
+            }
+            // SAFETY: These are the two functions' types.
+            let (init, tear_down) = unsafe {
+                let init = loader.get::<extern "C" fn(u32, *mut c_void) -> ur_result_t>("urLoaderInit");
+                (*init.unwrap(), *loader.get::<extern "C" fn() -> ur_result_t>("urLoaderTearDown").unwrap())
+            };
+
+            assert_eq!(init(0, null_mut()), UR_RESULT_SUCCESS);
+            assert!(!work_on_the_first_device!(through_loader).is_null());
+            assert_eq!(tear_down(), UR_RESULT_SUCCESS);
+        }
+    });
+}
