@@ -180,4 +180,6 @@ pub struct EventPoolInfo {
     pub timestamps: bool,
     /// Whether its events are counter-based.
     pub counter_based: bool,
+    /// Whether it asks for low-power waits or interrupts.
+    pub interrupt_based: bool,
 }

@@ -41,6 +41,8 @@ impl DriverInfo {
     }
 }
 
+const INTEL_SYNC_MODE_NAME: &[u8] = b"ZEX_intel_experimental_event_sync_mode\0";
+
 macro_rules! extensions {
     ($($(#[$doc:meta])* $variant:ident = $name:ident,)*) => {
         /// An extension that the front can translate. One that is not advertised behaves as on an old driver: its
@@ -86,6 +88,8 @@ extensions! {
     GlobalOffset = ZE_GLOBAL_OFFSET_EXP_NAME,
     /// One module from several inputs.
     ModuleProgram = ZE_MODULE_PROGRAM_EXP_NAME,
+    /// Intel's descriptor for low-power waits and interrupts on an event pool.
+    SyncMode = INTEL_SYNC_MODE_NAME,
     /// Regular lists run by an immediate list.
     AppendLists = ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME,
 }

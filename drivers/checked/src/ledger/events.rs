@@ -64,6 +64,7 @@ impl Ledger {
             host_visible: desc.flags & ZE_EVENT_POOL_FLAG_HOST_VISIBLE != 0,
             timestamps: desc.flags & TIMESTAMPS != 0,
             counter_based: desc.counter_based.is_some(),
+            interrupt_based: desc.sync_mode != 0,
         }
     }
 
