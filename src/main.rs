@@ -1,3 +1,69 @@
-//! The `zectx` command.
+//! The `zectx` command: lists devices, replays allocation traces, benchmarks a machine and pins ranks to devices.
 
-fn main() {}
+mod affinity;
+mod bench;
+mod chart;
+mod config;
+mod device_list;
+mod devices;
+mod driver;
+mod launcher;
+mod output;
+mod policy;
+mod replay;
+mod trace;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use zectx_drivers::DriverName;
+
+use crate::output::Format;
+
+/// Lists Level Zero devices, replays allocation traces and benchmarks multi-device machines
+#[derive(Parser)]
+#[command(name = "zectx", version)]
+struct Arguments {
+    /// auto, system, cuda, soft or null; auto takes real hardware if there is any
+    #[arg(long, global = true, default_value = "auto", value_name = "NAME", help_heading = "Common options")]
+    driver: DriverName,
+
+    /// Print one JSON object, and nothing else, on standard output
+    #[arg(long, global = true, help_heading = "Common options")]
+    json: bool,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the tree of devices, with their engines and memory
+    Devices,
+    /// Replay an allocation trace with and without pooling
+    Replay(replay::Arguments),
+    /// Measure allocation, latency and bandwidth on all devices side by side
+    Bench(bench::Arguments),
+    /// Show stored results of `bench`, merged into one report
+    Report(bench::ReportArguments),
+    /// Run a program with ZE_AFFINITY_MASK set for its local rank
+    Affinity(affinity::Arguments),
+    /// Show each setting, its value and where it came from
+    Config,
+}
+
+fn main() -> ExitCode {
+    let Arguments { driver, json, command } = Arguments::parse();
+    let format = if json { Format::Json } else { Format::Text };
+    let outcome = match command {
+        Command::Devices => devices::run(driver, format),
+        Command::Replay(arguments) => replay::run(&arguments, driver, format),
+        Command::Bench(arguments) => bench::run(&arguments, driver, format),
+        Command::Report(arguments) => bench::report(&arguments, format),
+        Command::Affinity(arguments) => affinity::run(&arguments, driver, format),
+        Command::Config => config::run(format),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    output::remark(format_args!("{error:#}"));
+    error.downcast_ref().map_or(ExitCode::FAILURE, affinity::CannotRun::exit_code)
+}

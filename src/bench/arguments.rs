@@ -1,0 +1,174 @@
+//! The options of `zectx bench` and `zectx report`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use zectx_testkit::MemoryChoice;
+
+use crate::device_list::DeviceList;
+use crate::output;
+use crate::policy::Policy;
+
+const DEFAULT_SIZES: [usize; 5] = [4 << 10, 64 << 10, 1 << 20, 16 << 20, 64 << 20];
+/// Keeps the matrix quick, which has a cell for each pair of devices.
+const DEFAULT_MATRIX_SIZE: usize = 16 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Devices and sub-devices, such as 0,1.0; several ranks take one each [default: all]
+    #[arg(long, value_name = "LIST")]
+    pub(super) devices: Option<DeviceList>,
+
+    /// host, reg_host, device, shared, random or all
+    #[arg(long, value_name = "TYPE", default_value = "device")]
+    pub(super) memory: MemoryChoice,
+
+    /// Makes `--memory random` and the data repeatable [default: drawn, and shown in the report]
+    #[arg(long, value_name = "NUMBER")]
+    pub(super) seed: Option<u64>,
+
+    /// Sizes with commas between them, such as "4k, 1.5 GiB" [default: 4k,64k,1M,16M,64M]
+    #[arg(long, alias = "size", value_name = "LIST", value_parser = sizes)]
+    sizes: Option<Sizes>,
+
+    /// The largest buffer to try
+    #[arg(long, value_name = "SIZE", default_value = "1G", value_parser = size)]
+    max_buffer: usize,
+
+    /// Run only these benchmarks
+    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "LIST")]
+    only: Vec<Benchmark>,
+
+    /// Roughly how long to measure in all; each case is sampled at least three times
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
+    pub(super) time: Duration,
+
+    /// Do not check the data, as on a driver that moves none
+    #[arg(long)]
+    pub(super) no_check: bool,
+
+    /// Also store the results as JSON; with {rank} in the name, each rank stores its own
+    #[arg(long, value_name = "FILE", value_parser = output::output_path)]
+    pub(super) output: Option<PathBuf>,
+
+    /// Draw the results
+    #[arg(long, value_name = "FILE.svg", value_parser = output::plot_path)]
+    pub(super) plot: Option<PathBuf>,
+
+    /// How ranks take devices, with r the local rank, D devices and S sub-devices [default: CONTIGUOUS_DEVICE]
+    #[arg(long, value_enum, ignore_case = true, conflicts_with = "devices", help_heading = "Under a launcher")]
+    pub(super) policy: Option<Policy>,
+
+    /// A folder that all nodes share, through which the ranks meet
+    #[arg(long, value_name = "FOLDER", default_value = ".", help_heading = "Under a launcher")]
+    pub(super) gather: PathBuf,
+
+    /// How long to wait for the other ranks to start, and to finish
+    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds, help_heading = "Under a launcher")]
+    pub(super) wait: Duration,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ReportArguments {
+    /// Files from `zectx bench --json` or `--output`; - is standard input
+    #[arg(required = true)]
+    pub(super) files: Vec<PathBuf>,
+
+    /// Draw the results
+    #[arg(long, value_name = "FILE.svg", value_parser = output::plot_path)]
+    pub(super) plot: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Benchmark {
+    Allocate,
+    Latency,
+    Copy,
+    Fill,
+    Matrix,
+}
+
+impl Arguments {
+    pub(super) fn runs(&self, benchmark: Benchmark) -> bool {
+        self.only.is_empty() || self.only.contains(&benchmark)
+    }
+
+    /// At least one size, in rising order.
+    pub(super) fn sizes(&self) -> Result<Vec<usize>> {
+        let mut sizes = match &self.sizes {
+            Some(Sizes(sizes)) => sizes.clone(),
+            None => DEFAULT_SIZES.map(|size| size.min(self.max_buffer)).to_vec(),
+        };
+        sizes.sort_unstable();
+        sizes.dedup();
+        let (largest, limit) = (sizes[sizes.len() - 1], self.max_buffer);
+        ensure!(
+            largest <= limit,
+            "a size of {} is too large: sizes go from 1 byte to --max-buffer, which is {}",
+            output::bytes(largest as u64),
+            output::bytes(limit as u64)
+        );
+        Ok(sizes)
+    }
+
+    pub(super) fn matrix_size(&self) -> usize {
+        let given = self.sizes.as_ref().and_then(|Sizes(sizes)| sizes.iter().copied().max());
+        given.unwrap_or(DEFAULT_MATRIX_SIZE.min(self.max_buffer))
+    }
+
+    pub(super) fn max_buffer(&self) -> usize {
+        self.max_buffer
+    }
+}
+
+/// At least one size.
+#[derive(Clone)]
+struct Sizes(Vec<usize>);
+
+fn size(text: &str) -> Result<usize> {
+    let size = ur_context::parse_size(text)?;
+    ensure!(size > 0, "a size is at least 1 byte, such as 512, 4k or 1.5 GiB");
+    Ok(size)
+}
+
+fn sizes(text: &str) -> Result<Sizes> {
+    let entries: Vec<&str> = text.trim().trim_end_matches(',').split(',').collect();
+    for pair in entries.windows(2) {
+        // `1,5 GiB` and `1,024` are one size to some and two to others. `8,512` is two to most, but there is no telling.
+        let digits = pair[1].bytes().take_while(u8::is_ascii_digit).count();
+        let is_short = (1..=3).contains(&pair[0].trim_start().len());
+        let could_be_one = digits == 3 || (1..=2).contains(&digits) && digits < pair[1].trim_end().len();
+        ensure!(
+            !(is_short && could_be_one && pair[0].trim_start().bytes().all(|byte| byte.is_ascii_digit())),
+            "`{},{}` could be one size or two; write one with a decimal point and no other mark, or put a unit (B \
+             for bytes) on the first of two",
+            pair[0].trim(),
+            pair[1].trim()
+        );
+    }
+    entries.into_iter().map(size).collect::<Result<_>>().map(Sizes)
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().trim_end_matches('s').trim_end().parse().ok();
+    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or("give seconds, such as 30 or 0.5")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_read_as_people_type_them() {
+        assert_eq!(sizes(" 8, 64,4096,4k , 1.5 GiB,").unwrap().0, [8, 64, 4096, 4096, 3 << 29]);
+        assert_eq!(sizes("8B,512").unwrap().0, [8, 512]);
+    }
+
+    #[test]
+    fn a_comma_that_may_be_part_of_a_number_is_refused() {
+        for text in ["1,5 GiB", "1,024", "4k,1,048,576"] {
+            assert!(sizes(text).err().unwrap().to_string().contains("one size or two"), "{text}");
+        }
+    }
+}

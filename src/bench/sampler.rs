@@ -1,0 +1,127 @@
+//! Samples one workload on each device, in step, so that the devices' timed parts really run side by side.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+
+const MIN_SAMPLES: usize = 3;
+const MAX_SAMPLES: usize = 200;
+
+pub(super) trait Workload {
+    /// Sets up the next sample's data.
+    fn prepare(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes one sample, and leaves no work unfinished.
+    fn measure(&mut self) -> Result<f64>;
+
+    /// Checks the sample's data.
+    fn check(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Gives each lane a thread that makes its workload and samples it for about `time`. The first sample warms up and is
+/// dropped. When one lane fails the others stop, perhaps without a sample.
+pub(super) fn side_by_side<L: Sync>(
+    lanes: &[L],
+    time: Duration,
+    make: impl Fn(&L) -> Result<Box<dyn Workload>> + Sync,
+) -> Vec<Result<Vec<f64>>> {
+    let (barrier, stop, start) = (Barrier::new(lanes.len()), AtomicBool::new(false), Instant::now());
+    let sample = |lane: &L| {
+        let (mut state, mut samples) = (guarded(|| make(lane)), Vec::new());
+        loop {
+            let is_done = samples.len() > MAX_SAMPLES || samples.len() > MIN_SAMPLES && start.elapsed() >= time;
+            if !is_done {
+                state = advance(state, |workload| workload.prepare());
+            }
+            // `stop` is written only before the first barrier and read only between the two, so all lanes agree.
+            stop.fetch_or(is_done || state.is_err(), Relaxed);
+            barrier.wait();
+            if stop.load(Relaxed) {
+                return state.map(|_| samples.into_iter().skip(1).collect());
+            }
+            state = advance(state, |workload| workload.measure().map(|value| samples.push(value)));
+            barrier.wait();
+            state = advance(state, |workload| workload.check());
+        }
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = lanes.iter().map(|lane| scope.spawn(|| sample(lane))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}
+
+/// Takes a step with a workload that has not failed yet.
+fn advance(
+    state: Result<Box<dyn Workload>>,
+    step: impl FnOnce(&mut dyn Workload) -> Result<()>,
+) -> Result<Box<dyn Workload>> {
+    let mut workload = state?;
+    guarded(|| step(&mut *workload)).map(|()| workload)
+}
+
+/// A lane that unwound would leave the others waiting at the barrier for ever.
+fn guarded<T>(step: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| Err(anyhow!("the benchmark panicked")))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use anyhow::ensure;
+
+    use super::*;
+
+    /// Counts its samples, each of which ends only when the other lane takes one too.
+    struct Counter {
+        count: u32,
+        fails_at: u32,
+        meeting: Arc<Barrier>,
+    }
+
+    impl Workload for Counter {
+        fn measure(&mut self) -> Result<f64> {
+            self.meeting.wait();
+            self.count += 1;
+            Ok(self.count.into())
+        }
+
+        fn check(&mut self) -> Result<()> {
+            ensure!(self.count != self.fails_at, "wrong data");
+            Ok(())
+        }
+    }
+
+    fn sample(fails_at: [u32; 2]) -> Vec<Result<Vec<f64>>> {
+        let meeting = Arc::new(Barrier::new(2));
+        side_by_side(&fails_at, Duration::ZERO, |&fails_at| {
+            ensure!(fails_at > 0, "no memory");
+            Ok(Box::new(Counter { count: 0, fails_at, meeting: meeting.clone() }))
+        })
+    }
+
+    #[test]
+    fn lanes_run_at_once_and_drop_their_first_sample() {
+        for samples in sample([99, 99]) {
+            assert_eq!(samples.unwrap(), [2.0, 3.0, 4.0]);
+        }
+    }
+
+    #[test]
+    fn a_lane_that_fails_at_any_point_stops_the_others() {
+        for fails_at in 0..=4 {
+            let outcomes = sample([99, fails_at]);
+            assert!(outcomes[0].is_ok() && outcomes[1].is_err());
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Finds the header, and reads the cells of a row by the columns that it names.
+
+use super::numbers::{self, SizeStyle};
+use super::rows::Rows;
+use super::{Error, Kind, MAX_TITLE_LINES, Place, Problem};
+
+const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
+const NAMES: [&str; 4] = ["Action", "Pointer", "Size", "Place"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Verb {
+    Allocate,
+    Free,
+    Failure,
+}
+
+pub(super) struct Row {
+    pub(super) verb: Verb,
+    pub(super) pointer: u64,
+    pub(super) size: Option<u64>,
+    pub(super) place: Place,
+}
+
+pub(super) struct Columns {
+    action: usize,
+    pointer: usize,
+    size: usize,
+    place: Option<usize>,
+    width: usize,
+    size_style: SizeStyle,
+}
+
+impl Columns {
+    /// Skips titles up to the first line that names the columns, and leaves `rows` set to that line's separator.
+    pub(super) fn find(rows: &mut Rows<'_>) -> Result<Self, Error> {
+        let mut failure = Error { line: 1, problem: Problem::Empty };
+        while rows.advance_line()? && rows.line() <= MAX_TITLE_LINES {
+            if let Problem::Empty = failure.problem {
+                failure.problem = Problem::NoHeader;
+            }
+            for separator in SEPARATORS {
+                if !rows.line_contains(separator) {
+                    continue;
+                }
+                rows.split_line(separator);
+                match Self::from_header(rows, separator) {
+                    Ok(Some(columns)) => return Ok(columns),
+                    Ok(None) => {}
+                    // This may yet be a title that happens to use the columns' names.
+                    Err(problem) => failure = Error { line: rows.line(), problem },
+                }
+            }
+        }
+        Err(failure)
+    }
+
+    /// `None` if the row does not look like a header, and an error if it looks like a faulty one.
+    fn from_header(rows: &Rows<'_>, separator: u8) -> Result<Option<Self>, Problem> {
+        let mut found = [None; NAMES.len()];
+        for index in 0..rows.len() {
+            let cell = rows.cell(index);
+            if let Some(column) = NAMES.iter().position(|name| is_heading(&cell, name))
+                && found[column].replace(index).is_some()
+            {
+                return Err(Problem::RepeatedColumn(NAMES[column]));
+            }
+        }
+        if found.iter().flatten().count() < 2 {
+            return Ok(None);
+        }
+        let required = |column: usize| found[column].ok_or(Problem::MissingColumn(NAMES[column]));
+        Ok(Some(Self {
+            action: required(0)?,
+            pointer: required(1)?,
+            size: required(2)?,
+            place: found[3],
+            width: rows.len(),
+            size_style: SizeStyle::for_separator(separator),
+        }))
+    }
+
+    /// Reads the current row, unless it is empty or the header again.
+    pub(super) fn read(&mut self, rows: &Rows<'_>) -> Result<Option<Row>, Problem> {
+        let (action, pointer, size) = (rows.cell(self.action), rows.cell(self.pointer), rows.cell(self.size));
+        let Some(verb) = verb(&action) else {
+            let is_empty = (0..rows.len()).all(|index| rows.cell(index).is_empty());
+            return match &*action {
+                _ if is_empty || is_heading(&action, "Action") && is_heading(&pointer, "Pointer") => Ok(None),
+                "" => Err(Problem::EmptyCell("Action")),
+                action => Err(Problem::BadAction(action.into())),
+            };
+        };
+        // An unquoted 1,024 must not pass for 1.
+        if (self.width..rows.len()).any(|index| !rows.cell(index).is_empty()) {
+            return Err(Problem::ExtraCells { found: rows.len(), expected: self.width });
+        }
+        Ok(Some(Row {
+            verb,
+            pointer: if verb == Verb::Failure && pointer.is_empty() { 0 } else { numbers::pointer(&pointer)? },
+            size: if size.is_empty() { None } else { Some(self.size_style.read(&size)?) },
+            place: self.place.map_or(Ok(Place::default()), |index| place(&rows.cell(index)))?,
+        }))
+    }
+}
+
+/// Whether `cell` is `name`, perhaps marked as a comment or with a remark that changes no meaning.
+fn is_heading(cell: &str, name: &str) -> bool {
+    let Some((start, remark)) = cell.trim_start_matches(['#', ' ']).split_at_checked(name.len()) else { return false };
+    let remark = remark.trim_matches(|c: char| !c.is_alphanumeric());
+    start.eq_ignore_ascii_case(name)
+        && ["", "b", "bytes", "in bytes", "hex"].iter().any(|r| remark.eq_ignore_ascii_case(r))
+}
+
+/// Compares a cell with a name in lower case, whatever its letter case and whatever stands between its words.
+fn spells(cell: &str, name: &str) -> bool {
+    let is_gap = |c: char| c.is_whitespace() || c == '_' || c == '-';
+    cell == name || cell.chars().filter(|&c| !is_gap(c)).map(|c| c.to_ascii_lowercase()).eq(name.chars())
+}
+
+fn verb(cell: &str) -> Option<Verb> {
+    // RMM writes "free", and its guide says "deallocate".
+    let verbs = [
+        ("allocate", Verb::Allocate),
+        ("free", Verb::Free),
+        ("deallocate", Verb::Free),
+        ("allocatefailure", Verb::Failure),
+    ];
+    verbs.into_iter().find(|(name, _)| spells(cell, name)).map(|(_, verb)| verb)
+}
+
+fn place(cell: &str) -> Result<Place, Problem> {
+    let (kind, device) = cell.split_once(':').unwrap_or((cell, "0"));
+    let kinds = [
+        ("device", Kind::Device),
+        ("host", Kind::Host),
+        ("shared", Kind::Shared),
+        ("sharedreadonly", Kind::SharedReadOnly),
+        ("", Kind::Device),
+    ];
+    match (kinds.into_iter().find(|(name, _)| spells(kind, name)), device.trim().parse()) {
+        (Some((_, kind)), Ok(device)) => Ok(Place { kind, device }),
+        _ => Err(Problem::BadPlace(cell.into())),
+    }
+}

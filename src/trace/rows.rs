@@ -1,0 +1,169 @@
+//! Splits a trace into rows and cells, in bounded memory, and knows the line on which each row starts.
+
+use std::borrow::Cow;
+use std::io::{BufRead, BufReader, Cursor, Read};
+
+use csv_core::{ReadRecordResult, ReaderBuilder};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+use super::{Error, MAX_ROW_BYTES, Problem};
+
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
+
+pub(super) struct Rows<'a> {
+    text: Box<dyn BufRead + 'a>,
+    /// The last line read, which ends in `\n` whatever it ended in before.
+    line: Vec<u8>,
+    lines_read: u64,
+    ended_in_return: bool,
+    row_start: u64,
+    parser: csv_core::Reader,
+    /// The row's cells, unquoted and back to back, and where each of them ends.
+    cells: Box<[u8]>,
+    ends: Box<[usize]>,
+    count: usize,
+}
+
+impl<'a> Rows<'a> {
+    pub(super) fn new(mut input: impl Read + 'a) -> Result<Self, Error> {
+        let mut magic = Vec::new();
+        input.by_ref().take(4).read_to_end(&mut magic).map_err(|error| Error { line: 1, problem: error.into() })?;
+        if magic == ZIP_MAGIC {
+            return Err(Error { line: 1, problem: Problem::Workbook });
+        }
+        let is_gzip = magic.starts_with(GZIP_MAGIC);
+        let input = Cursor::new(magic).chain(input);
+        let bytes: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
+        Ok(Self {
+            text: Box::new(BufReader::new(DecodeReaderBytesBuilder::new().build(bytes))),
+            line: Vec::new(),
+            lines_read: 0,
+            ended_in_return: false,
+            row_start: 1,
+            parser: csv_core::Reader::new(),
+            cells: vec![0; MAX_ROW_BYTES + 2].into(),
+            ends: vec![0; MAX_ROW_BYTES + 2].into(),
+            count: 0,
+        })
+    }
+
+    /// The line on which the current row starts.
+    pub(super) fn line(&self) -> u64 {
+        self.row_start
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.count
+    }
+
+    /// A cell of the current row without the spaces and quotes around it. Cells past the last are empty.
+    pub(super) fn cell(&self, index: usize) -> Cow<'_, str> {
+        if index >= self.count {
+            return Cow::Borrowed("");
+        }
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before]);
+        match String::from_utf8_lossy(&self.cells[start..self.ends[index]]) {
+            Cow::Borrowed(text) => Cow::Borrowed(bare(text)),
+            Cow::Owned(text) => Cow::Owned(bare(&text).to_owned()),
+        }
+    }
+
+    /// Moves to the next line, to be split by [`Self::split_line`]. Returns false at the end.
+    pub(super) fn advance_line(&mut self) -> Result<bool, Error> {
+        self.row_start = self.lines_read + 1;
+        self.read_line().map_err(|problem| Error { line: self.row_start, problem })
+    }
+
+    /// Whether the current line holds `byte`.
+    pub(super) fn line_contains(&self, byte: u8) -> bool {
+        self.line.contains(&byte)
+    }
+
+    /// Takes the current line for a whole row with this separator, which later rows then use too.
+    pub(super) fn split_line(&mut self, separator: u8) {
+        self.parser = ReaderBuilder::new().delimiter(separator).build();
+        let (result, _, _, count) = self.parser.read_record(&self.line, &mut self.cells, &mut self.ends);
+        self.count = if result == ReadRecordResult::Record { count } else { 0 };
+    }
+
+    /// Moves to the next row, past empty lines and comments. Returns false at the end.
+    pub(super) fn advance(&mut self) -> Result<bool, Error> {
+        while self.advance_line()? {
+            if !is_blank_or_comment(&self.line) {
+                return self.finish_row().map(|()| true).map_err(|problem| Error { line: self.row_start, problem });
+            }
+        }
+        Ok(false)
+    }
+
+    /// Splits the current line, and the following ones for as long as a quoted cell goes on.
+    fn finish_row(&mut self) -> Result<(), Problem> {
+        let (mut length, mut written) = (self.line.len(), 0);
+        self.count = 0;
+        loop {
+            let (result, _, bytes, cells) =
+                self.parser.read_record(&self.line, &mut self.cells[written..], &mut self.ends[self.count..]);
+            written += bytes;
+            self.count += cells;
+            if result == ReadRecordResult::Record {
+                return Ok(());
+            }
+            if !self.read_line()? {
+                return Err(Problem::OpenQuote);
+            }
+            length += self.line.len();
+            if length > MAX_ROW_BYTES {
+                return Err(Problem::OpenQuote);
+            }
+        }
+    }
+
+    /// Reads a line that ends in `\n`, `\r\n`, `\r` or the end of the input.
+    fn read_line(&mut self) -> Result<bool, Problem> {
+        self.line.clear();
+        loop {
+            let available = self.text.fill_buf()?;
+            if std::mem::take(&mut self.ended_in_return) && available.first() == Some(&b'\n') {
+                self.text.consume(1);
+                continue;
+            }
+            if available.is_empty() && self.line.is_empty() {
+                return Ok(false);
+            }
+            let end = available.iter().position(|&byte| byte == b'\n' || byte == b'\r');
+            let is_complete = end.is_some() || available.is_empty();
+            self.ended_in_return = end.is_some_and(|end| available[end] == b'\r');
+            self.line.extend_from_slice(&available[..end.unwrap_or(available.len())]);
+            let used = end.map_or(available.len(), |end| end + 1);
+            self.text.consume(used);
+            if self.line.len() > MAX_ROW_BYTES {
+                return Err(Problem::RowTooLong);
+            }
+            if is_complete {
+                self.line.push(b'\n');
+                self.lines_read += 1;
+                return Ok(true);
+            }
+        }
+    }
+}
+
+/// A comment starts with `#`. So do a spreadsheet's error values and overfull cells, whose rows must not vanish.
+fn is_blank_or_comment(line: &[u8]) -> bool {
+    let line = line.trim_ascii_start();
+    let marks = line.iter().take_while(|&&byte| byte == b'#').count();
+    let rest = &line[marks..];
+    let is_error_value = ["DIV/0!", "N/A", "NAME?", "NULL!", "NUM!", "REF!", "VALUE!"]
+        .iter()
+        .any(|value| rest.starts_with(value.as_bytes()));
+    let is_overfull = marks > 2 && matches!(rest.first(), Some(b',' | b';' | b'\t' | b'|'));
+    line.is_empty() || marks > 0 && !is_error_value && !is_overfull
+}
+
+/// Strips spaces, quotes that follow a space, and the marks that make a spreadsheet keep text: `'text`, `="text"`.
+fn bare(cell: &str) -> &str {
+    let cell = cell.strip_prefix("=\"").unwrap_or(cell);
+    cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '\u{feff}'))
+}

@@ -1,0 +1,250 @@
+use std::io::{self, Read, Write};
+
+use flate2::{Compression, write::GzEncoder};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+fn read(input: impl Read) -> Result<(Vec<Step>, Totals), Error> {
+    let mut reader = Reader::new(input)?;
+    let steps = std::iter::from_fn(|| reader.next_step().transpose()).collect::<Result<_, _>>()?;
+    Ok((steps, reader.totals().clone()))
+}
+
+fn totals(text: &str) -> Totals {
+    read(text.as_bytes()).unwrap_or_else(|error| panic!("{error} in {text:?}")).1
+}
+
+fn refusal(input: impl Read) -> String {
+    read(input).expect_err("the trace should be refused").to_string()
+}
+
+/// Reads the sizes of a file that has semicolons between its cells.
+fn sizes(cells: &[&str]) -> Result<Vec<u64>, String> {
+    let rows: String = cells.iter().enumerate().map(|(n, size)| format!("allocate;{n};{size}\n")).collect();
+    let (steps, _) = read(format!("Action;Pointer;Size\n{rows}").as_bytes()).map_err(|error| error.to_string())?;
+    Ok(steps.iter().map(|step| step.size).collect())
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn an_rmm_log_skips_failures_empty_blocks_and_null_frees() {
+    let found = totals(
+        "Thread,Time,Action,Pointer,Size,Stream\n\
+         71,10:00:00.000001,allocate,0x7f00,100,0\n\
+         71,10:00:00.000002,allocate,(nil),0,0\n\
+         72,10:00:00.000003,allocate,0x0,0,0x1\n\
+         71,10:00:00.000004,allocate failure,(nil),99999999999999,0\n\
+         71,10:00:00.000005,allocate,0x7f00,0,0\n\
+         71,10:00:00.000006,free,0x7f00,0,0\n\
+         71,10:00:00.000007,allocate,0x7f80,20,0\n\
+         71,10:00:00.000008,free,(nil),0,0\n\
+         71,10:00:00.000009,deallocate,0x7f00,100,0\n",
+    );
+    let expected =
+        Totals { rows: 9, allocations: 2, frees: 1, skipped_rows: 6, peak_requested: 120, peak_live_blocks: 2 };
+    assert_eq!(found, expected);
+}
+
+#[test]
+fn a_pointer_is_only_a_name() {
+    let found = totals("Action,Pointer,Size\nallocate,0,5\nfree,0x0,\nallocate,18374966859414962176,7\nallocate,0,1\n");
+    assert_eq!((found.allocations, found.frees, found.peak_requested), (3, 1, 8));
+}
+
+#[test]
+fn hand_edited_traces_give_the_same_totals() {
+    let clean = totals("Action,Pointer,Size\nallocate,0xa0,4096\nfree,0xa0,4096\n");
+    for text in [
+        "sep=;\nSize, action and the rest\n\"A title\nof two lines\";;\nAction;Pointer;Size\nallocate;0xa0;4096\n;;\nfree;0xa0;4096",
+        "# Action, Pointer, Size (bytes)\n# step 1, \"warm-up\nallocate, \"0xA0\", 4096\n  \nFREE , 0X00a0 , 4096,,\n",
+        ",Action,Pointer,Size,Note\n0,allocate,'0xa0,\"4,096\",\"two\nlines\"\n1,free,=\"0xa0\",4096.0\n",
+        "Action,Pointer,Size\nallocate,0xa0,4096\n\u{feff}Action,Pointer,Size\nfree,0xa0,4096\n",
+    ] {
+        assert_eq!(totals(text), clean, "{text:?}");
+    }
+}
+
+#[test]
+fn formatted_sizes_are_read_exactly() {
+    for cell in ["1,048,576", "1.048.576,00", "1\u{202f}048\u{202f}576", "1'048'576", "10,48,576", "1.048576E+06"] {
+        assert_eq!(sizes(&[cell]), Ok(vec![1 << 20]), "{cell}");
+    }
+}
+
+#[test]
+fn three_zeros_after_a_mark_follow_the_earlier_rows_or_are_refused() {
+    assert_eq!(sizes(&["3.072", "512.000"]), Ok(vec![3072, 512_000]));
+    assert_eq!(sizes(&["3072.000", "512.000"]), Ok(vec![3072, 512]));
+    assert!(sizes(&["512.000"]).unwrap_err().contains("thousands or decimals"));
+    assert_eq!(totals("Action,Pointer,Size\nallocate,1,\"512,000\"").peak_requested, 512_000);
+}
+
+#[test]
+fn each_malformed_row_is_refused_with_its_line_and_cause() {
+    for (row, cause) in [
+        ("allocate,0x2,1.54E+08", "lost digits"),
+        ("allocate,1.40E+14,8", "lost digits"),
+        ("allocate,0x2,1,024", "needs quotes"),
+        ("allocate,0x2,-8", "whole number"),
+        ("allocate,0x2,1.5", "whole number"),
+        ("allocate,0x2,1.55E+1", "whole number"),
+        ("allocate,0x2,18446744073709551616", "whole number"),
+        ("allocate,0x2,18446744073709551615", "add up"),
+        ("allocate,0x2", "no Size"),
+        ("allocate,,8", "no Pointer"),
+        (",0x2,8", "no Action"),
+        ("#REF!,0x2,8", "none of allocate"),
+        ("#####,0x2,8", "none of allocate"),
+        ("allocate,0xg,8", "hexadecimal"),
+        ("allocate,0x1,8", "still live"),
+        ("free,0x2,8", "not live"),
+        ("free,0x1,many", "whole number"),
+        ("\u{1b}[2Jmove,0x1,8", r#""\u{1b}[2Jmove" is none of"#),
+        ("allocate,\"0x2,8", "not closed"),
+    ] {
+        for end in ["\n", "\r\n", "\r"] {
+            let text = ["Title", "Action,Pointer,Size", "", "allocate,0x1,8", row, ""].join(end);
+            let message = refusal(text.as_bytes());
+            assert!(message.starts_with("line 5: ") && message.contains(cause), "{row:?} gave {message}");
+        }
+    }
+}
+
+#[test]
+fn a_missing_or_faulty_header_is_named() {
+    for (text, cause) in [
+        ("", "is empty"),
+        ("allocate,0x1,8\n", "no header"),
+        ("Title\nAction,Pointer,Size (KiB)\n", "line 2: the header has no Size column"),
+        ("Action,Pointer,Size,size\n", "two Size columns"),
+        ("PK\u{3}\u{4}", "save the sheet as CSV"),
+    ] {
+        assert!(refusal(text.as_bytes()).contains(cause), "{text:?}");
+    }
+}
+
+#[test]
+fn endless_input_is_refused_at_a_limit() {
+    let header = &b"Action,Pointer,Size\n"[..];
+    assert!(refusal(io::repeat(b'x')).starts_with("line 1: the row is longer"));
+    assert!(refusal(io::repeat(b'\n')).contains("no header"));
+    assert!(refusal(header.chain(io::repeat(b','))).starts_with("line 2: the row is longer"));
+    assert!(refusal(header.chain(&b"\""[..]).chain(io::repeat(b'\n'))).starts_with("line 2: a quote"));
+}
+
+#[test]
+fn a_row_of_the_longest_length_is_read() {
+    let row = "allocate,0x1,8";
+    let text = format!("Action,Pointer,Size\n{row}{}\n", ",".repeat(MAX_ROW_BYTES - row.len()));
+    assert_eq!(totals(&text).allocations, 1);
+}
+
+#[test]
+fn live_blocks_are_limited_and_freed_ones_do_not_count() {
+    let text = "Action,Pointer,Size\nallocate,1,8\nallocate,2,8\nfree,1,8\nallocate,3,8\nallocate,4,8\n";
+    let mut reader = Reader::new(text.as_bytes()).unwrap();
+    reader.max_live_blocks = 2;
+    let error = std::iter::repeat_with(|| reader.next_step()).take(5).find_map(Result::err).unwrap();
+    assert_eq!(error.to_string(), "line 6: more than the limit of 2 blocks are live at once");
+}
+
+#[test]
+fn joined_gzip_files_are_read_whole_and_a_cut_one_is_refused() {
+    let mut bytes = [gzip(b"Action,Pointer,Size\nallocate,1,8\n"), gzip(b"free,1,8\n")].concat();
+    assert_eq!(read(&bytes[..]).unwrap().1.rows, 2);
+    bytes.truncate(bytes.len() - 6);
+    assert!(refusal(&bytes[..]).contains("cannot read"));
+}
+
+#[test]
+fn the_place_column_gives_the_kind_and_device() {
+    let text = "Action,Pointer,Size,Place\nallocate,1,8,host\nallocate,2,8,Shared_Read_Only: 3\nallocate,3,8,\n";
+    let places: Vec<_> = read(text.as_bytes()).unwrap().0.iter().filter_map(|step| step.place).collect();
+    let expected = [(Kind::Host, 0), (Kind::SharedReadOnly, 3), (Kind::Device, 0)];
+    assert_eq!(places, expected.map(|(kind, device)| Place { kind, device }));
+}
+
+/// The choices that a program makes when it saves a table.
+#[derive(Clone, Debug)]
+struct Style {
+    separator: &'static str,
+    line_end: &'static str,
+    order: Vec<usize>,
+    flags: [bool; 6],
+}
+
+fn style() -> impl Strategy<Value = Style> {
+    let separator = prop::sample::select(vec![",", ";", "\t", "|"]);
+    let line_end = prop::sample::select(vec!["\n", "\r\n", "\r", "\n\n"]);
+    (separator, line_end, Just(vec![0, 1, 2]).prop_shuffle(), any::<[bool; 6]>())
+        .prop_map(|(separator, line_end, order, flags)| Style { separator, line_end, order, flags })
+}
+
+fn save(rows: &[[String; 3]], style: &Style) -> Vec<u8> {
+    let [title, quotes, spaces, capitals, utf16, compressed] = style.flags;
+    let mut text = if title { format!("Run 7, größer{}", style.line_end) } else { String::new() };
+    for row in rows {
+        let cells = style.order.iter().map(|&column| {
+            let cell = if capitals { row[column].to_uppercase() } else { row[column].clone() };
+            let cell = if quotes { format!("\"{cell}\"") } else { cell };
+            if spaces { format!(" {cell} ") } else { cell }
+        });
+        text += &(cells.collect::<Vec<_>>().join(style.separator) + style.line_end);
+    }
+    let marked = format!("\u{feff}{text}");
+    let bytes = if utf16 { marked.encode_utf16().flat_map(u16::to_le_bytes).collect() } else { marked.into_bytes() };
+    if compressed { gzip(&bytes) } else { bytes }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn any_trace_in_any_style_matches_a_model(
+        touches in prop::collection::vec((1..12_u64, 1..1_u64 << 40), 0..60),
+        style in style(),
+    ) {
+        let mut rows = vec![["Action", "Pointer", "Size"].map(String::from)];
+        let (mut live, mut expected, mut peak) = (HashMap::new(), Vec::new(), 0);
+        for (name, size) in touches {
+            let freed = live.remove(&name);
+            if freed.is_none() {
+                live.insert(name, size);
+            }
+            let (action, size) = freed.map_or(("allocate", size), |size| ("free", size));
+            rows.push([action.into(), format!("{:#x}", name << 44), size.to_string()]);
+            expected.push((freed.is_none(), size));
+            peak = peak.max(live.values().sum());
+        }
+
+        let (steps, totals) = read(&save(&rows, &style)[..]).unwrap();
+
+        prop_assert_eq!(steps.iter().map(|step| (step.place.is_some(), step.size)).collect::<Vec<_>>(), expected);
+        prop_assert_eq!(totals.peak_requested, peak);
+        let mut slots = vec![None; totals.peak_live_blocks as usize];
+        for step in steps {
+            let before = std::mem::replace(&mut slots[step.slot as usize], step.place.map(|_| step.size));
+            prop_assert_eq!(before, step.place.is_none().then_some(step.size));
+        }
+    }
+
+    #[test]
+    fn junk_is_read_or_refused_at_a_line_that_exists(
+        pieces in prop::collection::vec(prop::sample::select(vec![
+            "allocate,", "free,", "0x1,", "8\n", ",", "\"", "\n", "e", "E+", ".", "000", "é", "’", " ", "#", "9999999999",
+        ]), 0..24),
+    ) {
+        let text = format!("Action,Pointer,Size\n{}", pieces.concat());
+        match read(text.as_bytes()) {
+            Ok((steps, totals)) => prop_assert_eq!(steps.len() as u64 + totals.skipped_rows, totals.rows),
+            Err(error) => prop_assert!((2..=text.lines().count() as u64).contains(&error.line)),
+        }
+    }
+}

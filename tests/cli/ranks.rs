@@ -1,0 +1,123 @@
+//! `zectx bench` and `zectx affinity` as several ranks.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Output, Stdio};
+
+use crate::*;
+
+const OPEN_MPI: [&str; 3] = ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"];
+const SRUN: [&str; 3] = ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"];
+
+/// One of four ranks, two on each of two nodes.
+fn rank_of_four(variables: [&str; 3], rank: u32, folder: &Path, arguments: &str) -> Command {
+    let mut command = on_three_cards(&format!("bench {QUICK} --only fill --json {arguments}"));
+    command.arg("--gather").arg(folder).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.envs(variables.into_iter().zip([rank, rank % 2, 4].map(|number| number.to_string())));
+    command
+}
+
+/// Starts the ranks, the last one first, and gives their outputs by rank.
+fn launch(rank: impl Fn(u32) -> Command) -> [Output; 4] {
+    let mut children = [3, 2, 1, 0].map(|number| rank(number).spawn().unwrap());
+    children.reverse();
+    children.map(|child| child.wait_with_output().unwrap())
+}
+
+/// Each process's devices, which must also be the ones in its results.
+fn devices_by_rank(report: &Value) -> Vec<String> {
+    let devices = list(&report["hardware"]).iter().enumerate().map(|(index, process)| {
+        let results = list(&report["results"]).iter().filter(|result| result["process"] == index);
+        assert_eq!(process["rank"], index);
+        assert_eq!(distinct(results, "device"), distinct(list(&process["devices"]), "id"));
+        distinct(list(&process["devices"]), "id").join(",")
+    });
+    devices.collect()
+}
+
+#[test]
+fn ranks_take_devices_by_local_rank_and_only_rank_0_reports() {
+    for (variables, arguments, expected) in [
+        (OPEN_MPI, "", ["0", "1", "0", "1"]),
+        (SRUN, "--policy CONTIGUOUS_SUBDEVICE", ["0.0", "0.1", "0.0", "0.1"]),
+        (SRUN, "--policy CONTIGUOUS_MULTI_SUBDEVICE", ["0.0,0.1", "1.0,1.1", "0.0,0.1", "1.0,1.1"]),
+        (OPEN_MPI, "--devices 2,1.1", ["2", "1.1", "2", "1.1"]),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        let [first, others @ ..] = launch(|rank| rank_of_four(variables, rank, folder.path(), arguments));
+
+        assert_eq!(devices_by_rank(&first.assert().json()), expected);
+        assert!(others.into_iter().all(|output| output.assert().text().is_empty()));
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn files_of_a_killed_launch_do_not_disturb_the_next() {
+    let folder = tempfile::tempdir().unwrap();
+    let stale = folder.path().join(".zectx-bench");
+    fs::create_dir(&stale).unwrap();
+    for name in ["call", "abc.ready.1", "abc.done.2", "def.go.0"] {
+        fs::write(stale.join(name), "abc").unwrap();
+    }
+    let [first, ..] = launch(|rank| rank_of_four(OPEN_MPI, rank, folder.path(), ""));
+    assert_eq!(devices_by_rank(&first.assert().json()).len(), 4);
+}
+
+#[test]
+fn a_failed_rank_fails_the_report_and_holds_nobody_up() {
+    for (failing, cause) in [(2, "rank 2 failed: the Level Zero driver lists no GPU"), (0, "lists no GPU")] {
+        let folder = tempfile::tempdir().unwrap();
+        let [first, second, ..] = launch(|rank| {
+            let mut command = rank_of_four(SRUN, rank, folder.path(), "");
+            command.env("ZECTX_SOFT_DEVICES", if rank == failing { "0" } else { "3" });
+            command
+        });
+        first.assert().fails_with(&[cause]);
+        second.assert().success();
+    }
+}
+
+#[test]
+fn ranks_that_never_come_are_named() {
+    let folder = tempfile::tempdir().unwrap();
+    rank_of_four(SRUN, 0, folder.path(), "--wait 0").fails_with(&["rank 1, 2, 3", "--gather"]);
+    rank_of_four(SRUN, 1, folder.path(), "--wait 0").fails_with(&["rank 0", "--gather"]);
+}
+
+#[test]
+fn ranks_without_a_shared_folder_store_results_that_merge_later() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut report = zectx("report --json");
+    for rank in 0..4 {
+        let mut command = rank_of_four(SRUN, rank, Path::new("absent"), "");
+        command.arg("--output").arg(folder.path().join("{rank}.json")).run().success();
+        report.arg(folder.path().join(format!("{rank}.json")));
+    }
+    assert_eq!(devices_by_rank(&report.json()), ["0", "1", "0", "1"]);
+}
+
+fn mpiexec(arguments: &str) -> Command {
+    let words: Vec<OsString> = ["mpiexec", "-n", "4"].map(OsString::from).into_iter().chain(program()).collect();
+    let mut command = command(&words, "soft", arguments);
+    command.envs(THREE_CARDS).stdin(Stdio::null());
+    command
+}
+
+#[test]
+#[ignore = "needs mpiexec"]
+fn mpiexec_gives_one_report_for_all_ranks() {
+    let folder = tempfile::tempdir().unwrap();
+    let report =
+        mpiexec(&format!("bench {QUICK} --policy CONTIGUOUS_SUBDEVICE --json --gather")).arg(folder.path()).json();
+    assert_eq!(devices_by_rank(&report), ["0.0", "0.1", "1.0", "1.1"]);
+}
+
+#[test]
+#[ignore = "needs mpiexec"]
+fn mpiexec_gives_each_rank_of_any_program_its_mask() {
+    let text = mpiexec("affinity --policy CONTIGUOUS_SUBDEVICE -- printenv ZE_AFFINITY_MASK").text();
+    let mut masks: Vec<_> = text.lines().collect();
+    masks.sort_unstable();
+    assert_eq!(masks, ["0.0", "0.1", "1.0", "1.1"]);
+}

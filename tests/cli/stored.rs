@@ -1,0 +1,83 @@
+//! Files that earlier releases wrote, and `zectx report`. The fixtures are never changed; a new format adds one.
+
+use std::fs;
+
+use crate::*;
+
+const RESULTS: &str = "tests/fixtures/results-v1.json";
+
+fn stored() -> Value {
+    serde_json::from_slice(&fs::read(RESULTS).unwrap()).unwrap()
+}
+
+/// The fixture as another run, on another host, would have written it.
+fn other_run(host: &str) -> Value {
+    let mut report = stored();
+    report["hardware"][0]["run"] = "1".into();
+    report["hardware"][0]["host"] = host.into();
+    report
+}
+
+#[test]
+fn a_recorded_trace_of_the_first_release_replays() {
+    let report = zectx("replay tests/fixtures/recorded-v1.csv --verify --json").json();
+    let figures = ["rows", "skipped_rows", "peak_requested"].map(|key| report[key].as_u64().unwrap());
+    assert_eq!(figures, [9, 1, 3_216_484]);
+}
+
+#[test]
+fn results_of_format_1_open_with_nothing_lost() {
+    assert_eq!(zectx(&format!("report {RESULTS} --json")).json(), stored());
+    assert!(zectx(&format!("report {RESULTS}")).text().contains("Copy bandwidth"));
+}
+
+#[test]
+fn merged_results_stay_with_their_process() {
+    let merged = with_input(zectx(&format!("report {RESULTS} - --json")), other_run("node2").to_string()).json();
+    let count = list(&stored()["results"]).len();
+    assert_eq!(distinct(list(&merged["hardware"]), "host"), ["node1", "node2"]);
+    let processes: Vec<_> = list(&merged["results"]).iter().map(|result| result["process"].as_u64().unwrap()).collect();
+    assert_eq!(processes, [vec![0; count], vec![1; count]].concat());
+}
+
+#[test]
+fn fields_and_benchmarks_of_a_later_release_do_not_stop_a_report() {
+    let mut report = stored();
+    report["comment"] = "new".into();
+    report["results"][0]["benchmark"] = "launch".into();
+    assert!(with_input(zectx("report -"), format!("\u{feff}{report}")).text().contains("launch"));
+}
+
+#[test]
+fn results_that_cannot_be_merged_are_refused_with_the_cause() {
+    let changed = |pointer: &str, value: Value| {
+        let mut report = other_run("node2");
+        *report.pointer_mut(pointer).unwrap() = value;
+        report.to_string()
+    };
+    for (input, cause) in [
+        (r#"{"format_version": 2}"#.to_owned(), "format version 2"),
+        (changed("/driver/name", "cuda".into()), "do not belong in one report"),
+        (changed("/results/0/process", 1.into()), "does not list"),
+        (stored().to_string(), "given twice"),
+        ("Action,Pointer,Size".into(), "not the output of"),
+        (String::new(), "empty"),
+    ] {
+        with_input(zectx(&format!("report {RESULTS} -")), input).fails_with(&[cause]);
+    }
+}
+
+#[test]
+fn names_in_a_report_stay_text_in_the_table_and_the_plot() {
+    let folder = tempfile::tempdir().unwrap();
+    let (plot, mut command) = (folder.path().join("plot.svg"), zectx("report - --plot"));
+    command.arg(&plot);
+
+    let text = with_input(command, other_run("<script>\u{1b}[2J").to_string()).text();
+
+    let svg = fs::read_to_string(plot).unwrap();
+    assert!(!text.contains('\u{1b}') && !svg.contains('\u{1b}') && svg.contains("&lt;script&gt;"));
+    for panel in ["software driver", "Allocate and free", "Submit a small copy", "Copy bandwidth", "Device to device"] {
+        assert!(svg.contains(panel), "{panel}");
+    }
+}
