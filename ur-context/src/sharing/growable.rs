@@ -19,7 +19,7 @@ const CHUNK: usize = 2 << 20;
 
 /// Device memory whose size can change while its address and its contents stay.
 ///
-/// It holds less than one chunk more than its size. A chunk is 2 MiB, or a page where pages are larger.
+/// It holds less than 2 MiB more than its size, or less than a page where pages are larger.
 ///
 /// No unfinished command may use bytes that a [`resize`](Self::resize) or the drop takes away.
 pub struct GrowableBuffer {

@@ -25,7 +25,7 @@ pub(in crate::sharing) struct Exported {
 
 /// An exported block. Until this is dropped, its driver allocation stays, even if the block is freed.
 ///
-/// Drop it once every other process has opened the block or given up.
+/// Drop it once the other processes have closed the block.
 pub struct IpcExport {
     handle: IpcHandle,
     _pin: ParentOnly<Pin>,
@@ -56,6 +56,9 @@ impl Context {
             Entry::Vacant(entry) => {
                 // SAFETY: This is a driver allocation's base, and each user of the handle pins that allocation.
                 let native = unsafe { level_zero::IpcExport::new(self.native(), pin.base()) }?;
+                if native.handle().descriptor() < 0 {
+                    return Err(Error::Unsupported { feature: "an IPC handle that holds a file descriptor" });
+                }
                 tracing::debug!(base = ?pin.base(), size = pin.size(), "exported a driver allocation");
                 entry.insert(Exported { file: FileId::of(native.handle().descriptor()), native, users: 0 })
             }
@@ -86,14 +89,11 @@ impl Exportable {
     pub(in crate::sharing) fn find(context: &Context, start: *const u8) -> Result<(Pin, Self)> {
         context.inner().check_process()?;
         let not_live = Error::InvalidPointer { address: start.addr(), reason: "is in no live block of this context" };
-        let block = context.block_info(start).ok_or(not_live.clone())?;
+        let block = context.block_info(start).ok_or(not_live)?;
         if !matches!(block.kind, MemoryKind::Host | MemoryKind::Device) {
             return Err(Error::Unsupported { feature: "exporting shared memory" });
         }
-        let size = (block.base.addr().get() + block.size).saturating_sub(start.addr());
-        if size == 0 {
-            return Err(not_live);
-        }
+        let size = block.size - (start.addr() - block.base.addr().get());
         let pin = memory::pin(context.inner(), start)?;
         let offset = start.addr() - pin.base().addr().get();
         Ok((pin, Self { kind: block.kind, device: block.device, offset, size }))

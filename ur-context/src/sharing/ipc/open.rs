@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ use super::handle::{Allocation, FileId, Process};
 use crate::context::ContextInner;
 use crate::sharing::Address;
 use crate::sharing::outside::Listed;
-use crate::{Context, Device, Error, Result};
+use crate::{Context, Device, Error, ErrorKind, Result};
 
 /// An allocation, and the slot of the device that it was opened for.
 type Key = (Allocation, usize);
@@ -70,10 +70,10 @@ impl Context {
     ///
     /// The device is not this context's, the descriptor is not the export's, or the driver refuses.
     pub fn open_ipc_with(&self, device: &Device, handle: &IpcHandle, descriptor: BorrowedFd<'_>) -> Result<IpcMemory> {
-        self.open(device, handle, Some(descriptor.as_raw_fd()))
+        self.open(device, handle, Some(descriptor))
     }
 
-    fn open(&self, device: &Device, handle: &IpcHandle, descriptor: Option<RawFd>) -> Result<IpcMemory> {
+    fn open(&self, device: &Device, handle: &IpcHandle, descriptor: Option<BorrowedFd<'_>>) -> Result<IpcMemory> {
         let context = self.inner();
         context.check_process()?;
         context.check_device(device)?;
@@ -86,17 +86,20 @@ impl Context {
     }
 }
 
-fn map(context: &ContextInner, device: &Device, handle: &IpcHandle, given: Option<RawFd>) -> Result<IpcMapping> {
+fn map(
+    context: &ContextInner,
+    device: &Device,
+    handle: &IpcHandle,
+    given: Option<BorrowedFd<'_>>,
+) -> Result<IpcMapping> {
     let (exporter, theirs) = (handle.allocation.process, handle.driver_handle.descriptor());
-    let duplicate;
-    let descriptor = match given {
-        Some(descriptor) => descriptor,
-        None if exporter == Process::current() => theirs,
-        None => {
-            duplicate = take_descriptor(exporter.id, theirs)?;
-            duplicate.as_raw_fd()
-        }
-    };
+    let is_foreign = given.is_none() && exporter != Process::current();
+    let taken = is_foreign.then(|| take_descriptor(exporter.id, theirs)).transpose()?;
+    let ours = given.or(taken.as_ref().map(AsFd::as_fd));
+    // Intel's driver takes an unchanged number for the exporter's, and fetches the descriptor again with a pidfd.
+    let renumbered = ours.filter(|ours| ours.as_raw_fd() == theirs).map(|ours| ours.try_clone_to_owned()).transpose();
+    let renumbered = renumbered.map_err(|error| Error::system("duplicating an IPC descriptor", error))?;
+    let descriptor = renumbered.as_ref().map(AsFd::as_fd).or(ours).map_or(theirs, |ours| ours.as_raw_fd());
     if FileId::of(descriptor) != handle.file {
         return Err(Error::invalid("IPC handle", "the descriptor is not the exported one; has the export ended?"));
     }
@@ -146,7 +149,7 @@ impl Mappings {
         self.idle.retain(|idle| !allocation.replaces(&idle.key.0));
         match map() {
             // The idle mappings may hold what has run out: descriptors, addresses or memory.
-            Err(error) if !self.idle.is_empty() && error.kind() != crate::ErrorKind::InvalidInput => {
+            Err(error) if !self.idle.is_empty() && error.kind() != ErrorKind::InvalidInput => {
                 self.close_idle();
                 map()
             }
