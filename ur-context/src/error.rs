@@ -75,7 +75,7 @@ pub enum Error {
         feature: &'static str,
     },
     /// A module did not build or link.
-    #[error("{cause}; the build log says: {log}")]
+    #[error("{cause}; the build log {}{log}", if log.is_empty() { "is empty" } else { "says: " })]
     #[non_exhaustive]
     Build {
         /// The failed call.

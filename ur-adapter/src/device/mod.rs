@@ -91,7 +91,10 @@ pub(crate) fn partition(
         UR_DEVICE_PARTITION_BY_AFFINITY_DOMAIN if domain & TILE_DOMAINS != 0 => device.core.sub_devices(),
         UR_DEVICE_PARTITION_BY_CSLICE => device.core.compute_slices(),
         _ => {
-            return Err(Failure::new(UR_RESULT_ERROR_INVALID_VALUE, "a device divides by NUMA domain or compute slice"));
+            return Err(Failure::new(
+                UR_RESULT_ERROR_INVALID_VALUE,
+                "a device divides by NUMA domain or compute slice",
+            ));
         }
     };
     ensure(!parts.is_empty(), UR_RESULT_ERROR_DEVICE_PARTITION_FAILED, "the device has no such parts")?;

@@ -124,13 +124,13 @@ pub(crate) fn launch(
     }
     let mut launch = Launch::new(kernel.on(&queue.device)?, global, &arguments.positional);
     if let Some(offset) = offset {
-        launch = launch.offset(sizes(offset, 0)?);
+        launch = launch.with_offset(sizes(offset, 0)?);
     }
     if let Some(group) = group {
-        launch = launch.group_size(group_size(sizes(group, 1)?)?);
+        launch = launch.with_group_size(group_size(sizes(group, 1)?)?);
     }
     if let Some(properties) = properties {
-        launch = launch.cooperative(is_cooperative(properties)?);
+        launch = launch.with_cooperative(is_cooperative(properties)?);
     }
     if arguments.buffers.is_empty() {
         order.submit(queue, UR_COMMAND_KERNEL_LAUNCH, Command::Launch(&launch))

@@ -49,7 +49,9 @@ fn source<'a>(program: &'a Program, target: &'a Target, constants: &[(u32, u64)]
         (None, Some(binary)) => ModuleSource::native(binary),
         (None, None) => return Err(Failure::new(UR_RESULT_ERROR_INVALID_PROGRAM, "it has no code for this device")),
     };
-    Ok(constants.iter().fold(source.options(&target.options), |source, &(id, bits)| source.constant(id, bits)))
+    Ok(constants
+        .iter()
+        .fold(source.with_options(&target.options), |source, &(id, bits)| source.with_constant(id, bits)))
 }
 
 fn make_module(context: &Context, device: &Device, sources: &[ModuleSource<'_>], flags: u32) -> Result<Module> {

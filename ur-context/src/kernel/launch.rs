@@ -67,21 +67,21 @@ impl<'a> Launch<'a> {
     /// [`Kernel::suggest_group_size`].
     #[inline]
     #[must_use]
-    pub fn group_size(self, group: [u32; 3]) -> Self {
+    pub fn with_group_size(self, group: [u32; 3]) -> Self {
         Self { group: Some(group), ..self }
     }
 
     /// Sets what is added to every global identifier.
     #[inline]
     #[must_use]
-    pub fn offset(self, offset: [usize; 3]) -> Self {
+    pub fn with_offset(self, offset: [usize; 3]) -> Self {
         Self { offset, ..self }
     }
 
     /// Runs all groups at the same time, so that they can wait for each other.
     #[inline]
     #[must_use]
-    pub fn cooperative(self, cooperative: bool) -> Self {
+    pub fn with_cooperative(self, cooperative: bool) -> Self {
         Self { cooperative, ..self }
     }
 

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use level_zero::sys::ze_module_handle_t;
+use level_zero::sys::{self, ze_module_handle_t};
 use level_zero::{ModuleFormat, ModuleInput, Ownership};
 
 use super::c_string;
@@ -33,13 +33,13 @@ impl<'a> ModuleSource<'a> {
 
     /// Passes options to the driver's compiler.
     #[must_use]
-    pub fn options(self, options: &'a str) -> Self {
+    pub fn with_options(self, options: &'a str) -> Self {
         Self { options, ..self }
     }
 
     /// Sets a specialisation constant. A value of fewer than eight bytes goes in the low bits.
     #[must_use]
-    pub fn constant(mut self, id: u32, bits: u64) -> Self {
+    pub fn with_constant(mut self, id: u32, bits: u64) -> Self {
         self.constants.retain(|&(other, _)| other != id);
         self.constants.push((id, bits));
         self
@@ -85,6 +85,10 @@ impl Module {
         context.inner().check_device(device)?;
         if sources.is_empty() || sources.iter().any(|source| source.bytes.is_empty()) {
             return Err(Error::invalid("module source", "it is empty"));
+        }
+        // Intel's compiler crashes on other bytes instead of refusing them.
+        if sources.iter().any(|source| source.format == ModuleFormat::Spirv && !starts_like_spirv(source.bytes)) {
+            return Err(Error::invalid("module source", "it does not start with a SPIR-V header"));
         }
         let options = sources.iter().map(|source| c_string("build options", source.options));
         let options = options.collect::<Result<Vec<_>>>()?;
@@ -227,11 +231,23 @@ impl fmt::Debug for Module {
     }
 }
 
+/// Whether there are five words, of which the first is the magic number in either byte order.
+fn starts_like_spirv(bytes: &[u8]) -> bool {
+    const MAGIC: u32 = 0x0723_0203;
+    bytes.len() >= 20 && (bytes.starts_with(&MAGIC.to_le_bytes()) || bytes.starts_with(&MAGIC.to_be_bytes()))
+}
+
 /// Puts the log into the error, if the code is what failed.
 fn logged<T>((outcome, log): (level_zero::Result<T>, String)) -> Result<(T, String)> {
+    let blames_the_code = |cause: level_zero::Error| match cause.result() {
+        sys::ZE_RESULT_ERROR_MODULE_BUILD_FAILURE
+        | sys::ZE_RESULT_ERROR_MODULE_LINK_FAILURE
+        | sys::ZE_RESULT_ERROR_INVALID_NATIVE_BINARY => true,
+        _ => !log.trim().is_empty() && !cause.is_out_of_memory() && !cause.is_device_lost(),
+    };
     match outcome {
         Ok(value) => Ok((value, log)),
-        Err(cause) if cause.is_out_of_memory() || cause.is_device_lost() || log.trim().is_empty() => Err(cause.into()),
-        Err(cause) => Err(Error::Build { cause, log: log.trim_end().into() }),
+        Err(cause) if blames_the_code(cause) => Err(Error::Build { cause, log: log.trim_end().into() }),
+        Err(cause) => Err(cause.into()),
     }
 }

@@ -36,7 +36,7 @@ fn arguments_go_by_value_by_pointer_and_as_local_memory() -> Result<()> {
         unsafe {
             queue.launch(&Launch::new(&scale, [4, 1, 1], &[Arg::write(&mut data), Arg::value(&10_u32)]))?;
             let args = [Arg::write(&mut data), Arg::Local(8)];
-            queue.launch(&Launch::new(&reverse, [4, 1, 1], &args).group_size([2, 1, 1]))?;
+            queue.launch(&Launch::new(&reverse, [4, 1, 1], &args).with_group_size([2, 1, 1]))?;
             queue.launch(&Launch::new(
                 &mix,
                 [4, 1, 1],
@@ -56,7 +56,7 @@ fn an_offset_applies_to_its_own_launch_only() -> Result<()> {
     for [x, y, z] in [[10, 20, 30], [0; 3]] {
         let offset = [x, y, z].map(|axis| axis as usize);
         // SAFETY: The kernel writes one element for each work-item.
-        unsafe { queue.launch(&Launch::new(&ids, [2, 1, 2], &[Arg::write(&mut out)]).offset(offset)) }?;
+        unsafe { queue.launch(&Launch::new(&ids, [2, 1, 2], &[Arg::write(&mut out)]).with_offset(offset)) }?;
         assert_eq!(out.host_view()?, [[x, y, z], [x + 1, y, z], [x, y, z + 1], [x + 1, y, z + 1]]);
     }
     Ok(())
@@ -69,7 +69,8 @@ fn an_offset_is_unsupported_on_an_old_driver() -> Result<()> {
     let mut data = buffer_of(&queue, &[1])?;
 
     // SAFETY: The launch is refused.
-    let refused = unsafe { queue.launch(&Launch::new(&kernel, [1; 3], &[Arg::write(&mut data)]).offset([1, 0, 0])) };
+    let refused =
+        unsafe { queue.launch(&Launch::new(&kernel, [1; 3], &[Arg::write(&mut data)]).with_offset([1, 0, 0])) };
     add_one(&queue, &kernel, &mut data)?;
 
     assert!(matches!(refused, Err(Error::Unsupported { .. })));
@@ -123,7 +124,9 @@ fn a_wrong_launch_is_refused_and_the_queue_goes_on() -> Result<()> {
     // SAFETY: Each of these launches is refused, or has no work-items.
     let outcome = |launch: Launch<'_>| unsafe { queue.launch(&launch) }.map_err(|error| error.to_string());
 
-    assert!(outcome(Launch::new(&kernel, [6, 1, 1], &args[..1]).group_size([4, 1, 1])).unwrap_err().contains("divide"));
+    assert!(
+        outcome(Launch::new(&kernel, [6, 1, 1], &args[..1]).with_group_size([4, 1, 1])).unwrap_err().contains("divide")
+    );
     assert!(outcome(Launch::new(&kernel, [6, 1, 1], &args)).unwrap_err().contains("zeKernelSetArgumentValue"));
     assert!(outcome(Launch::new(&foreign, [6, 1, 1], &args[..1])).unwrap_err().contains("another context"));
     assert_eq!(outcome(Launch::new(&kernel, [6, 0, 1], &args[..1])), Ok(()));
@@ -152,7 +155,7 @@ fn a_module_serves_its_devices_tiles_but_no_other_card() -> Result<()> {
 
 #[test]
 fn a_failed_build_carries_its_log() {
-    let bed = TestBed::new();
+    let bed = TestBed::soft(SoftOptions::new());
     // SAFETY: Every driver refuses these bytes.
     let error =
         unsafe { Module::new(bed.context(), bed.device(), &ModuleSource::native(b"not a module\0")) }.unwrap_err();
@@ -166,7 +169,9 @@ fn a_failed_build_carries_its_log() {
 fn a_specialisation_constant_replaces_its_default() -> Result<()> {
     let bed = TestBed::soft(SoftOptions::new());
     let queue = queue(&bed, &QueueOptions::new())?;
-    for (source, expected) in [(test_source(&bed), 42), (test_source(&bed).constant(7, 1).constant(7, 99), 99)] {
+    for (source, expected) in
+        [(test_source(&bed), 42), (test_source(&bed).with_constant(7, 1).with_constant(7, 99), 99)]
+    {
         // SAFETY: The driver's own test module.
         let module = unsafe { Module::new(bed.context(), bed.device(), &source) }?;
         let mut data = buffer_of(&queue, &[0; 2])?;
@@ -226,7 +231,9 @@ fn borrowed_modules_and_kernels_stay_their_owners() -> Result<()> {
     // Each changes the group size behind the other's back.
     for (kernel, group) in [(&original, 2), (&borrowed, 3), (&original, 2), (&borrowed, 3)] {
         // SAFETY: The kernel touches one element for each work-item.
-        unsafe { queue.launch(&Launch::new(kernel, [12, 1, 1], &[Arg::write(&mut data)]).group_size([group, 1, 1])) }?;
+        unsafe {
+            queue.launch(&Launch::new(kernel, [12, 1, 1], &[Arg::write(&mut data)]).with_group_size([group, 1, 1]))
+        }?;
     }
     assert_eq!(queue.read_to_vec(&data)?, [4; 12]);
     drop(borrowed);

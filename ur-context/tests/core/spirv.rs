@@ -1,6 +1,6 @@
 //! SPIR-V, which only a real driver compiles. Intel's simulation runs no kernel, so these check no results.
 
-use ur_context::{Arg, Buffer, Error, Kernel, Launch, Module, ModuleSource, Place, Result};
+use ur_context::{Arg, Buffer, Kernel, Launch, Module, ModuleSource, Place, Result};
 use zectx_testkit::TestBed;
 
 use crate::{modes, queue};
@@ -11,7 +11,7 @@ const STORE: &[u8] = include_bytes!("store.spv");
 #[ignore = "needs Intel's driver: ZECTX_TEST_DRIVER=system tools/with-intel-driver cargo test"]
 fn a_spirv_kernel_builds_and_launches_in_every_mode() -> Result<()> {
     let bed = TestBed::new();
-    let source = ModuleSource::spirv(STORE).options("-ze-opt-level=2").constant(7, 100);
+    let source = ModuleSource::spirv(STORE).with_options("-ze-opt-level=2").with_constant(7, 100);
     // SAFETY: The module is valid SPIR-V, and the driver made the binary.
     let (compiled, reloaded) = unsafe {
         let compiled = Module::new(bed.context(), bed.device(), &source)?;
@@ -33,10 +33,11 @@ fn a_spirv_kernel_builds_and_launches_in_every_mode() -> Result<()> {
 }
 
 #[test]
-#[ignore = "needs Intel's driver: ZECTX_TEST_DRIVER=system tools/with-intel-driver cargo test"]
-fn bytes_that_are_not_spirv_fail_with_the_compilers_log() {
+fn bytes_that_are_not_spirv_never_reach_the_compiler() {
     let bed = TestBed::new();
-    // SAFETY: The driver checks the magic number before anything else.
-    let error = unsafe { Module::new(bed.context(), bed.device(), &ModuleSource::spirv(&[0; 64])) }.unwrap_err();
-    assert!(matches!(error, Error::Build { .. }), "{error}");
+    for bytes in [&[0; 64], &STORE[..8], b"kernel void source_text() {}".as_slice()] {
+        // SAFETY: The bytes are refused.
+        let error = unsafe { Module::new(bed.context(), bed.device(), &ModuleSource::spirv(bytes)) }.unwrap_err();
+        assert!(error.to_string().contains("SPIR-V header"), "{error}");
+    }
 }

@@ -1,0 +1,121 @@
+//! Fails the first driver call of a workload, then the second, and so on to the last.
+//!
+//! Every run must give an error or the right bytes. After a passing fault the same context must then run the workload
+//! without one. The software driver fails a run that breaks a rule or leaks. `-- --nocapture` prints the counts.
+
+mod workloads;
+
+use std::sync::mpsc;
+use std::time::Duration;
+use std::{panic, thread};
+
+use ur_context::level_zero::sys::{self, ze_result_t};
+use ur_context::{Config, Context, Order, Platform, QueueOptions, Result, Submission};
+use workloads::{Rig, Workload};
+use zectx_testkit::drivers::{Peers, Profile, SoftDriver, SoftOptions};
+
+/// A run takes milliseconds. This only turns a hang into a message.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Once(ze_result_t),
+    DeviceLost,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Case {
+    profile: Profile,
+    peers: bool,
+    options: QueueOptions,
+    fault: Fault,
+    nth: u64,
+}
+
+/// Runs the workload with one fault, and says whether the fault struck.
+fn run(workload: Workload, case: Case) -> bool {
+    let peers = if case.peers { Peers::All } else { Peers::None };
+    let driver = SoftDriver::new(SoftOptions::new().devices(2).peers(peers).profile(case.profile));
+    driver.detect_races();
+    match case.fault {
+        Fault::Once(result) => driver.fail_any_call(case.nth, result),
+        Fault::DeviceLost => driver.lose_device_at(case.nth),
+    }
+    let has_struck = || !driver.faults_struck().is_empty();
+    let with_context = || -> Result<()> {
+        let devices = Platform::linked(driver.linked())?.devices();
+        let context = Context::with_config(&devices, Config::default().with_decay(None))?;
+        let rig = Rig { context: &context, options: case.options, kernels: driver.test_module().bytes };
+        if let Err(error) = workload(&rig) {
+            assert!(has_struck(), "failed without a fault: {error}");
+            if matches!(case.fault, Fault::Once(_)) {
+                workload(&rig).unwrap_or_else(|again| panic!("after \"{error}\" the context is unusable: {again}"));
+            }
+        }
+        context.release()
+    };
+    assert!(with_context().is_ok() || has_struck());
+    has_struck()
+}
+
+fn run_or_name_the_case(workload: Workload, case: Case) -> bool {
+    let (done, outcome) = mpsc::channel();
+    thread::spawn(move || done.send(panic::catch_unwind(|| run(workload, case))));
+    match outcome.recv_timeout(PATIENCE) {
+        Ok(Ok(struck)) => struck,
+        Ok(Err(_)) => panic!("failed with {case:?}"),
+        Err(_) => panic!("hung with {case:?}"),
+    }
+}
+
+fn sweep(name: &str, workload: Workload, modes: &[QueueOptions], peers: bool) {
+    let faults = [
+        Fault::Once(sys::ZE_RESULT_ERROR_UNKNOWN),
+        Fault::Once(sys::ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY),
+        Fault::DeviceLost,
+    ];
+    let mut runs = 0;
+    for (profile, &options) in
+        [Profile::Current, Profile::Old].into_iter().flat_map(|p| modes.iter().map(move |m| (p, m)))
+    {
+        for fault in faults {
+            let strikes = |&nth: &u64| run_or_name_the_case(workload, Case { profile, peers, options, fault, nth });
+            let struck = (1..).take_while(strikes).count();
+            assert!(struck > 10, "the workload made only {struck} calls");
+            runs += struck;
+        }
+    }
+    println!("{name}: {runs} runs with a fault");
+}
+
+fn one_mode() -> Vec<QueueOptions> {
+    vec![QueueOptions::new()]
+}
+
+fn every_mode() -> Vec<QueueOptions> {
+    let both_submissions = |order| {
+        [Submission::Immediate, Submission::Batched]
+            .map(|mode| QueueOptions::new().with_order(order).with_submission(mode))
+    };
+    [Order::InOrder, Order::OutOfOrder].into_iter().flat_map(both_submissions).collect()
+}
+
+macro_rules! sweeps {
+    ($($test:ident: $workload:ident, $modes:ident, peers: $peers:expr;)*) => {$(
+        #[test]
+        fn $test() {
+            sweep(stringify!($workload), workloads::$workload, &$modes(), $peers);
+        }
+    )*};
+}
+
+sweeps! {
+    pools_survive_every_fault: pools, one_mode, peers: false;
+    sharing_survives_every_fault: sharing, one_mode, peers: true;
+    buffers_survive_every_fault: buffers, every_mode, peers: false;
+    raw_commands_survive_every_fault: raw_commands, every_mode, peers: false;
+    events_survive_every_fault: events, every_mode, peers: false;
+    kernels_survive_every_fault: kernels, every_mode, peers: false;
+    work_across_devices_survives_every_fault: across_devices, every_mode, peers: false;
+    work_across_peers_survives_every_fault: across_devices, every_mode, peers: true;
+}
