@@ -43,7 +43,7 @@ pub(super) fn run(arguments: &Arguments, seed: u64, rig: &Rig, devices: &[Chosen
         planner.add_matrix()?;
     }
     let jobs = planner.jobs;
-    ensure!(!jobs.is_empty(), "there is nothing to measure: `host` memory is the heap, which zectx does not allocate");
+    ensure!(!jobs.is_empty(), "there is nothing to measure: `host` memory is the heap, which is only copied");
 
     let (progress, start) = (output::progress("measuring", Some(jobs.len() as u64)), Instant::now());
     let mut results = Vec::new();
@@ -90,6 +90,10 @@ impl Planner<'_> {
             (Benchmark::Fill, ["fill", "one_byte"], None, memory),
         ];
         for (benchmark, names, source, destination) in transfers {
+            // A device copies to and from the heap, but Intel's driver refuses to fill it.
+            if benchmark == Benchmark::Fill && memory == MemoryType::Host {
+                continue;
+            }
             for &size in sizes.iter().filter(|_| self.arguments.runs(benchmark)) {
                 self.add(names, memory, size, Work::Transfer(self.bandwidth(source, destination, size)));
             }

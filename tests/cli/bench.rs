@@ -12,8 +12,10 @@ fn every_benchmark_runs_on_every_memory_type_with_its_data_checked() {
 
     assert_eq!((&report["format_version"], &report["driver"]["name"]), (&1.into(), &test_driver().into()));
     assert_eq!(distinct(results(&report, "allocate"), "variant"), ["pooled", "unpooled"]);
-    assert_eq!(distinct(results(&report, "allocate"), "memory"), ["reg_host", "device", "shared"]);
-    for (benchmark, variants) in [("submit", 4), ("round_trip", 4), ("copy", 3), ("fill", 1)] {
+    for benchmark in ["allocate", "fill"] {
+        assert_eq!(distinct(results(&report, benchmark), "memory"), ["reg_host", "device", "shared"]);
+    }
+    for (benchmark, variants) in [("submit", 4), ("round_trip", 4), ("copy", 3)] {
         assert_eq!(distinct(results(&report, benchmark), "memory"), ["host", "reg_host", "device", "shared"]);
         assert_eq!(distinct(results(&report, benchmark), "variant").len(), variants);
     }
@@ -54,7 +56,7 @@ fn more_devices_than_fit_are_summarised() {
 #[test]
 fn a_seed_repeats_the_random_memory_type() {
     let drawn = |seed: u64| {
-        let report = on("soft", &format!("bench {QUICK} --only fill --memory random --seed {seed} --json")).json();
+        let report = on("soft", &format!("bench {QUICK} --only copy --memory random --seed {seed} --json")).json();
         assert_eq!(report["hardware"][0]["seed"], seed);
         distinct(list(&report["results"]), "memory").concat()
     };

@@ -23,13 +23,8 @@ fn auto_takes_the_real_driver_and_lists_its_tiles() {
 
 #[test]
 #[ignore = "needs tools/with-intel-driver --devices 2 --tiles 2"]
-fn a_trace_replays_with_the_software_drivers_figures() {
-    let arguments = "replay benches/traces/resnet50-train.csv.gz --pooled-only --json";
-    let run = |mut command: Command| command.env("ZECTX_DECAY", "off").json();
-    let (real, soft) = (run(on_intel("FLAT", arguments)), run(on("soft", arguments)));
-    for key in ["rows", "peak_reserved", "driver_allocations"] {
-        assert_eq!(real[key].as_u64().unwrap(), soft[key], "{key}");
-    }
+fn a_real_trace_takes_no_more_memory_or_driver_calls_than_pytorch() {
+    replay::beats_pytorch(|arguments| on_intel("FLAT", arguments), replay::RESNET);
 }
 
 #[test]

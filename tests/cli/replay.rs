@@ -9,8 +9,15 @@ use crate::*;
 
 const HEADER: &str = "Action,Pointer,Size\n";
 
-/// Replays a stored trace, and compares it with what PyTorch's default allocator took for the same workload.
-fn beats_pytorch(name: &str, rows: u64, requested: u64, ratio: f64, driver_allocations: u64) {
+/// A stored trace with its rows and peak, and the memory and driver allocations that PyTorch's default allocator took.
+pub(crate) struct Workload(&'static str, u64, u64, f64, u64);
+
+const GPT2: Workload = Workload("gpt2-train", 34_371, 6_199_369_072, 1.250, 166);
+const LLAMA: Workload = Workload("llama-decode", 77_491, 1_207_455_961, 1.278, 42);
+pub(crate) const RESNET: Workload = Workload("resnet50-train", 16_135, 3_265_422_556, 1.163, 119);
+
+pub(crate) fn beats_pytorch(zectx: impl Fn(&str) -> Command, workload: Workload) {
+    let Workload(name, rows, requested, ratio, driver_allocations) = workload;
     // How much decays depends on the machine's speed, so it is turned off.
     let arguments = format!("replay benches/traces/{name}.csv.gz --pooled-only --json");
     let report = zectx(&arguments).env("ZECTX_DECAY", "off").json();
@@ -22,17 +29,17 @@ fn beats_pytorch(name: &str, rows: u64, requested: u64, ratio: f64, driver_alloc
 
 #[test]
 fn gpt2_training_takes_no_more_memory_or_driver_calls_than_pytorch() {
-    beats_pytorch("gpt2-train", 34_371, 6_199_369_072, 1.250, 166);
+    beats_pytorch(zectx, GPT2);
 }
 
 #[test]
 fn llama_decoding_takes_no_more_memory_or_driver_calls_than_pytorch() {
-    beats_pytorch("llama-decode", 77_491, 1_207_455_961, 1.278, 42);
+    beats_pytorch(zectx, LLAMA);
 }
 
 #[test]
 fn resnet_training_takes_no_more_memory_or_driver_calls_than_pytorch() {
-    beats_pytorch("resnet50-train", 16_135, 3_265_422_556, 1.163, 119);
+    beats_pytorch(zectx, RESNET);
 }
 
 #[test]
