@@ -66,12 +66,17 @@ class Run(NamedTuple):
     ended_cleanly: bool
     log: str
 
+    def breaches(self) -> list[str]:
+        """What the software driver said about broken rules."""
+        return [line for line in self.log.splitlines() if "zectx: breach" in line]
+
 
 def run_suite(adapter: str, arguments: list[str]) -> Run:
     """Starts workers until one of them ends outside a test."""
     with tempfile.TemporaryDirectory() as folder:
         journal = Path(folder, "journal")
         journal.touch()
+        log = ""
         while True:
             known = len(read_journal(journal))
             worker = subprocess.run(
@@ -84,9 +89,10 @@ def run_suite(adapter: str, arguments: list[str]) -> Run:
                 errors="replace",
                 check=False,
             )
+            log += worker.stdout
             outcomes = read_journal(journal)
             if len(outcomes) == known or list(outcomes.values())[-1].state != "crashed":
-                return Run(outcomes, worker.returncode in list(pytest.ExitCode), worker.stdout[-4000:])
+                return Run(outcomes, worker.returncode in list(pytest.ExitCode), log)
 
 
 def compare(adapter: str, arguments: list[str]) -> int:
@@ -98,9 +104,10 @@ def compare(adapter: str, arguments: list[str]) -> int:
     results = {test: ours.outcomes.get(test, Outcome("not run")) for test in expected}
     problems = [f"{test}: {state}\n{detail}\n" for test, (state, detail) in results.items() if state != "passed"]
     if len(expected) < (1 if arguments else LEAST_PASSES):
-        problems.append(f"only {len(expected)} tests pass with Intel's adapter:\n{intel.log}")
+        problems.append(f"only {len(expected)} tests pass with Intel's adapter:\n{intel.log[-4000:]}")
     if not ours.ended_cleanly:
-        problems.append(f"with our adapter, the interpreter crashed outside a test:\n{ours.log}")
+        problems.append(f"with our adapter, the interpreter crashed outside a test:\n{ours.log[-4000:]}")
+    problems += ours.breaches()
 
     print(*problems, sep="\n")
     for name, run in [("Intel v2", intel), ("zectx", ours)]:
@@ -114,7 +121,8 @@ def compare(adapter: str, arguments: list[str]) -> int:
 def main() -> int:
     if sys.argv[1] != "--worker":
         return compare(sys.argv[1], sys.argv[2:])
-    options = ["-q", "--tb=short", "-p", "no:cacheprovider", "-p", "no:faulthandler", "--continue-on-collection-errors"]
+    options = ["-q", "--tb=short", "--capture=sys", "--continue-on-collection-errors"]
+    options += ["-p", "no:cacheprovider", "-p", "no:faulthandler"]
     return pytest.main([*options, "--pyargs", "dpctl.tests", *sys.argv[3:]], plugins=[Journal(Path(sys.argv[2]))])
 
 

@@ -83,14 +83,20 @@ impl Order<'_> {
 }
 
 /// Refuses a range that is empty, or passes the end of the block that it starts in. Other memory has no known end.
+///
+/// Some blocks can be found only under a lock, which would double the cost of a short command. Their ends are checked
+/// for long ranges, where it is lost in the transfer.
 #[inline(always)]
 pub(crate) fn check_range(context: &Context, start: *const u8, size: usize) -> Result {
-    let room = context
-        .core
-        .block_info(start)
-        .map(|b| b.base.addr().get() + b.size - start.addr())
-        .unwrap_or(isize::MAX as usize);
-    ensure(size.wrapping_sub(1) < room, UR_RESULT_ERROR_INVALID_SIZE, "the size is 0, or passes the allocation's end")
+    const LONG: usize = 64 << 10;
+    let room = if size < LONG { None } else { bytes_in_any_block(context, start) };
+    let fits = size.wrapping_sub(1) < room.unwrap_or(isize::MAX as usize);
+    ensure(fits, UR_RESULT_ERROR_INVALID_SIZE, "the size is 0, or passes the end of the allocation")
+}
+
+#[inline(never)]
+fn bytes_in_any_block(context: &Context, start: *const u8) -> Option<usize> {
+    context.core.block_info(start).map(|block| block.base.addr().get() + block.size - start.addr())
 }
 
 /// The pattern of a fill of `size` bytes.

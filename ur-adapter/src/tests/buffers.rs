@@ -2,12 +2,12 @@
 
 use super::*;
 
-pub(super) fn buffer_of(bed: &Bed, flags: ur_mem_flags_t, bytes: &mut [u8]) -> ur_mem_handle_t {
+pub(super) fn buffer_of<D>(bed: &Bed<D>, flags: ur_mem_flags_t, bytes: &mut [u8]) -> ur_mem_handle_t {
     let properties = ur_buffer_properties_t { pHost: bytes.as_mut_ptr().cast(), ..Default::default() };
     make!(Mem.pfnBufferCreate(bed.context, flags, bytes.len(), &properties))
 }
 
-fn text_buffer(bed: &Bed, text: &str) -> ur_mem_handle_t {
+fn text_buffer<D>(bed: &Bed<D>, text: &str) -> ur_mem_handle_t {
     buffer_of(bed, UR_MEM_FLAG_ALLOC_COPY_HOST_POINTER, &mut text.as_bytes().to_vec())
 }
 
@@ -50,7 +50,7 @@ fn bytes_written_on_one_device_are_read_on_another() {
 
 #[test]
 fn bad_buffers_and_ranges_get_the_specifications_codes() {
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let (queue, buffer) = (bed.queue(), make!(Mem.pfnBufferCreate(bed.context, UR_MEM_FLAG_READ_ONLY, 8, null())));
     let create = |flags, size| ur!(Mem.pfnBufferCreate(bed.context, flags, size, null(), &mut null_mut()));
     let divide = |flags, origin, size| {
@@ -85,7 +85,7 @@ fn bad_buffers_and_ranges_get_the_specifications_codes() {
 
 #[test]
 fn a_sub_buffer_shares_its_parents_bytes_and_outlives_it() {
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let (queue, buffer) = (bed.queue(), text_buffer(&bed, "abcdef"));
     let region = ur_buffer_region_t { origin: 2, size: 3, ..Default::default() };
     let part = make!(Mem.pfnBufferPartition(buffer, 0, UR_BUFFER_CREATE_TYPE_REGION, &region));
@@ -176,7 +176,7 @@ fn rectangles_move_only_their_own_bytes() {
 
 #[test]
 fn a_mapping_shows_the_bytes_and_writes_them_back_only_if_asked() {
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let (queue, mut host) = (bed.queue(), *b"abcdef");
     let mirrored = buffer_of(&bed, UR_MEM_FLAG_USE_HOST_POINTER, &mut host);
 

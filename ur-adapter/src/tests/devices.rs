@@ -29,6 +29,7 @@ fn the_platform_is_level_zero_and_lists_only_gpus() {
 #[test]
 fn only_optional_device_properties_are_refused_even_on_an_old_driver() {
     let optional = [
+        UR_DEVICE_INFO_BFLOAT16,
         UR_DEVICE_INFO_PCI_ADDRESS,
         UR_DEVICE_INFO_MAX_MEMORY_BANDWIDTH,
         UR_DEVICE_INFO_MAX_REGISTERS_PER_WORK_GROUP,
@@ -46,18 +47,15 @@ fn only_optional_device_properties_are_refused_even_on_an_old_driver() {
             .filter(|name| !optional.contains(name) && ask(*name) != UR_RESULT_SUCCESS)
             .collect();
 
-        assert_eq!(refused, GAPS);
+        assert_eq!(refused, [0; 0]);
         assert_eq!(ask(UR_DEVICE_INFO_FAN_SPEED), UR_RESULT_ERROR_UNSUPPORTED_ENUMERATION);
         assert_eq!(ask(0x7000_0000), UR_RESULT_ERROR_INVALID_ENUMERATION);
     }
 }
 
-/// The numbers below `MAX_WORK_GROUPS` that name no property.
-const GAPS: [u32; 0] = [];
-
 #[test]
 fn what_the_adapter_lacks_is_reported_as_absent() {
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let features = [
         UR_DEVICE_INFO_IMAGE_SUPPORT,
         UR_DEVICE_INFO_BINDLESS_IMAGES_SUPPORT_EXP,
@@ -124,7 +122,7 @@ fn native_handles_lead_back_to_the_same_platform_and_device() {
 
 #[test]
 fn a_native_binary_is_chosen_over_spirv() {
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let targets = [c"nvptx64", c"spir64", c"spir64_gen"];
     let binaries = targets.map(|name| ur_device_binary_t { pDeviceTargetSpec: name.as_ptr(), ..Default::default() });
     let among_first = |count| -> u32 { make!(Device.pfnSelectBinary(bed.device, binaries.as_ptr(), count)) };

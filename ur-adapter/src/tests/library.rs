@@ -7,8 +7,13 @@ use libloading::os::unix::{Library, RTLD_NOW};
 use super::*;
 use crate::tables::{SLOTS, call_name, urGetUSMProcAddrTable};
 
-/// Builds a package's shared library, which `cargo test` does not do.
-fn build(package: &str) -> PathBuf {
+const ADAPTER: &str = "libur_adapter_zectx.so";
+
+/// A package's shared library. `cargo test` does not build one, and a machine without cargo is given a folder of them.
+fn build(package: &str, file: &str) -> PathBuf {
+    if let Some(folder) = std::env::var_os("ZECTX_TEST_LIBRARIES") {
+        return Path::new(&folder).join(file);
+    }
     let arguments = ["build", "--quiet", "--lib", "--message-format=json", "--package", package];
     let output = Command::new(env!("CARGO")).args(arguments).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -25,12 +30,11 @@ fn open(path: impl AsRef<Path>, flags: i32) -> Result<Library, libloading::Error
 /// Loads a library that has Intel's name and exports `names`, and asks for a table as it would.
 fn ask_as_loader(names: impl Iterator<Item = String>) -> ur_result_t {
     let folder = tempfile::tempdir().unwrap();
-    let (source, library) = (folder.path().join("loader.rs"), folder.path().join("loader.so"));
-    let exports =
-        names.chain(["urLoaderInit".into()]).map(|name| format!("#[no_mangle] extern \"C\" fn {name}() {{}}\n"));
+    let (source, library) = (folder.path().join("loader.c"), folder.path().join("loader.so"));
+    let exports = names.chain(["urLoaderInit".into()]).map(|name| format!("void {name}(void) {{}}\n"));
     std::fs::write(&source, exports.collect::<String>()).unwrap();
-    let options = ["--crate-type=cdylib", "-Awarnings", "-Clink-arg=-Wl,-soname,libur_loader.so.0", "-o"];
-    assert!(Command::new("rustc").args(options).arg(&library).arg(&source).status().unwrap().success());
+    let options = ["-shared", "-fPIC", "-Wl,-soname,libur_loader.so.0", "-o"];
+    assert!(Command::new("cc").args(options).arg(&library).arg(&source).status().unwrap().success());
 
     let (_loader, mut table) = (open(&library, 0).unwrap(), ur_usm_dditable_t::default());
     // SAFETY: The table is writable.
@@ -76,7 +80,7 @@ fn a_loader_of_another_release_is_refused_with_the_difference() {
 
 #[test]
 fn a_thread_that_used_the_library_can_end_after_it_is_closed() {
-    let path = build("ur-adapter");
+    let path = build("ur-adapter", ADAPTER);
     let user = std::thread::spawn({
         let library = open(&path, 0).unwrap();
         move || {
@@ -140,7 +144,9 @@ fn the_adapter_starts_allocates_and_submits_on_the_systems_driver() {
 #[ignore = "needs Intel's Unified Runtime loader: run it through tools/with-intel-runtime"]
 fn intels_loader_can_unload_the_adapter_with_a_context_alive_and_load_it_again() {
     let prepare = |command: &mut Command| {
-        command.env("UR_ADAPTERS_FORCE_LOAD", build("ur-adapter")).env("ZE_ENABLE_ALT_DRIVERS", build("libze-soft"));
+        command
+            .env("UR_ADAPTERS_FORCE_LOAD", build("ur-adapter", ADAPTER))
+            .env("ZE_ENABLE_ALT_DRIVERS", build("libze-soft", "libze_soft.so"));
     };
     let name = "library::intels_loader_can_unload_the_adapter_with_a_context_alive_and_load_it_again";
     in_new_process(name, prepare, || {

@@ -19,7 +19,7 @@ fn allocate_in_order(queue: ur_queue_handle_t, pool: ur_usm_pool_handle_t, size:
 
 #[test]
 fn a_pointer_query_describes_the_block_and_not_its_slab() {
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let (context, device) = (bed.context, bed.device);
     bed.device_block(1000);
     let blocks: [(*mut c_void, _, _); 3] = [
@@ -93,7 +93,7 @@ fn read_only_shared_blocks_share_a_driver_allocation_and_keep_their_alignment() 
 
 #[test]
 fn a_user_pool_owns_its_blocks_and_zeroes_them_on_request() {
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let mut description = ur_usm_pool_desc_t { flags: UR_USM_POOL_FLAG_ZERO_INITIALIZE_BLOCK, ..Default::default() };
     let (pool, queue) = (make!(USM.pfnPoolCreate(bed.context, &mut description)), bed.queue());
 
@@ -116,7 +116,7 @@ fn a_user_pool_owns_its_blocks_and_zeroes_them_on_request() {
 
 #[test]
 fn a_device_pool_reports_its_figures_and_can_be_trimmed() {
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let queue = bed.queue();
     let made = make!(USMExp.pfnPoolCreateExp(bed.context, bed.device, &mut Default::default()));
     let default = make!(USMExp.pfnPoolGetDefaultDevicePoolExp(bed.context, bed.device));
@@ -210,7 +210,7 @@ fn an_exported_block_opens_elsewhere_and_a_free_puts_its_handles_back() {
 
 #[test]
 fn a_context_copies_without_a_queue_and_takes_any_import_as_a_hint() {
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let (block, mut bytes) = (bed.device_block(100), [3_u8; 100]);
     let host = bytes.as_mut_ptr().cast();
 

@@ -49,6 +49,7 @@ macro_rules! text {
 mod buffers;
 mod contexts;
 mod devices;
+mod faults;
 mod kernels;
 mod library;
 mod memory;
@@ -61,21 +62,21 @@ use std::process::{Command, Output};
 use std::ptr::{null, null_mut};
 
 use ur_sys::*;
-use zectx_drivers::{SoftDriver, SoftOptions};
+use zectx_drivers::{SoftDriver, SoftOptions, TestDriver};
 
 use crate::platform::Platform;
 
 const MIB: usize = 1 << 20;
 
-/// A context over all devices of a new software driver, which checks for breaches and leaks when this is dropped.
-struct Bed {
+/// A context over all devices of a new driver. One of ours checks for breaches and leaks when this is dropped.
+struct Bed<D = SoftDriver> {
     platform: ur_platform_handle_t,
     devices: Vec<ur_device_handle_t>,
     /// The first of `devices`.
     device: ur_device_handle_t,
     context: ur_context_handle_t,
     queues: std::cell::RefCell<Vec<ur_queue_handle_t>>,
-    driver: SoftDriver,
+    driver: D,
 }
 
 impl Bed {
@@ -85,7 +86,22 @@ impl Bed {
 
     fn with(options: SoftOptions) -> Self {
         let driver = SoftDriver::new(options);
-        let platform = Platform::register(ur_context::Platform::linked(driver.linked()).unwrap()).handle();
+        Self::on(ur_context::Platform::linked(driver.linked()).unwrap(), driver)
+    }
+}
+
+impl Bed<TestDriver> {
+    /// On the driver that `ZECTX_TEST_DRIVER` names, for a test that needs no made-up topology, holds or faults.
+    fn anywhere() -> Self {
+        let driver = TestDriver::from_env();
+        let system = || ur_context::Platform::all().map(|all| all[0].clone());
+        Self::on(driver.linked().map_or_else(system, ur_context::Platform::linked).unwrap(), driver)
+    }
+}
+
+impl<D> Bed<D> {
+    fn on(platform: ur_context::Platform, driver: D) -> Self {
+        let platform = Platform::register(platform).handle();
         let count: u32 = make!(Device.pfnGet(platform, UR_DEVICE_TYPE_GPU, 0, null_mut()));
         let mut devices = vec![null_mut(); count as usize];
         ok!(Device.pfnGet(platform, UR_DEVICE_TYPE_GPU, count, devices.as_mut_ptr(), null_mut()));
@@ -111,7 +127,7 @@ impl Bed {
     }
 }
 
-impl Drop for Bed {
+impl<D> Drop for Bed<D> {
     fn drop(&mut self) {
         for queue in self.queues.take() {
             ur!(Queue.pfnRelease(queue));

@@ -31,7 +31,7 @@ fn commands_follow_their_wait_lists_and_barriers_in_every_mode() {
 
 #[test]
 fn bad_commands_get_the_specifications_codes() {
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let (queue, block) = (bed.queue(), bed.device_block(64));
     let copy =
         |dst, size, count, waits| ur!(Enqueue.pfnUSMMemcpy(queue, false, dst, block, size, count, waits, null_mut()));
@@ -101,7 +101,7 @@ fn a_host_task_runs_between_its_neighbours() {
         // SAFETY: The test passes host memory that no command touches meanwhile.
         unsafe { *byte.cast::<u8>() *= 2 };
     }
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let (queue, block) = (bed.queue(), make!(USM.pfnHostAlloc(bed.context, null(), null_mut(), 1)));
 
     ok!(Event.pfnRelease(fill(queue, block, 21, 1)));
@@ -133,7 +133,7 @@ fn an_events_callback_runs_after_its_completion_and_its_release() {
 
 #[test]
 fn a_two_dimensional_copy_honours_both_pitches() {
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let (from, mut to) = (*b"ab..cd..ef..", [b'-'; 9]);
 
     ok!(Enqueue.pfnUSMMemcpy2D(

@@ -10,7 +10,7 @@ use crate::tables::{SLOTS, call_name, urGetUSMProcAddrTable};
 
 #[test]
 fn the_documented_entry_points_are_those_of_the_tables() {
-    let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/entry-points.md")).unwrap();
+    let page = std::fs::read_to_string("../docs/entry-points.md").unwrap();
     let mut documented = BTreeMap::new();
     for row in page.lines().filter(|line| line.starts_with('|')) {
         let columns: Vec<&str> = row.split('|').collect();
@@ -47,7 +47,7 @@ fn a_getter_fills_its_table_only_for_our_version() {
 
 #[test]
 fn every_kind_of_handle_starts_with_the_tables() {
-    let bed = Bed::new();
+    let bed = Bed::anywhere();
     let queue = bed.queue();
     let event = fill(queue, bed.device_block(64), 0, 64);
     let handles: [*mut c_void; 6] =
