@@ -189,3 +189,63 @@ fn fail(monitor: &Monitor, text: &str) -> Parsed<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use zectx_front::{Backend, Error};
+
+    use super::*;
+
+    fn start(variables: &[(&str, &str)]) -> Result<Arc<SoftBackend>, OpenError> {
+        from_variables(variables.iter().map(|&(name, value)| (name.into(), value.into())))
+    }
+
+    #[test]
+    fn values_may_be_typed_as_people_do() {
+        for capacity in ["1536M", " 1.5g ", "1.5 GiB", "1610612736"] {
+            let backend = start(&[
+                ("ZECTX_SOFT_CAPACITY", capacity),
+                ("ZECTX_SOFT_DEVICES", " 3"),
+                ("ZECTX_SOFT_TILES", ""),
+                ("ZECTX_SOFT_PEERS", "0 - 2;"),
+                ("ZE_FLAT_DEVICE_HIERARCHY", "composite"),
+            ]);
+
+            let backend = backend.unwrap();
+            let first = &backend.info().devices[0];
+            assert_eq!((backend.info().listed.len(), first.memory_size, &first.peers[..]), (3, 1536 << 20, &[2][..]));
+        }
+    }
+
+    #[test]
+    fn a_bad_value_is_an_error_that_names_its_variable() {
+        for (name, value) in [
+            ("ZECTX_SOFT_CAPACITY", "-1"),
+            ("ZECTX_SOFT_CAPACITY", "12Q"),
+            ("ZECTX_SOFT_CAPACITY", "G"),
+            ("ZECTX_SOFT_CAPACITY", "0"),
+            ("ZECTX_SOFT_HOST_CAPACITY", "99999999999999999999G"),
+            ("ZECTX_SOFT_DEVICES", "65"),
+            ("ZECTX_SOFT_DEVICE", "1"),
+            ("ZECTX_SOFT_TILES", "0"),
+            ("ZECTX_SOFT_PEERS", "0-1"),
+            ("ZECTX_SOFT_ENGINE_GROUPS", "copy:2"),
+            ("ZECTX_SOFT_FAIL", "zeMemAloc:1"),
+            ("ZECTX_SOFT_LOSE_DEVICE_AT", "0"),
+            ("ZE_AFFINITY_MASK", "1"),
+            ("ZE_FLAT_DEVICE_HIERARCHY", "round"),
+        ] {
+            let error = start(&[(name, value)]).err().expect(name).to_string();
+            assert!(error.starts_with(name), "{error}");
+        }
+    }
+
+    #[test]
+    fn faults_strike_at_the_calls_that_they_name() {
+        let backend = start(&[("ZECTX_SOFT_FAIL", "zeEventCreate:2:unknown, any:1")]).unwrap();
+
+        let results = [(); 3].map(|()| backend.enter("zeEventCreate"));
+
+        assert_eq!(results, [Err(Error::OUT_OF_DEVICE_MEMORY), Err(Error::UNKNOWN), Ok(())]);
+    }
+}

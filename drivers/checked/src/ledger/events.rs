@@ -109,13 +109,11 @@ impl Ledger {
         &self.pools[&self.events[&event].pool].desc
     }
 
-    /// Checks that a list may name the event at all.
-    pub(super) fn check_visible(&self, list: Id, device: DeviceId, event: Id) -> Verdict {
-        self.check_same_context(list, event)?;
+    pub(super) fn note_if_invisible(&mut self, device: DeviceId, event: Id) {
         let devices = &self.pool_behind(event).devices;
-        let visible = devices.is_empty() || devices.iter().any(|&owner| self.serves(owner, device));
-        require!(visible, Ownership, INVALID_ARGUMENT, "the event's pool was not created for the list's device");
-        Ok(())
+        if !devices.is_empty() && !devices.iter().any(|&owner| self.serves(owner, device)) {
+            self.note(Rule::Ownership, "the event's pool was not created for the list's device");
+        }
     }
 
     pub(super) fn check_signaller(&self, list: &ListDesc, event: Id) -> Verdict {

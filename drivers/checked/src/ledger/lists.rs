@@ -201,7 +201,7 @@ impl Ledger {
 
     pub(super) fn check_events(&self, list: Id, signal: Option<Id>, waits: &[Id]) -> Verdict {
         let desc = &self.lists[&list].desc;
-        waits.iter().chain(&signal).try_for_each(|&event| self.check_visible(list, desc.device, event))?;
+        waits.iter().chain(&signal).try_for_each(|&event| self.check_same_context(list, event))?;
         waits.iter().try_for_each(|&event| self.check_counter_reach(desc.device, event))?;
         signal.map_or(Ok(()), |event| self.check_signaller(desc, event))
     }
@@ -216,6 +216,9 @@ impl Ledger {
         undo: &mut Submission,
     ) {
         let desc = self.lists[&list].desc;
+        for &event in waits.iter().chain(&signal).chain(&append.reset) {
+            self.note_if_invisible(desc.device, event);
+        }
         for &id in waits {
             let event = self.events[&id];
             if event.counter_based {
@@ -265,7 +268,7 @@ impl Ledger {
                 self.use_memory(list, &mut append, address, size)?;
             }
             Command::Reset(&event) => {
-                self.check_visible(list, desc.device, event)?;
+                self.check_same_context(list, event)?;
                 let plain = !self.events[&event].counter_based;
                 require!(plain, Events, INVALID_ARGUMENT, "a counter-based event is never reset");
                 append = Append { reset: Some(event), ..Append::default() };

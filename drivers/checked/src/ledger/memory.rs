@@ -218,9 +218,9 @@ impl Ledger {
         address: Address,
         size: usize,
     ) -> Verdict {
-        let bases = self.blocks_for(device, address, size)?;
-        require!(!bases.is_empty(), Bounds, INVALID_ARGUMENT, "a kernel touched {address:#x}, which is no allocation");
-        for block in bases.iter().map(|base| &self.blocks[base]) {
+        let known = self.block_at(address).is_some();
+        require!(known, Bounds, INVALID_ARGUMENT, "a kernel touched {address:#x}, which is in no live allocation");
+        for block in self.blocks_for(device, address, size)?.iter().map(|base| &self.blocks[base]) {
             let flag = match block.kind {
                 MemoryKind::Host => ZE_KERNEL_INDIRECT_ACCESS_FLAG_HOST,
                 MemoryKind::Device => ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE,
