@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Resource, Rlimit};
+use rustix::thread::{CapabilitySet, CapabilitySets};
 use ur_context::{Error, ErrorKind, IpcExport, IpcMemory, MemoryKind, Place};
 use zectx_testkit::drivers::ObjectKind;
 use zectx_testkit::{SoftOptions, TestBed};
@@ -35,7 +36,11 @@ fn open_descriptors() -> usize {
     fs::read_dir("/proc/self/fd").unwrap().count()
 }
 
+/// The limit also covers descriptors in transit, once this thread has no privilege.
 fn limit_descriptors(limit: u64) {
+    let none = CapabilitySet::empty();
+    rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+        .unwrap();
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: Some(limit), maximum: Some(limit) }).unwrap();
 }
 

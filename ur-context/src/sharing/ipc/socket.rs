@@ -4,10 +4,10 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
@@ -18,28 +18,27 @@ use rustix::net::{
 use super::{IpcExport, IpcHandle, IpcMemory};
 use crate::{Context, Device, Error, Result};
 
-const SENDING: &str = "sending an IPC handle";
-const RECEIVING: &str = "receiving an IPC handle";
+/// How long a sender waits for room. Other processes may be using it up, and might never give it back.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 impl IpcExport {
     /// Sends the handle and its descriptor over a blocking socket, for [`Context::receive_ipc`].
     ///
-    /// Linux lets a user have only as many descriptors in transit as may be open. At that limit this waits for the
-    /// receiver, as it does when the socket is full.
+    /// Linux lets a user have only as many descriptors in transit as may be open. At that limit this waits, for up to
+    /// a minute, until some have been received.
     ///
     /// # Errors
     ///
     /// The socket fails, or its other end is closed.
     pub fn send(&self, socket: &UnixStream) -> Result<()> {
         let (bytes, descriptor) = (self.handle().to_bytes(), [self.descriptor()]);
-        let mut sent = 0;
+        let (mut sent, start) = (0, Instant::now());
         while sent < bytes.len() {
-            let backlog = has_unread_bytes(socket);
             match send_part(socket, &bytes[sent..], if sent == 0 { &descriptor } else { &[] }) {
                 Ok(count) => sent += count,
                 // No event tells of a descriptor's arrival, so this has to look again.
-                Err(Errno::TOOMANYREFS) if backlog => thread::sleep(Duration::from_micros(200)),
-                Err(errno) => return Err(Error::system(SENDING, errno)),
+                Err(Errno::TOOMANYREFS) if start.elapsed() < PATIENCE => thread::sleep(Duration::from_micros(200)),
+                Err(errno) => return Err(Error::system("sending an IPC handle", errno)),
             }
         }
         Ok(())
@@ -55,12 +54,6 @@ fn send_part(socket: &UnixStream, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) 
     retry_on_intr(|| sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL))
 }
 
-fn has_unread_bytes(socket: &UnixStream) -> bool {
-    let mut unread: libc::c_int = 0;
-    // SAFETY: On a socket this request is `SIOCOUTQ`, which writes one `int`.
-    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut unread) == 0 && unread > 0 }
-}
-
 impl Context {
     /// Waits for what [`IpcExport::send`] sent over a blocking socket, and opens the block for a device.
     ///
@@ -71,7 +64,7 @@ impl Context {
         // Before the message is consumed, so that a wrong argument does not lose it.
         self.inner().check_process()?;
         self.inner().check_device(device)?;
-        let (bytes, descriptor) = receive(socket).map_err(|errno| Error::system(RECEIVING, errno))?;
+        let (bytes, descriptor) = receive(socket).map_err(|errno| Error::system("receiving an IPC handle", errno))?;
         let handle = IpcHandle::from_bytes(&bytes)?;
         let descriptor = descriptor.ok_or_else(|| Error::invalid("IPC handle", "it came without a descriptor"))?;
         self.open_ipc_with(device, &handle, descriptor.as_fd())
