@@ -55,17 +55,17 @@ impl BufferOptions {
     }
 
     /// The alignment in bytes, a power of two.
-    pub fn align(self, align: usize) -> Self {
+    pub fn with_align(self, align: usize) -> Self {
         Self { align, ..self }
     }
 
     /// Whether device memory gets a host view, which costs as much pinned memory again. The other types are their own.
-    pub fn host_view(self, host_view: bool) -> Self {
+    pub fn with_host_view(self, host_view: bool) -> Self {
         Self { host_view, ..self }
     }
 
     /// Lists the buffer's dma-buf in a registry while it lives. Heap memory is left out, and shared memory has none.
-    pub fn registry(self, registry: &DmaBufRegistry) -> Self {
+    pub fn with_registry(self, registry: &DmaBufRegistry) -> Self {
         Self { registry: Some(registry.clone()), ..self }
     }
 }
@@ -122,12 +122,9 @@ impl TestBuffer {
         let block = Block::zeroed(context, device, memory, layout, exportable)?;
         let staged = memory == MemoryType::Device && options.host_view;
         let staging = staged.then(|| Block::zeroed(context, device, MemoryType::RegHost, layout, false)).transpose()?;
-        // SAFETY: The block has its allocation to itself. The registry gives out only a raw descriptor, whose use is
-        // unsafe.
-        let register = |registry: &DmaBufRegistry| {
-            unsafe { context.export_dma_buf(block.as_ptr()) }.map(|dma_buf| registry.register(dma_buf))
-        };
-        let _registration = registry.map(register).transpose()?;
+        // SAFETY: The block has its allocation to itself, and a registry gives out only a raw descriptor.
+        let dma_buf = registry.map(|_| unsafe { context.export_dma_buf(block.as_ptr()) }).transpose()?;
+        let _registration = registry.zip(dma_buf).map(|(registry, dma_buf)| registry.register(dma_buf));
         Ok(Self { _registration, block, staging, size, memory, device: device.clone(), context: context.clone() })
     }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ur_context::DmaBuf;
 
-/// Lists every live buffer that was made [with it](crate::BufferOptions::registry), except those on the heap. Clones
+/// Lists every live buffer that was made [with it](crate::BufferOptions::with_registry), except those on the heap. Clones
 /// share the list.
 #[derive(Clone, Debug, Default)]
 pub struct DmaBufRegistry(Arc<Mutex<BTreeMap<usize, RegisteredBuffer>>>);

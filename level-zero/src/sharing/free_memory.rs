@@ -85,9 +85,8 @@ fn find_by_uuid(api: &Api, sysman: zes_driver_handle_t, id: [u8; 16]) -> Result<
 /// For a Sysman from before version 1.9, which gives the UUIDs of whole cards only.
 fn find_card(api: &Api, sysman: zes_driver_handle_t, uuid: [u8; 16]) -> Result<Option<SysmanDevice>> {
     // SAFETY: The handle is a Sysman driver of this table, and `items` is null or has room for `count` handles.
-    for card in
-        count_then_fill(ptr::null_mut(), |count, items| unsafe { call!(api.zesDeviceGet(sysman, count, items)) })?
-    {
+    let list = |count, items| unsafe { call!(api.zesDeviceGet(sysman, count, items)) };
+    for card in count_then_fill(ptr::null_mut(), list)? {
         let core = tagged!(ze_device_properties_t, ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES);
         let mut properties = tagged!(zes_device_properties_t, ZES_STRUCTURE_TYPE_DEVICE_PROPERTIES, core: core);
         // SAFETY: Sysman gave us `card`, and the structure is the one that the call fills.

@@ -61,14 +61,11 @@ impl IpcExport {
 
 impl Drop for IpcExport {
     fn drop(&mut self) {
-        // A driver without this call releases the handle with the memory.
+        let (context, handle) = (self.context.raw(), self.handle.raw());
         // SAFETY: The handle came from this context, and is put back once.
-        self.context.release(|api| {
-            match unsafe { call!(api.zeMemPutIpcHandle(self.context.raw(), self.handle.raw())) } {
-                Err(error) if error.is_unsupported() => Ok(()),
-                result => result,
-            }
-        });
+        let put = |api: &sys::Api| unsafe { call!(api.zeMemPutIpcHandle(context, handle)) };
+        // A driver without this call releases the handle with the memory.
+        self.context.release(|api| put(api).or_else(|error| if error.is_unsupported() { Ok(()) } else { Err(error) }));
     }
 }
 

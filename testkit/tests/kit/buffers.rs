@@ -51,7 +51,7 @@ fn only_device_memory_has_a_separate_host_view() {
 #[test]
 fn a_buffer_without_a_host_view_pins_no_host_memory_and_is_freed() {
     let bed = TestBed::soft(SoftOptions::new());
-    let buffer = with(&bed, MemoryType::Device, SIZE, &BufferOptions::new().host_view(false)).unwrap();
+    let buffer = with(&bed, MemoryType::Device, SIZE, &BufferOptions::new().with_host_view(false)).unwrap();
     assert_eq!(bed.monitor().calls_to("zeMemAllocHost"), 0);
     drop(buffer);
     assert_eq!(bed.context().memory_stats().total().current.live, 0);
@@ -62,7 +62,7 @@ fn a_description_gives_the_allocation_its_type_and_its_owner() {
     use level_zero::MemoryType::{Device, Host, Shared};
     let bed = TestBed::new();
     for (memory, driver_type) in MemoryType::ALL.into_iter().zip([None, Some(Host), Some(Device), Some(Shared)]) {
-        let buffer = with(&bed, memory, SIZE, &BufferOptions::new().align(1 << 17)).unwrap();
+        let buffer = with(&bed, memory, SIZE, &BufferOptions::new().with_align(1 << 17)).unwrap();
         let described = buffer.describe().unwrap();
 
         assert_eq!((described.address, described.address % (1 << 17)), (buffer.as_ptr().addr(), 0));
@@ -78,7 +78,7 @@ fn a_bad_request_is_an_error() {
     let bed = TestBed::new();
     for memory in MemoryType::ALL {
         for (size, align) in [(0, 8), (8, 3), (8, 0), (usize::MAX, 8)] {
-            let refused = with(&bed, memory, size, &BufferOptions::new().align(align));
+            let refused = with(&bed, memory, size, &BufferOptions::new().with_align(align));
             assert!(matches!(refused, Err(BufferError::InvalidLayout { .. })));
         }
     }
@@ -92,7 +92,7 @@ fn a_bad_request_is_an_error() {
 fn the_registry_lists_exactly_the_live_driver_backed_buffers() {
     let (bed, registry) = (TestBed::soft(SoftOptions::new()), DmaBufRegistry::new());
     // An alignment that the driver ignores puts a host buffer at an offset from its base.
-    let options = BufferOptions::new().registry(&registry).align(1 << 20);
+    let options = BufferOptions::new().with_registry(&registry).with_align(1 << 20);
     let [heap, pinned, device] = [MemoryType::Host, MemoryType::RegHost, MemoryType::Device]
         .map(|memory| with(&bed, memory, SIZE, &options).unwrap());
 
@@ -110,7 +110,7 @@ fn the_registry_lists_exactly_the_live_driver_backed_buffers() {
 #[test]
 fn a_failed_export_fails_the_buffer_and_leaves_nothing_behind() {
     let (bed, registry) = (TestBed::soft(SoftOptions::new()), DmaBufRegistry::new());
-    let options = BufferOptions::new().registry(&registry);
+    let options = BufferOptions::new().with_registry(&registry);
     assert!(with(&bed, MemoryType::Shared, SIZE, &options).is_err());
     bed.monitor().fail_every_call("zeDeviceGetExternalMemoryProperties", sys::ZE_RESULT_ERROR_UNKNOWN);
     assert!(with(&bed, MemoryType::Device, SIZE, &options).is_err());

@@ -28,7 +28,6 @@ use self::ipc::{Exports, Mappings};
 pub use self::ipc::{IpcExport, IpcHandle, IpcMemory};
 use self::links::Answer;
 pub(crate) use self::links::{Route, reaches, route};
-pub(crate) use self::outside::Outside;
 use self::outside::OutsideRanges;
 pub use self::physical::PhysicalMemory;
 use self::residency::Ledger;

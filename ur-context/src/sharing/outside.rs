@@ -23,10 +23,13 @@ pub(crate) struct Outside {
 /// An address, and a number that tells apart two listings of it.
 type Key = (usize, u64);
 
+/// A base, a size and an owner.
+type Extent = (Address, usize, Option<Device>);
+
 pub(crate) struct OutsideRanges {
     birth: Birth,
     count: AtomicUsize,
-    ranges: Mutex<BTreeMap<Key, (Address, usize, Option<Device>)>>,
+    ranges: Mutex<BTreeMap<Key, Extent>>,
 }
 
 /// Keeps a range listed until it is dropped.

@@ -8,7 +8,7 @@ use crate::{Block, KIB, fill};
 const PAGE: usize = 64 * KIB;
 
 pub(crate) fn pages(bed: &TestBed, count: usize) -> TestBuffer {
-    let options = BufferOptions::new().align(PAGE);
+    let options = BufferOptions::new().with_align(PAGE);
     TestBuffer::with_options(bed.context(), bed.device(), MemoryType::Host, count * PAGE, &options).unwrap()
 }
 

@@ -151,3 +151,14 @@ fn a_copy_reaches_an_opened_block_of_an_unlinked_device() {
     let memory = bed.context().open_ipc(&owner, export.handle()).unwrap();
     assert!(holds(bed.context(), &stranger, memory.as_ptr(), KIB, 5));
 }
+
+#[test]
+fn a_card_and_its_tiles_copy_each_others_memory() {
+    let bed = TestBed::soft(SoftOptions::new().tiles(2));
+    let family = [vec![bed.device().clone()], bed.device().sub_devices()].concat();
+    for (byte, owner) in (1..).zip(&family) {
+        let block = Block::new(bed.context(), Place::Device(owner), KIB);
+        fill(bed.context(), owner, block.start, KIB, byte);
+        assert!(family.iter().all(|reader| holds(bed.context(), reader, block.start, KIB, byte)));
+    }
+}
