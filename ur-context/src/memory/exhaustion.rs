@@ -39,6 +39,7 @@ pub(crate) fn reclaim(context: &ContextInner, device: &Device) -> bool {
 
 fn release_finished(context: &ContextInner) -> bool {
     context.sharing.trim();
+    crate::queue::reclaim(context);
     ordered::reclaim(context)
 }
 

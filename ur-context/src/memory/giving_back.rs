@@ -31,6 +31,7 @@ impl Context {
 pub(super) fn trim(context: &ContextInner, wanted: impl Fn(Label) -> bool, keep: usize) -> Result<usize> {
     context.check_process()?;
     context.sharing.trim();
+    crate::queue::reclaim(context);
     ordered::reclaim(context);
     context.memory.heap.trim(&pools_where(context, wanted), keep).map_err(translate)
 }

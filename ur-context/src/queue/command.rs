@@ -29,7 +29,8 @@ pub enum Command<'a> {
     },
     /// Repeats a pattern.
     Fill {
-        /// The first byte to write. It needs no alignment.
+        /// The first byte to write. It needs no alignment, but must be the context's memory: Intel's driver refuses the
+        /// heap.
         dst: *mut u8,
         /// Bytes of any number that divides `size`. They are copied before the submission returns.
         pattern: &'a [u8],

@@ -31,8 +31,8 @@ pub(super) struct Lane {
     pub(super) core: LaneLock<Core>,
     /// Whether commands must go through the queue's order lock, because one on another lane comes first.
     pub(super) diverted: AtomicBool,
-    /// From this number on, commands ran without work that they waited for, because it failed with this error.
-    pub(super) fault: OnceLock<(u64, level_zero::Error)>,
+    /// From this number on, commands were lost, or ran without work that they waited for, because of this error.
+    pub(super) fault: OnceLock<(AtomicU64, level_zero::Error)>,
     pub(super) birth: Birth,
     pub(super) id: u64,
     pub(super) queue_id: u64,
@@ -208,10 +208,16 @@ impl Lane {
         if self.birth.is_inherited() { Err(Error::Forked) } else { Ok(()) }
     }
 
-    /// Fails if this command ran without something that it waited for.
+    /// Fails if this command was lost, or ran without something that it waited for.
     #[inline]
     pub(super) fn check_fault(&self, number: u64) -> level_zero::Result<()> {
-        self.fault.get().filter(|(from, _)| number >= *from).map_or(Ok(()), |&(_, error)| Err(error))
+        let fault = self.fault.get().filter(|(from, _)| number >= from.load(Ordering::Acquire));
+        fault.map_or(Ok(()), |&(_, error)| Err(error))
+    }
+
+    /// Makes this command and all later ones report an error: the first that the lane has met.
+    pub(super) fn spoil(&self, from: u64, error: level_zero::Error) {
+        self.fault.get_or_init(|| (AtomicU64::new(from), error)).0.fetch_min(from, Ordering::AcqRel);
     }
 
     /// The latest command, unless it has retired.
@@ -361,7 +367,7 @@ impl Lane {
     /// Makes the events of the unfinished commands report this error.
     fn note_failure(&self, error: &Error) {
         if let Error::Driver(error) = error {
-            self.fault.get_or_init(|| (self.retired() + 1, *error));
+            self.spoil(self.retired() + 1, *error);
         }
     }
 }

@@ -330,17 +330,25 @@ impl Stream {
         }
     }
 
+    /// Retires what the driver can say has finished, without giving it anything new.
+    fn observe(&mut self, lane: &Lane) -> Result<()> {
+        match &mut self.lists {
+            Lists::Batched(batches) => batches.reclaim(lane)?,
+            Lists::Immediate { .. } if lane.has_retired(lane.submitted()) => {}
+            Lists::Immediate { list, waitable: true } if list.wait(Duration::ZERO)? => lane.retire(lane.submitted()),
+            Lists::Immediate { .. } => self.poll_markers(lane)?,
+        }
+        Ok(())
+    }
+
     /// Retires what has finished, and sees to it that a later poll can find this command finished.
     pub(super) fn poll(&mut self, lane: &Lane, number: u64) -> Result<()> {
         self.flush_through(lane, number)?;
-        match &mut self.lists {
-            Lists::Batched(batches) => return Ok(batches.reclaim(lane)?),
-            Lists::Immediate { .. } if lane.has_retired(number) => return Ok(()),
-            Lists::Immediate { list, waitable: true } if list.wait(Duration::ZERO)? => lane.retire(lane.submitted()),
-            Lists::Immediate { .. } => {}
-        }
-        self.poll_markers(lane)?;
-        if self.markers.len() < MOST_MARKERS && self.marker_for(lane, number)?.is_some() {
+        self.observe(lane)?;
+        let is_marked = self.markers.back().is_some_and(|&(marked, _)| marked >= number);
+        let needs_marker = lane.kind == ListKind::Immediate && !is_marked && !lane.has_retired(number);
+        if needs_marker && self.markers.len() < MOST_MARKERS {
+            self.append_marker(lane)?;
             self.poll_markers(lane)?;
         }
         Ok(())
@@ -385,7 +393,7 @@ impl Stream {
     /// See [`Lane::tidy`].
     pub(super) fn tidy(&mut self, lane: &Lane, ring: &mut Ring, patiently: bool) -> bool {
         let holds_something = self.has_surplus(ring) || !self.pins.is_empty();
-        if holds_something && let Err(error) = self.poll(lane, lane.submitted()) {
+        if holds_something && let Err(error) = self.observe(lane) {
             tracing::debug!(%error, "cannot tidy a queue");
             return false;
         }

@@ -3,7 +3,9 @@
 //! The service thread polls the points, ever less often while nothing happens. A thread that waits for work polls them
 //! too. That is quicker, and it still works while the process exits, when the service thread has stopped.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use event_cache::EventKey;
 use level_zero::EventMode;
-use process_sync::Mutex;
+use process_sync::{Condvar, Mutex};
 
 use super::lane::Lane;
 use super::stamp::{ATTEMPTS, Point, Signal, is_final};
@@ -22,6 +24,11 @@ use crate::service::Scheduler;
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
+
+thread_local! {
+    /// The arrival number of the host task that this thread ran last. It has no destructor, so it works at any time.
+    static RUNNING: Cell<u64> = const { Cell::new(0) };
+}
 
 /// A plain event that a lane waits on and the host signals.
 pub(super) struct Gate {
@@ -45,7 +52,7 @@ impl Gate {
 
     /// Commands cannot be withdrawn, so those behind a failure run all the same, and their events report it.
     fn spoil(&self, error: level_zero::Error) {
-        self.lane.fault.get_or_init(|| (self.from, error));
+        self.lane.spoil(self.from, error);
     }
 }
 
@@ -64,6 +71,7 @@ struct Watch {
 
 pub(super) struct Watcher {
     agenda: Mutex<Agenda>,
+    task_ended: Condvar,
     /// How many gates are shut. It changes only under the lock.
     shut_gates: AtomicUsize,
     workers: Arc<Workers>,
@@ -74,8 +82,8 @@ pub(super) struct Watcher {
 struct Agenda {
     /// By lane, number and arrival, so that a round asks about only one unfinished point of each lane.
     watches: BTreeMap<[u64; 3], Watch>,
-    /// The gates of running host tasks, each with its thread.
-    running: Vec<(libc::pthread_t, Gate)>,
+    /// The gates of the host tasks that a thread has been given, by arrival.
+    started: BTreeMap<u64, Gate>,
     /// Gates that the driver refused to signal, to be tried again.
     stuck: Vec<Gate>,
     /// The pause before the service thread's next round, if one is scheduled.
@@ -85,7 +93,13 @@ struct Agenda {
 impl Watcher {
     pub(super) fn new(scheduler: &Scheduler) -> Self {
         let (agenda, workers) = (Mutex::new(rank::WATCHER, Agenda::default()), Arc::new(Workers::new()));
-        Self { agenda, shut_gates: AtomicUsize::new(0), workers, scheduler: scheduler.clone() }
+        Self {
+            agenda,
+            task_ended: Condvar::new(),
+            shut_gates: AtomicUsize::new(0),
+            workers,
+            scheduler: scheduler.clone(),
+        }
     }
 
     pub(super) fn bridge(&self, point: Point, gate: Gate) {
@@ -144,35 +158,36 @@ impl Watcher {
 
     /// Carries out a watch, unless it needs a thread that cannot be started now.
     fn act(self: &Arc<Self>, agenda: &mut Agenda, key: [u64; 3], outcome: level_zero::Result<()>) -> bool {
-        let needs_thread = !matches!(agenda.watches[&key].action, Action::Bridge(_));
-        let vacancy = if needs_thread { self.workers.vacancy() } else { None };
-        if needs_thread && vacancy.is_none() {
-            return false;
-        }
-        let action = agenda.watches.remove(&key).expect("the caller found it").action;
-        if let (Action::Bridge(gate) | Action::HostTask(_, gate), Err(error)) = (&action, outcome) {
+        let Entry::Occupied(watch) = agenda.watches.entry(key) else { return false };
+        let action = &watch.get().action;
+        if let (Action::Bridge(gate) | Action::HostTask(_, gate), Err(error)) = (action, outcome) {
             gate.spoil(error);
         }
-        let job: workers::Job = match action {
-            Action::Bridge(gate) => {
-                self.open(agenda, gate);
-                return true;
-            }
-            Action::Notify(callback) => Box::new(move || callback(outcome.map_err(Into::into))),
-            Action::HostTask(task, gate) => {
-                let watcher = Arc::clone(self);
-                Box::new(move || {
-                    watcher.agenda.lock().running.push((this_thread(), gate));
+        let vacancy = match action {
+            Action::Bridge(_) => None,
+            _ => match self.workers.vacancy() {
+                None => return false,
+                vacancy => vacancy,
+            },
+        };
+        match (watch.remove().action, vacancy) {
+            (Action::Notify(callback), Some(vacancy)) => vacancy.fill(move || callback(outcome.map_err(Into::into))),
+            (Action::HostTask(task, gate), Some(vacancy)) => {
+                let (watcher, [.., id]) = (Arc::clone(self), key);
+                agenda.started.insert(id, gate);
+                vacancy.fill(move || {
+                    RUNNING.set(id);
                     workers::run_guarded(move || {
                         if outcome.is_ok() {
                             task()
                         }
                     });
                     watcher.end_host_task();
-                })
+                });
             }
-        };
-        vacancy.into_iter().zip([job]).for_each(|(vacancy, job)| vacancy.fill(job));
+            (Action::Bridge(gate), _) => self.open(agenda, gate),
+            (_, None) => unreachable!("a callback has a vacancy"),
+        }
         true
     }
 
@@ -180,9 +195,9 @@ impl Watcher {
     /// handle gets here early, since the teardown would otherwise wait for the task that it is part of.
     pub(super) fn end_host_task(&self) {
         let mut agenda = self.agenda.lock();
-        if let Some(position) = agenda.running.iter().position(|&(thread, _)| thread == this_thread()) {
-            let (_, gate) = agenda.running.swap_remove(position);
+        if let Some(gate) = agenda.started.remove(&RUNNING.get()) {
             self.open(&mut agenda, gate);
+            self.task_ended.notify_all();
             if !agenda.watches.is_empty() || !agenda.stuck.is_empty() {
                 self.hurry(&mut agenda);
             }
@@ -227,6 +242,10 @@ impl Watcher {
     pub(super) fn close(self: &Arc<Self>) {
         let mut agenda = self.agenda.lock();
         self.round(&mut agenda);
+        // A lost lane closes without waiting for its host tasks, which may still be using the context's memory.
+        while !agenda.started.is_empty() {
+            self.task_ended.wait(&mut agenda);
+        }
         // What is left waits for events of others, or is behind lanes that were lost.
         let left = mem::take(&mut *agenda);
         drop(agenda);
@@ -245,9 +264,4 @@ impl Watch {
             Err(error) => (is_final(&error) || self.failures >= ATTEMPTS).then_some(Err(error)),
         }
     }
-}
-
-fn this_thread() -> libc::pthread_t {
-    // SAFETY: `pthread_self` has no preconditions, and works after thread-local storage is gone.
-    unsafe { libc::pthread_self() }
 }

@@ -16,7 +16,7 @@ use super::rank;
 const MOST_THREADS: usize = 64;
 const LINGER: Duration = Duration::from_secs(1);
 
-pub(super) type Job = Box<dyn FnOnce() + Send>;
+type Job = Box<dyn FnOnce() + Send>;
 
 pub(super) struct Workers {
     staff: Mutex<Staff>,
@@ -35,8 +35,8 @@ struct Staff {
 pub(super) struct Vacancy<'a>(MutexGuard<'a, Staff>, &'a Condvar);
 
 impl Vacancy<'_> {
-    pub(super) fn fill(mut self, job: Job) {
-        self.0.jobs.push_back(job);
+    pub(super) fn fill(mut self, job: impl FnOnce() + Send + 'static) {
+        self.0.jobs.push_back(Box::new(job));
         self.1.notify_all();
     }
 }
