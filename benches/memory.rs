@@ -175,7 +175,8 @@ impl Cases {
         for &(case, base, target) in RATIOS {
             let (Some(time), Some(base_time)) = (self.fastest.get(case), self.fastest.get(base)) else { continue };
             let ratio = time / base_time;
-            let verdict = target.map(|most| format!("at most {most}: {}", if ratio <= most { "met" } else { "MISSED" }));
+            let verdict =
+                target.map(|most| format!("at most {most}: {}", if ratio <= most { "met" } else { "MISSED" }));
             println!("{case:28}{time:7.1} ns {ratio:6.2} x {base:28}{}", verdict.unwrap_or_default());
         }
     }
@@ -197,7 +198,8 @@ fn pairs(cases: &mut Cases) {
     let small_pairs = |count| allocator.pairs(&[KIB], count);
     cases.measure("small pair, two threads", |count| side_by_side(|| small_pairs(count), || small_pairs(count)));
     cases.measure("free on another thread", |count| hand_over(&allocator, count));
-    let burst = |_| [128 * KIB; 128].map(|size| allocator.allocate(size)).into_iter().for_each(|block| allocator.free(block));
+    let burst =
+        |_| [128 * KIB; 128].map(|size| allocator.allocate(size)).into_iter().for_each(|block| allocator.free(block));
     cases.measure("128 blocks of 128 KiB", |count| timed(|| (0..count.div_ceil(128)).for_each(burst)));
 }
 
@@ -224,7 +226,8 @@ fn churns(cases: &mut Cases) {
 }
 
 fn main() {
-    let criterion = Criterion::default().warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1));
+    let criterion =
+        Criterion::default().warm_up_time(Duration::from_millis(300)).measurement_time(Duration::from_secs(1));
     let mut cases = Cases { criterion: criterion.configure_from_args(), fastest: BTreeMap::new() };
     pairs(&mut cases);
     churns(&mut cases);

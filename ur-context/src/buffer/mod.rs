@@ -5,6 +5,8 @@
 //! recording of another use. And the device never touches a caller's slice, only staging memory of ours.
 
 mod commands;
+#[cfg(doctest)]
+mod misuse;
 mod slice;
 mod transfer;
 mod uses;
