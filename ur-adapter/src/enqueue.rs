@@ -89,7 +89,7 @@ impl Order<'_> {
 #[inline(always)]
 pub(crate) fn check_range(context: &Context, start: *const u8, size: usize) -> Result {
     const LONG: usize = 64 << 10;
-    let room = if size < LONG { None } else { bytes_in_any_block(context, start) };
+    let room = if size < LONG { context.core.bytes_from(start) } else { bytes_in_any_block(context, start) };
     let fits = size.wrapping_sub(1) < room.unwrap_or(isize::MAX as usize);
     ensure(fits, UR_RESULT_ERROR_INVALID_SIZE, "the size is 0, or passes the end of the allocation")
 }

@@ -162,6 +162,7 @@ impl SmallBlock {
     }
 
     /// The requested size, if the block is live or waiting.
+    #[inline]
     pub(crate) fn size(self) -> Option<usize> {
         let word = self.state().load(Relaxed);
         (word != IDLE).then_some((word & !(WAITING | REVIVED)) as usize)

@@ -75,6 +75,13 @@ impl Context {
         unsafe { free_uncached(self.inner(), block) }
     }
 
+    /// The bytes from any byte of a small pooled block to its end, for checking a command's range without a lock.
+    /// Any other memory gives `None`; [`block_info`](Self::block_info) finds every block.
+    #[inline(always)]
+    pub fn bytes_from(&self, any_byte: *const u8) -> Option<usize> {
+        self.inner().memory.heap.small_bytes_from(any_byte)
+    }
+
     /// Describes the block that holds any byte, or returns `None` if no block of this context does.
     ///
     /// Growable buffers, and memory that was opened or imported, count as blocks.

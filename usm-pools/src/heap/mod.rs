@@ -215,6 +215,15 @@ impl Heap {
         self.block_around(any_byte.addr()).filter(|block| any_byte.addr() - block.base.addr().get() < block.size)
     }
 
+    /// The requested bytes from any byte of a slab's block to that block's end. It takes no lock, and so finds no
+    /// other block.
+    #[inline(always)]
+    pub fn small_bytes_from(&self, any_byte: *const u8) -> Option<usize> {
+        let (address, slab) = (any_byte.addr(), self.map.slab(any_byte.addr())?);
+        let block = slab.block_at(address).or_else(|| slab.block_around(address))?;
+        Some(block.size()?.saturating_sub(address - block.address))
+    }
+
     /// A pool's figures. In a forked child they are all zero.
     pub fn stats(&self, pool: &Pool) -> PoolStats {
         self.check_pool(pool).map(|()| pool.lock(&self.map).stats()).unwrap_or_default()
