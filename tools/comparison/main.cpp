@@ -76,7 +76,7 @@ private:
   int channel = -1;
 };
 
-// Intel's adapters as they come, and with the settings that favour these cases. Ours, the last, has its defaults.
+// Intel's two adapters as they come, then both with the settings that favour these cases. Ours has its defaults.
 std::vector<Contender> all_contenders(const std::string &folder) {
   const std::string v1 = folder + "/libur_adapter_level_zero.so.0", v2 = folder + "/libur_adapter_level_zero_v2.so.0";
   const std::pair<std::string, std::string> pool_everything = {"UR_L0_USM_ALLOCATOR",
@@ -87,8 +87,8 @@ std::vector<Contender> all_contenders(const std::string &folder) {
                                          {"UR_L0_BATCH_SIZE", "64"},
                                          {"UR_L0_USM_RESIDENT", "0x001"}};
   return {{"v1", v1, {}},
-          {"v1 tuned", v1, tuned_v1},
           {"v2", v2, {}},
+          {"v1 tuned", v1, tuned_v1},
           {"v2 tuned", v2, {pool_everything}},
           {"zectx", folder + "/libur_adapter_zectx.so", {}}};
 }
@@ -146,23 +146,24 @@ int main(int count, char **arguments) {
   const std::vector<Case> cases = all_cases(options.threads, options.folder);
   std::vector<Contender> contenders = all_contenders(options.folder);
 
-  std::printf("Nanoseconds for each operation: the %s of %u interleaved rounds. Ratio: Intel's best over zectx.\n%-44s",
+  std::printf("Nanoseconds for each operation: the %s of %u interleaved rounds.\n"
+              "Ratios are Intel's time over ours: with their defaults, and at their best, which the target is held to.\n%-44s",
               options.fastest ? "fastest step" : "median", options.rounds, "Case");
   for (const Contender &contender : contenders) std::printf("%12s", contender.name.c_str());
-  std::printf("%10s%8s\n", "Ratio", "Target");
+  std::printf("%10s%10s%8s\n", "Defaults", "Best", "Target");
 
   unsigned ran = 0, met = 0, failed = 0;
   for (size_t index = 0; index < cases.size(); ++index) {
     if (cases[index].name.find(options.only) == std::string::npos) continue;
     const std::vector<double> times = compare(contenders, cases, index, options);
-    double intel = NAN;
-    for (size_t who = 0; who + 1 < times.size(); ++who) intel = std::fmin(intel, times[who]);
-    const double ratio = intel / times.back();
+    const double to_defaults = std::fmin(times[0], times[1]) / times.back();
+    const double ratio = std::fmin(to_defaults, std::fmin(times[2], times[3]) / times.back());
     ++ran, met += ratio >= cases[index].target, failed += std::isnan(ratio);
 
     std::printf("%-44s", cases[index].name.c_str());
     for (const double time : times) std::isnan(time) ? std::printf("%12s", "failed") : std::printf("%12.1f", time);
-    std::printf("%10.2f%8.2f  %s\n", ratio, cases[index].target, ratio >= cases[index].target ? "met" : "MISSED");
+    std::printf("%10.2f%10.2f%8.2f  %s\n", to_defaults, ratio, cases[index].target,
+                ratio >= cases[index].target ? "met" : "MISSED");
     std::fflush(stdout);
   }
   for (Contender &contender : contenders) contender.stop();

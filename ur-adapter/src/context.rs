@@ -11,12 +11,11 @@ use crate::abi::{Array, Failure, Info, Object, Out, Owned, Result, check_flags, 
 use crate::adapter::Adapter;
 use crate::device::{self, Device};
 use crate::platform::Platform;
-use crate::{pool, queue, sharing};
+use crate::{pool, sharing};
 
 pub(crate) struct Context {
     pub(crate) shared: sharing::Registry,
     pub(crate) pools: pool::Registry,
-    pub(crate) queues: queue::Registry,
     pub(crate) platform: &'static Object<Platform>,
     pub(crate) core: ur_context::Context,
 }
@@ -31,8 +30,8 @@ fn registry() -> &'static Mutex<Vec<Weak<Object<Context>>>> {
 
 impl Context {
     pub(crate) fn register(core: ur_context::Context, platform: &'static Object<Platform>) -> ur_context_handle_t {
-        let (shared, pools, queues) = Default::default();
-        let context = Object::new(Self { shared, pools, queues, platform, core });
+        let (shared, pools) = Default::default();
+        let context = Object::new(Self { shared, pools, platform, core });
         let mut registry = registry().lock();
         registry.retain(|other| other.strong_count() > 0);
         registry.push(Arc::downgrade(&context));

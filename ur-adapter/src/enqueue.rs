@@ -111,6 +111,7 @@ pub(crate) unsafe fn pattern_of<'a>(Memory(pattern): Memory, length: usize, size
     Ok(unsafe { std::slice::from_raw_parts(pattern, length) })
 }
 
+#[inline(always)]
 pub(crate) fn copy(
     queue: &Object<Queue>,
     blocking: bool,

@@ -9,6 +9,7 @@ use ur_sys::*;
 
 use crate::abi::{Argument, Array, Failure, Info, Object, Out, Result, ensure};
 use crate::context::{Context, ownership};
+use crate::queue;
 use crate::tables::TABLES;
 
 /// An event whose reference stays the caller's.
@@ -46,6 +47,7 @@ pub(crate) fn retain(event: Borrowed) -> Result {
     Ok(())
 }
 
+#[inline(always)]
 pub(crate) fn release(event: Borrowed) -> Result {
     // A released event's record often lives on in its lane, where a count below zero would do harm.
     let counted = event.reference_count() > 0;
@@ -72,16 +74,12 @@ fn status(event: &Event) -> Result<ur_event_status_t> {
 
 pub(crate) fn get_info(event: Borrowed, name: ur_event_info_t, info: Info) -> Result {
     let released = || Failure::new(UR_RESULT_ERROR_INVALID_CONTEXT, "the event's context has been released");
-    let context = || Context::find(&event.context()).ok_or_else(released);
     match name {
         UR_EVENT_INFO_COMMAND_EXECUTION_STATUS => info.value(status(&event)?),
         UR_EVENT_INFO_COMMAND_TYPE => info.value(event.tag().1),
         UR_EVENT_INFO_REFERENCE_COUNT => info.value(event.reference_count()),
-        UR_EVENT_INFO_CONTEXT => info.value(context()?.handle()),
-        UR_EVENT_INFO_COMMAND_QUEUE => {
-            let queue = event.queue_id().zip(context().ok()).map(|(id, context)| context.queues.handle(id));
-            info.value(queue.unwrap_or(ptr::null_mut()))
-        }
+        UR_EVENT_INFO_CONTEXT => info.value(Context::find(&event.context()).ok_or_else(released)?.handle()),
+        UR_EVENT_INFO_COMMAND_QUEUE => info.value(queue::handle_of(&event)),
         _ => info.unknown(name),
     }
 }

@@ -1,10 +1,8 @@
 //! Queues.
 
-use std::collections::BTreeMap;
 use std::ptr;
 
-use process_sync::{Mutex, Rank};
-use ur_context::{Engine, NativeQueue, Order, Priority, QueueOptions, Submission};
+use ur_context::{Engine, Event, NativeQueue, Order, Priority, QueueOptions, Submission};
 use ur_sys::*;
 
 use crate::abi::{Info, Object, Out, Owned, Result, check_flags, ensure, find_chained, handled};
@@ -20,32 +18,21 @@ pub(crate) struct Queue {
 
 handled!(Queue, ur_queue_handle_t_);
 
-/// The handles of a context's queues, by the identifier that their events know.
-pub(crate) struct Registry(Mutex<BTreeMap<u64, usize>>);
-
-impl Default for Registry {
-    fn default() -> Self {
-        Self(Mutex::new(Rank::CLIENTS.plus(2), BTreeMap::new()))
-    }
+/// The handle of the queue that took an event's command. It is null for an adopted event, and once the queue has ended.
+pub(crate) fn handle_of(event: &Event) -> ur_queue_handle_t {
+    ptr::with_exposed_provenance_mut(event.queue().map_or(0, |queue| queue.tag()))
 }
 
-impl Registry {
-    /// Null once the queue has ended.
-    pub(crate) fn handle(&self, id: u64) -> ur_queue_handle_t {
-        self.0.lock().get(&id).map_or(ptr::null_mut(), |&address| ptr::with_exposed_provenance_mut(address))
-    }
-}
-
-impl Drop for Queue {
-    fn drop(&mut self) {
-        self.context.queues.0.lock().remove(&self.core.id());
-    }
-}
-
-fn register(core: ur_context::Queue, context: &Object<Context>, flags: ur_queue_flags_t) -> ur_queue_handle_t {
-    let (id, device) = (core.id(), context.platform.device(core.device()));
+#[inline]
+fn register(
+    core: ur_context::Queue,
+    context: &Object<Context>,
+    device: &'static Object<Device>,
+    flags: u32,
+) -> ur_queue_handle_t {
     let handle = Object::create(Queue { core, flags, device, context: context.hold() });
-    context.queues.0.lock().insert(id, handle.expose_provenance());
+    // SAFETY: The handle is new, and nobody else has it yet.
+    unsafe { &*handle.cast::<Object<Queue>>() }.core.set_tag(handle.expose_provenance());
     handle
 }
 
@@ -84,12 +71,12 @@ fn options(properties: Option<&ur_queue_properties_t>) -> Result<(QueueOptions, 
 
 pub(crate) fn create(
     context: &Object<Context>,
-    device: &Object<Device>,
+    device: &'static Object<Device>,
     properties: Option<&ur_queue_properties_t>,
     mut created: Out<ur_queue_handle_t>,
 ) -> Result {
     let (options, flags) = options(properties)?;
-    created.set(register(ur_context::Queue::new(&context.core, &device.core, &options)?, context, flags))
+    created.set(register(ur_context::Queue::new(&context.core, &device.core, &options)?, context, device, flags))
 }
 
 /// The descriptor's data is an `i32`: 1 for an immediate command list, and 0 for a command queue.
@@ -113,7 +100,7 @@ pub(crate) fn create_with_native_handle(
     let ownership = ownership(properties.map(|properties| properties.isNativeHandleOwned));
     // SAFETY: The caller's contract: the handle is of this kind, context and device.
     let core = unsafe { ur_context::Queue::adopt(&context.core, device, native, ownership, &options) }?;
-    created.set(register(core, context, flags))
+    created.set(register(core, context, context.platform.device(device), flags))
 }
 
 pub(crate) fn get_native_handle(

@@ -37,6 +37,7 @@ fn allocate(
     allocated.map(drop)
 }
 
+#[inline(always)]
 pub(crate) fn host_alloc(
     context: &Object<Context>,
     description: Option<&ur_usm_desc_t>,
@@ -47,6 +48,7 @@ pub(crate) fn host_alloc(
     allocate(context, Place::Host, description, pool, size, block)
 }
 
+#[inline(always)]
 pub(crate) fn device_alloc(
     context: &Object<Context>,
     device: &Object<Device>,
@@ -58,6 +60,7 @@ pub(crate) fn device_alloc(
     allocate(context, Place::Device(&device.core), description, pool, size, block)
 }
 
+#[inline(always)]
 pub(crate) fn shared_alloc(
     context: &Object<Context>,
     device: &Object<Device>,
@@ -74,6 +77,7 @@ pub(crate) fn shared_alloc(
     allocate(context, place, description, pool, size, block)
 }
 
+#[inline(always)]
 pub(crate) fn free(context: &Object<Context>, Memory(block): Memory) -> Result {
     sharing::before_free(context, block)?;
     // SAFETY: The caller's contract: nothing uses the block any more.

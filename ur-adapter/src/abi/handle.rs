@@ -33,12 +33,16 @@ pub(crate) type Owned<T> = Arc<Object<T>>;
 impl<T: Handled> Object<T> {
     /// An object to which the caller has no reference yet.
     pub(crate) fn new(value: T) -> Owned<T> {
-        Arc::new(Self { tables: &TABLES, references: AtomicU32::new(0), birth: Birth::now(), value })
+        Self::with_references(0, value)
+    }
+
+    fn with_references(references: u32, value: T) -> Owned<T> {
+        Arc::new(Self { tables: &TABLES, references: AtomicU32::new(references), birth: Birth::now(), value })
     }
 
     /// A new object, and the caller's first reference to it.
     pub(crate) fn create(value: T) -> *mut T::Opaque {
-        Self::new(value).hand_out()
+        Arc::into_raw(Self::with_references(1, value)).cast_mut().cast()
     }
 
     /// Gives the caller a reference.
@@ -54,7 +58,7 @@ impl<T: Handled> Object<T> {
 
     /// A hold that keeps the object alive and is not one of the caller's references.
     pub(crate) fn hold(&self) -> Owned<T> {
-        // SAFETY: Every object is made by `new`, inside an `Arc`.
+        // SAFETY: Every object is made inside an `Arc`.
         unsafe {
             Arc::increment_strong_count(self);
             Arc::from_raw(self)

@@ -1,8 +1,9 @@
 //! Answers to `urDeviceGetInfo`. Each function answers one family of properties, and passes the rest to the next.
 
-use std::ptr;
+use std::{ptr, slice};
 
 use ur_context::level_zero::sys::*;
+use ur_context::{Config, Context};
 use ur_sys::*;
 
 use super::{Device, TILE_DOMAINS};
@@ -130,6 +131,8 @@ fn execution(device: &ur_context::Device, name: ur_device_info_t, info: Info) ->
 
 fn memory(device: &ur_context::Device, name: ur_device_info_t, info: Info) -> Result {
     let (native, properties) = (device.native(), device.properties());
+    // A loader exports every call whatever its driver offers, so only trying tells.
+    let probe = || Context::with_config(slice::from_ref(device), Config::default());
     let access = || native.memory_access_properties();
     let slowest = |figure: fn(&ze_device_memory_properties_t) -> u32| {
         native.memory_modules().map(|modules| modules.iter().map(figure).min().unwrap_or(0))
@@ -153,8 +156,8 @@ fn memory(device: &ur_context::Device, name: ur_device_info_t, info: Info) -> Re
         }
         UR_DEVICE_INFO_USM_CROSS_SHARED_SUPPORT => info.value(usm_access(access()?.sharedCrossDeviceAllocCapabilities)),
         UR_DEVICE_INFO_USM_SYSTEM_SHARED_SUPPORT => info.value(usm_access(access()?.sharedSystemAllocCapabilities)),
-        UR_DEVICE_INFO_VIRTUAL_MEMORY_SUPPORT => info.value(native.driver().api().zeVirtualMemReserve.is_some()),
-        UR_DEVICE_INFO_IPC_MEMORY_SUPPORT_EXP => info.value(native.driver().api().zeMemGetIpcHandle.is_some()),
+        UR_DEVICE_INFO_VIRTUAL_MEMORY_SUPPORT => info.value(probe()?.supports_virtual_memory()),
+        UR_DEVICE_INFO_IPC_MEMORY_SUPPORT_EXP => info.value(probe()?.supports_ipc()),
         _ => modules(device, name, info),
     }
 }

@@ -24,17 +24,16 @@ unsafe fn padded(dimensions: u32, sizes: Array<usize>, unused: usize) -> Result<
     ensure((1..=3).contains(&dimensions), UR_RESULT_ERROR_INVALID_WORK_DIMENSION, "there are 1 to 3 dimensions")?;
     // SAFETY: The caller's contract.
     let sizes = unsafe { sizes.slice(dimensions as usize) };
-    Ok(std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(unused)))
+    Ok([sizes[0], *sizes.get(1).unwrap_or(&unused), *sizes.get(2).unwrap_or(&unused)])
 }
 
 #[inline(always)]
-fn group_size(sizes: [usize; 3]) -> Result<[u32; 3]> {
-    let fit = sizes.iter().all(|&size| size > 0 && size <= u32::MAX as usize);
+fn group_size([x, y, z]: [usize; 3]) -> Result<[u32; 3]> {
+    let fit = x.min(y).min(z) > 0 && (x | y | z) <= u32::MAX as usize;
     ensure(fit, UR_RESULT_ERROR_INVALID_WORK_GROUP_SIZE, "a group size is 0 or too large")?;
-    Ok(sizes.map(|size| size as u32))
+    Ok([x as u32, y as u32, z as u32])
 }
 
-#[derive(Default)]
 struct Arguments<'a> {
     positional: SmallVec<[Arg<'a>; 16]>,
     buffers: Vec<BufferUse<'a>>,
@@ -99,6 +98,7 @@ fn is_cooperative(properties: &ur_kernel_launch_ext_properties_t) -> Result<bool
     Ok(properties.flags != 0)
 }
 
+#[inline(always)]
 pub(crate) fn launch(
     queue: &Object<Queue>,
     kernel: &Object<Kernel>,
@@ -113,21 +113,22 @@ pub(crate) fn launch(
 ) -> Result {
     ensure(count == 0 || given.is_some(), UR_RESULT_ERROR_INVALID_NULL_POINTER, "the arguments are null")?;
     // SAFETY: The caller's contract.
-    let sizes = |sizes, unused| unsafe { padded(dimensions, sizes, unused) };
-    let global = sizes(global, 1)?;
-    ensure(global.iter().all(|&size| size > 0), UR_RESULT_ERROR_INVALID_WORK_DIMENSION, "a global size is 0")?;
+    let global = unsafe { padded(dimensions, global, 1) }?;
+    ensure(global[0].min(global[1]).min(global[2]) > 0, UR_RESULT_ERROR_INVALID_WORK_DIMENSION, "a global size is 0")?;
 
-    let mut arguments = Arguments::default();
+    let mut arguments = Arguments { positional: SmallVec::new(), buffers: Vec::new() };
     // SAFETY: The caller's contract.
     for given in given.map_or(&[][..], |given| unsafe { given.slice(count as usize) }) {
         arguments.add(given, &queue.device)?;
     }
     let mut launch = Launch::new(kernel.on(&queue.device)?, global, &arguments.positional);
     if let Some(offset) = offset {
-        launch = launch.with_offset(sizes(offset, 0)?);
+        // SAFETY: As for the global size.
+        launch = launch.with_offset(unsafe { padded(dimensions, offset, 0) }?);
     }
     if let Some(group) = group {
-        launch = launch.with_group_size(group_size(sizes(group, 1)?)?);
+        // SAFETY: As for the global size.
+        launch = launch.with_group_size(group_size(unsafe { padded(dimensions, group, 1) }?)?);
     }
     if let Some(properties) = properties {
         launch = launch.with_cooperative(is_cooperative(properties)?);

@@ -1,7 +1,7 @@
 //! The queue as its callers see it.
 
 use std::fmt;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use level_zero::sys::{ze_command_list_handle_t, ze_command_queue_handle_t};
@@ -52,6 +52,7 @@ pub struct Queue(Arc<QueueInner>);
 pub(super) struct QueueInner {
     lanes: Lanes,
     context: Context,
+    tag: AtomicUsize,
 }
 
 impl Queue {
@@ -112,7 +113,7 @@ impl Queue {
         Self(Arc::new_cyclic(|queue| {
             lanes.queue = Weak::clone(queue);
             prepare(&mut lanes);
-            QueueInner { lanes, context: context.clone() }
+            QueueInner { lanes, context: context.clone(), tag: AtomicUsize::new(0) }
         }))
     }
 
@@ -318,6 +319,17 @@ impl Queue {
             ListKind::Immediate => Submission::Immediate,
             ListKind::Regular => Submission::Batched,
         })
+    }
+
+    /// Stores a value of the embedder's, such as its own handle for the queue, which [`Event::queue`] then leads to.
+    #[inline]
+    pub fn set_tag(&self, word: usize) {
+        self.0.tag.store(word, Ordering::Relaxed);
+    }
+
+    /// The value of [`set_tag`](Self::set_tag), or 0.
+    pub fn tag(&self) -> usize {
+        self.0.tag.load(Ordering::Relaxed)
     }
 
     /// A number that no other queue of the process has had.
