@@ -45,7 +45,6 @@ pub(crate) struct Parts<'a> {
     pub(crate) devices: &'a [Device],
     pub(crate) config: &'a Arc<Config>,
     pub(crate) native: &'a level_zero::Context,
-    pub(crate) scheduler: &'a Scheduler,
 }
 
 impl Context {
@@ -105,9 +104,7 @@ impl Context {
                 devices.push(device.clone());
             }
         }
-        let scheduler = Scheduler::default();
-        let parts =
-            Parts { platform: &platform, devices: &devices, config: &config, native: &native, scheduler: &scheduler };
+        let parts = Parts { platform: &platform, devices: &devices, config: &config, native: &native };
         let inner = Arc::new(ContextInner {
             memory: memory::State::new(&parts)?,
             sharing: sharing::State::new(&parts)?,
@@ -119,7 +116,7 @@ impl Context {
             platform,
             devices,
             config,
-            scheduler,
+            scheduler: Scheduler::default(),
             native,
         });
         inner.scheduler.attach(Arc::downgrade(&inner));

@@ -4,20 +4,21 @@
 //! queue that runs after all of them may take it, and the block's next owner then inherits the stamps.
 
 mod after_work;
+mod blocks;
 mod indirect;
 mod queue_api;
 mod shelves;
 mod stamps;
 
-use std::collections::HashMap;
 use std::mem;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 pub(crate) use after_work::AfterWork;
+use blocks::Blocks;
 pub(crate) use indirect::{IndirectLaunches, note_indirect_launch};
 use process_sync::{Mutex, Rank};
-use shelves::Shelves;
 pub(crate) use stamps::Stamps;
 
 use crate::context::ContextInner;
@@ -29,155 +30,135 @@ use crate::{Place, Pool, Queue};
 const FIRST_SWEEP: Duration = Duration::from_millis(20);
 const SLOWEST_SWEEP: Duration = Duration::from_millis(640);
 
-pub(crate) struct State(Mutex<Pending>);
+pub(crate) struct State {
+    /// Set while anything waits, so that an idle context takes no lock. Changed only under the lock.
+    busy: AtomicBool,
+    pending: Mutex<Pending>,
+}
 
 #[derive(Default)]
 struct Pending {
-    blocks: Shelves,
+    blocks: Blocks,
     objects: Vec<(Stamps, Box<dyn Send>)>,
-    inherited: Inherited,
     sweep_scheduled: bool,
-}
-
-/// The stamps of blocks that were handed out again while their earlier work was unfinished, by address.
-#[derive(Default)]
-struct Inherited {
-    /// A block is often freed before the next is taken, and then never reaches the map.
-    newest: Option<(usize, Stamps)>,
-    older: HashMap<usize, Stamps>,
 }
 
 impl Default for State {
     fn default() -> Self {
-        Self(Mutex::new(Rank::RESOURCES.plus(12), Pending::default()))
+        Self { busy: AtomicBool::new(false), pending: Mutex::new(Rank::RESOURCES.plus(12), Pending::default()) }
     }
 }
 
-impl Inherited {
+impl State {
     #[inline]
-    fn insert(&mut self, address: usize, stamps: Stamps) {
-        if let Some((address, stamps)) = self.newest.replace((address, stamps)) {
-            self.older.insert(address, stamps);
-        }
-    }
-
-    #[inline]
-    fn remove(&mut self, address: usize) -> Option<Stamps> {
-        match self.newest.take_if(|(newest, _)| *newest == address) {
-            Some((_, stamps)) => Some(stamps),
-            None => self.older.remove(&address),
-        }
+    fn is_busy(&self) -> bool {
+        self.busy.load(Ordering::Relaxed)
     }
 }
 
-impl Pending {
-    #[inline]
-    fn keep_sweeping(&mut self, context: &ContextInner, delay: Duration) {
-        if !self.sweep_scheduled {
-            self.sweep_scheduled = context.scheduler.after(delay, move |context| sweep(context, delay));
-        }
-    }
-
-    fn is_empty(&self) -> bool {
-        self.blocks.is_empty() && self.objects.is_empty()
-    }
-}
-
-/// Frees a block once its last use, and any that it inherited, has finished.
+/// Changes what is pending, and sees to it that the service thread comes back for whatever still waits.
 #[inline]
-pub(crate) fn free_after(context: &ContextInner, block: Waiting, mut stamps: Stamps) {
-    if context.config.memory.track_indirect_access {
-        context.platform.indirect_launches().add_to(&mut stamps);
+fn update<T>(context: &ContextInner, change: impl FnOnce(&mut Pending) -> T) -> T {
+    let mut pending = context.ordered.pending.lock();
+    let outcome = change(&mut pending);
+    let busy = pending.blocks.any_waits() || !pending.objects.is_empty();
+    context.ordered.busy.store(busy, Ordering::Relaxed);
+    if busy && !pending.sweep_scheduled {
+        pending.sweep_scheduled = schedule_sweep(context, FIRST_SWEEP);
     }
-    if !block.was_revived() && stamps.are_retired() {
-        return block.release(context);
+    outcome
+}
+
+/// Frees a block once the uses that `add_uses` adds, and any that it inherited, have finished.
+#[inline]
+fn free_after_uses(context: &ContextInner, block: Waiting, add_uses: impl FnOnce(&mut Stamps)) {
+    update(context, |pending| {
+        pending.blocks.put(context, block, |stamps| {
+            add_uses(stamps);
+            if context.config.memory.track_indirect_access {
+                context.platform.indirect_launches().add_to(stamps);
+            }
+        });
+    });
+}
+
+/// Frees a block whose owner has taken over all that it inherited, once `stamps` have retired.
+#[inline]
+pub(crate) fn free_after(context: &ContextInner, block: Waiting, stamps: Stamps) {
+    if stamps.are_retired() && !context.config.memory.track_indirect_access {
+        block.release(context);
+    } else {
+        free_after_uses(context, block, |all| all.merge(stamps));
     }
-    let mut pending = context.ordered.0.lock();
-    if block.was_revived()
-        && let Some(inherited) = pending.inherited.remove(block.as_ptr().addr().get())
-    {
-        stamps.merge(inherited);
-    }
-    if stamps.are_retired() {
-        return block.release(context);
-    }
-    pending.blocks.put(context, block, stamps);
-    pending.keep_sweeping(context, FIRST_SWEEP);
 }
 
 /// A plain free of a block that inherited stamps, or that tracked kernels might still reach.
 pub(crate) fn free_later(context: &ContextInner, block: Waiting) {
-    free_after(context, block, Stamps::default());
+    free_after_uses(context, block, |_| ());
 }
 
-/// A waiting block that `queue` may use at once. On a miss, blocks that are known to be done go back to the pools.
+/// A waiting block that `queue` may use at once.
 #[inline]
 fn reuse(queue: &Queue, pool: Option<&Pool>, place: Place<'_>, size: usize, align: usize) -> Option<NonNull<u8>> {
     let context = queue.context().inner();
-    let mut pending = context.ordered.0.lock();
     let usable =
         |block: &Waiting, stamps: &Stamps| block.fits(context, pool, place, size, align) && stamps.precede(queue);
-    let Some((block, stamps)) = pending.blocks.take(size, usable) else {
-        pending.blocks.release_oldest(context);
-        return None;
-    };
-    let pointer = block.revive(context, size);
-    pending.inherited.insert(pointer.addr().get(), stamps);
-    Some(pointer)
+    context.ordered.is_busy().then(|| update(context, |pending| pending.blocks.lend(context, size, usable)))?
 }
 
 /// Takes over the stamps that a block from [`Queue::allocate`] came with.
 pub(crate) fn take_inherited(context: &ContextInner, block: NonNull<u8>) -> Stamps {
-    context.ordered.0.lock().inherited.remove(block.addr().get()).unwrap_or_default()
+    context.ordered.pending.lock().blocks.take_inherited(block.addr().get())
 }
 
 /// Drops `object` once the work that the context now has in flight has finished.
 fn drop_after_work(context: &ContextInner, object: impl Send + 'static) {
     let stamps = Stamps::from_iter(all_stamps(context));
     if !stamps.are_retired() {
-        let mut pending = context.ordered.0.lock();
-        let done = pending.objects.iter().take_while(|(stamps, _)| stamps.are_retired()).count();
-        pending.objects.drain(..done);
-        pending.objects.push((stamps, Box::new(object)));
-        pending.keep_sweeping(context, FIRST_SWEEP);
+        update(context, |pending| {
+            let done = pending.objects.iter().take_while(|(stamps, _)| stamps.are_retired()).count();
+            pending.objects.drain(..done);
+            pending.objects.push((stamps, Box::new(object)));
+        });
     }
 }
 
 /// Asks the driver what has finished, without waiting, and releases all that awaited only that. Says whether a block
 /// went back to a pool. The caller holds no lock.
 pub(crate) fn reclaim(context: &ContextInner) -> bool {
-    let mut awaited = Stamps::default();
-    {
-        let pending = context.ordered.0.lock();
-        if pending.is_empty() {
-            return false;
-        }
-        let all = pending.blocks.stamps().chain(pending.objects.iter().map(|(stamps, _)| stamps));
-        all.flat_map(Stamps::iter).for_each(|stamp| awaited.add(stamp.clone()));
+    if !context.ordered.is_busy() {
+        return false;
     }
+    let awaited: Stamps = update(context, |Pending { blocks, objects, .. }| {
+        let all = blocks.waiting(context).stamps().chain(objects.iter().map(|(stamps, _)| stamps));
+        all.flat_map(Stamps::iter).cloned().collect()
+    });
     awaited.poll();
     release_retired(context)
 }
 
 /// Releases all that awaited work which is known to be done. Says whether a block went back to a pool.
+#[inline]
 pub(crate) fn release_retired(context: &ContextInner) -> bool {
-    let mut pending = context.ordered.0.lock();
-    pending.objects.retain(|(stamps, _)| !stamps.are_retired());
-    pending.blocks.release_where(context, Stamps::are_retired)
+    context.ordered.is_busy()
+        && update(context, |pending| {
+            pending.objects.retain(|(stamps, _)| !stamps.are_retired());
+            pending.blocks.waiting(context).release_where(context, Stamps::are_retired)
+        })
 }
 
-fn sweep(context: &ContextInner, delay: Duration) {
-    let next = if reclaim(context) { FIRST_SWEEP } else { (delay * 2).min(SLOWEST_SWEEP) };
-    let mut pending = context.ordered.0.lock();
-    pending.sweep_scheduled = false;
-    if !pending.is_empty() {
-        pending.keep_sweeping(context, next);
-    }
+#[cold]
+fn schedule_sweep(context: &ContextInner, delay: Duration) -> bool {
+    context.scheduler.after(delay, move |context| {
+        let next = if reclaim(context) { FIRST_SWEEP } else { (delay * 2).min(SLOWEST_SWEEP) };
+        let mut pending = context.ordered.pending.lock();
+        pending.sweep_scheduled = context.ordered.is_busy() && schedule_sweep(context, next);
+    })
 }
 
 /// Releases everything, now that the context's own work has finished.
 pub(crate) fn shut_down(context: &ContextInner) {
-    let mut pending = mem::take(&mut *context.ordered.0.lock());
-    pending.blocks.release_where(context, |_| true);
+    let mut pending = mem::take(&mut *context.ordered.pending.lock());
+    pending.blocks.waiting(context).release_where(context, |_| true);
     context.platform.indirect_launches().prune();
 }

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use super::{Stamps, free_after, reuse};
+use super::{free_after_uses, reuse};
 use crate::{Place, Pool, Queue, Result, memory};
 
 impl Queue {
@@ -15,7 +15,7 @@ impl Queue {
     /// # Errors
     ///
     /// As [`Context::allocate`](crate::Context::allocate).
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&self, place: Place<'_>, size: usize, align: usize) -> Result<NonNull<u8>> {
         self.context().inner().check_process()?;
         reuse(self, None, place, size, align).map_or_else(|| self.context().allocate(place, size, align), Ok)
@@ -47,15 +47,16 @@ impl Queue {
     ///
     /// The block is not used again. Every unfinished use of it is a command of this queue, or one that such a command
     /// waits for. No other thread frees it at the same time.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn free(&self, block: *mut u8) -> Result<()> {
         let context = self.context().inner();
-        context.check_process()?;
-        if !block.is_null() {
-            // SAFETY: The caller gives the block up.
-            let block = unsafe { memory::defer_free(context, block) }?;
-            free_after(context, block, Stamps::from_iter(self.stamps()));
+        if block.is_null() || self.is_known_idle() {
+            // SAFETY: The caller gives the block up, and no command of this queue is unfinished.
+            return unsafe { self.context().free(block) };
         }
+        // SAFETY: The caller gives the block up.
+        let block = unsafe { memory::defer_free(context, block) }?;
+        free_after_uses(context, block, |stamps| stamps.add_work_of(self));
         Ok(())
     }
 }

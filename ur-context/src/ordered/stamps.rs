@@ -19,6 +19,12 @@ impl Stamps {
         }
     }
 
+    /// Adds all that has been submitted to `queue` so far.
+    #[inline]
+    pub(crate) fn add_work_of(&mut self, queue: &Queue) {
+        queue.add_stamps_to(&mut self.0);
+    }
+
     #[inline]
     pub(crate) fn merge(&mut self, other: Self) {
         other.0.into_iter().for_each(|stamp| self.add(stamp));

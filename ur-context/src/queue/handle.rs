@@ -344,6 +344,21 @@ impl Queue {
         self.0.lanes.stamps()
     }
 
+    /// Adds those to `stamps`, moving on in place any that is of the same lane.
+    #[inline]
+    pub(crate) fn add_stamps_to(&self, stamps: &mut SmallVec<[Stamp; 2]>) {
+        self.0.lanes.all().for_each(|lane| match stamps.iter_mut().find(|stamp| Arc::ptr_eq(&stamp.lane, lane)) {
+            Some(stamp) => stamp.number = lane.submitted(),
+            None => stamps.extend(lane.latest()),
+        });
+    }
+
+    /// Whether there are none.
+    #[inline]
+    pub(crate) fn is_known_idle(&self) -> bool {
+        self.0.lanes.all().all(|lane| lane.has_retired(lane.submitted()))
+    }
+
     /// Whether the queue's next command starts after this one anyway.
     #[inline]
     pub(crate) fn follows(&self, stamp: &Stamp) -> bool {

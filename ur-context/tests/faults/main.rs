@@ -1,13 +1,16 @@
 //! Fails the first driver call of a workload, then the second, and so on to the last.
 //!
 //! Every run must give an error or the right bytes. After a passing fault the same context must then run the workload
-//! without one. The software driver fails a run that breaks a rule or leaks. `-- --nocapture` prints the counts.
+//! without one. The software driver fails a run that breaks a rule or leaks.
+//!
+//! By default each driver profile, queue mode and kind of fault takes part in some sweep. `ZECTX_FAULTS=all` sweeps
+//! every combination of them, which takes minutes, and `-- --nocapture` prints the counts.
 
 mod workloads;
 
 use std::sync::mpsc;
 use std::time::Duration;
-use std::{panic, thread};
+use std::{env, panic, thread};
 
 use ur_context::level_zero::sys::{self, ze_result_t};
 use ur_context::{Config, Context, Order, Platform, QueueOptions, Result, Submission};
@@ -74,17 +77,21 @@ fn sweep(name: &str, workload: Workload, modes: &[QueueOptions], peers: bool) {
         Fault::Once(sys::ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY),
         Fault::DeviceLost,
     ];
+    let all = env::var_os("ZECTX_FAULTS").is_some_and(|value| value == "all") || modes.len() == 1;
     let mut runs = 0;
-    for (profile, &options) in
-        [Profile::Current, Profile::Old].into_iter().flat_map(|p| modes.iter().map(move |m| (p, m)))
-    {
-        for fault in faults {
-            let strikes = |&nth: &u64| run_or_name_the_case(workload, Case { profile, peers, options, fault, nth });
-            let struck = (1..).take_while(strikes).count();
-            assert!(struck > 10, "the workload made only {struck} calls");
-            runs += struck;
+    for (p, profile) in [Profile::Current, Profile::Old].into_iter().enumerate() {
+        for (m, &options) in modes.iter().enumerate() {
+            // Workloads differ in which combinations they leave out.
+            let chosen = |&(f, _): &(usize, Fault)| all || (f + m + 3 * p + name.len()).is_multiple_of(6);
+            for (_, fault) in faults.into_iter().enumerate().filter(chosen) {
+                let strikes = |&nth: &u64| run_or_name_the_case(workload, Case { profile, peers, options, fault, nth });
+                let struck = (1..).take_while(strikes).count();
+                assert!(struck > 10, "the workload made only {struck} calls");
+                runs += struck;
+            }
         }
     }
+    assert_ne!(runs, 0);
     println!("{name}: {runs} runs with a fault");
 }
 
