@@ -260,6 +260,8 @@ impl Ledger {
             Command::Fill { destination, pattern, size } => {
                 check_fill(destination, pattern.len(), size, self.group(desc.device, desc.ordinal)?)?;
                 self.access(list, &mut append, destination, size, true)?;
+                let known = size == 0 || !append.uses.is_empty();
+                require!(known, Fills, INVALID_ARGUMENT, "{destination:#x} is not memory that the driver knows");
             }
             Command::Timestamp { destination } => self.access(list, &mut append, destination, 8, true)?,
             Command::Launch { kernel, .. } => self.use_kernel(list, &mut append, *kernel)?,

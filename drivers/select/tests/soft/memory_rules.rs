@@ -114,16 +114,17 @@ fn commands_stay_within_live_allocations() {
     refused!(rig, Argument, rig.copy(list, null_mut(), large, 8));
     assert_eq!([rig.free(small), rig.free(large)], [ZE_RESULT_SUCCESS; 2]);
     refused!(rig, Lifetime, rig.try_fill(list, small, &[1], 8, NO_EVENT, &[]));
-    refused!(rig, Bounds, rig.try_fill(list, large, &[1], 8, NO_EVENT, &[]));
+    refused!(rig, Bounds, rig.copy(list, large, [0u8; 8].as_mut_ptr().cast(), 8));
     ok!(rig, zeCommandListDestroy(list));
 }
 
 #[test]
-fn fills_take_whole_patterns_that_the_engine_supports() {
+fn fills_take_driver_memory_and_whole_patterns_that_the_engine_supports() {
     let rig = Rig::new();
     let (compute, memory) = (rig.immediate(0), rig.on_device(1024));
     let copier = get!(rig, zeCommandListCreateImmediate(rig.context, rig.device, &queue_desc(1, 0)));
 
+    refused!(rig, Fills, rig.try_fill(compute, [0u8; 8].as_mut_ptr().cast(), &[1], 8, NO_EVENT, &[]));
     for (list, offset, pattern, size) in
         [(compute, 0, 3, 6), (compute, 0, 256, 256), (compute, 0, 4, 6), (compute, 2, 4, 8), (copier, 0, 2, 8)]
     {
