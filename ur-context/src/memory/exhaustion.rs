@@ -12,7 +12,7 @@ use super::PoolStats;
 use super::pool_set::{Label, pools_where};
 use super::source::translate;
 use crate::context::ContextInner;
-use crate::{Device, Error, OutOfMemory, Place, Result, ordered};
+use crate::{Device, Error, OutOfMemory, Place, Result, ordered, queue};
 
 /// The contexts that have pools. One that is ending leaves the list first, so none outlives its last handle here.
 fn contexts() -> &'static Mutex<Vec<Weak<ContextInner>>> {
@@ -37,9 +37,10 @@ pub(crate) fn reclaim(context: &ContextInner, device: &Device) -> bool {
     release_finished(context) | trim_everywhere(context, Some(device))
 }
 
-fn release_finished(context: &ContextInner) -> bool {
+/// Has the context's other parts give up what they no longer need. Says whether a waiting block was released.
+pub(super) fn release_finished(context: &ContextInner) -> bool {
     context.sharing.trim();
-    crate::queue::reclaim(context);
+    queue::reclaim(context);
     ordered::reclaim(context)
 }
 

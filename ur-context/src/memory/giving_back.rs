@@ -4,6 +4,7 @@ use std::slice;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
+use super::exhaustion::release_finished;
 use super::pool_set::{DEFAULT_ID, Label, all_pools, pools_where};
 use super::source::translate;
 use crate::context::ContextInner;
@@ -30,9 +31,7 @@ impl Context {
 
 pub(super) fn trim(context: &ContextInner, wanted: impl Fn(Label) -> bool, keep: usize) -> Result<usize> {
     context.check_process()?;
-    context.sharing.trim();
-    crate::queue::reclaim(context);
-    ordered::reclaim(context);
+    release_finished(context);
     context.memory.heap.trim(&pools_where(context, wanted), keep).map_err(translate)
 }
 

@@ -1,0 +1,62 @@
+//! Forked children.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::thread;
+
+use ur_context::{Error, Place, PoolOptions};
+use zectx_testkit::TestBed;
+use zectx_testkit::drivers::SoftOptions;
+
+use crate::{MIB, allocate, cycle, free, pointer, try_allocate, try_free};
+
+/// Runs `child` in a forked process, which ends without any destructor, and says whether it returned in time.
+pub(crate) fn succeeds_in_a_child(child: impl FnOnce()) -> bool {
+    // SAFETY: The child runs only `child` and exits. The alarm ends it if that blocks on a lock of the parent's.
+    unsafe {
+        let pid = libc::fork();
+        if pid == 0 {
+            libc::alarm(30);
+            libc::_exit(panic::catch_unwind(AssertUnwindSafe(child)).is_err().into());
+        }
+        let mut status = -1;
+        libc::waitpid(pid, &mut status, 0) == pid && status == 0
+    }
+}
+
+#[test]
+fn a_child_forked_during_a_driver_allocation_fails_cleanly() {
+    let bed = TestBed::soft(SoftOptions::new());
+    let (context, place, monitor) = (bed.context(), Place::Device(bed.device()), bed.monitor());
+    let mut pool = Some(context.create_pool(&PoolOptions::new()).unwrap());
+    let blocks = [100, 2 * MIB].map(|size| allocate(context, place, size));
+    cycle(context, place, &[100]);
+    let hold = monitor.hold_call("zeMemAllocDevice");
+
+    thread::scope(|scope| {
+        let growing = scope.spawn(|| try_allocate(context, place, 100 * MIB));
+        hold.wait_until_entered();
+        let calls = monitor.total_calls();
+        let child_was_refused = succeeds_in_a_child(|| {
+            for (place, size) in [(place, 100), (place, 100 * MIB), (Place::Host, 100)] {
+                assert!(try_allocate(context, place, size).unwrap_err().to_string().contains("used after fork"));
+            }
+            assert!(blocks.iter().all(|&block| matches!(try_free(context, block), Err(Error::Forked))));
+            assert!(matches!(context.trim(0), Err(Error::Forked)));
+            assert!(context.block_info(pointer(blocks[0])).is_none() && context.memory_stats().places.is_empty());
+            drop(pool.take());
+            assert_eq!(monitor.total_calls(), calls);
+        });
+        hold.release();
+        assert!(child_was_refused && growing.join().unwrap().is_ok());
+    });
+    blocks.into_iter().for_each(|block| free(context, block));
+}
+
+#[test]
+fn a_child_can_use_a_context_of_its_own() {
+    assert!(succeeds_in_a_child(|| {
+        let bed = TestBed::soft(SoftOptions::new());
+        cycle(bed.context(), Place::Device(bed.device()), &[100, 2 * MIB]);
+        assert_ne!(bed.context().trim(0).unwrap(), 0);
+    }));
+}
