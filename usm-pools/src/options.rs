@@ -32,7 +32,10 @@ pub struct PoolOptions {
     pub budget: Option<usize>,
     /// Starts with smaller segments, for memory that is dear, as pinned host memory is. The default is false.
     pub scarce: bool,
-    /// Any number, by which the pool's maker knows it again in a [`BlockInfo`](crate::BlockInfo).
+    /// Whether [`allocate_cached`](crate::Heap::allocate_cached) and [`free_cached`](crate::Heap::free_cached) may
+    /// serve it. A maker that has to see every call turns this off. The default is true.
+    pub hot_path: bool,
+    /// The name by which the pool's maker knows it. Each open pool of a heap should have its own.
     pub label: u64,
 }
 
@@ -46,6 +49,7 @@ impl Default for PoolOptions {
             idle_limit: None,
             budget: None,
             scarce: false,
+            hot_path: true,
             label: 0,
         }
     }

@@ -1,23 +1,29 @@
-//! The part of a slab that is read without a lock: where it is, and one state word for each block.
+//! The part of a slab that is read without a lock: where it is, and a record for each block.
 //!
 //! A descriptor keeps its pool and its class for as long as the heap lives, and only moves to other addresses. A
 //! reader that comes with a bad pointer may see it move, but never sees it freed.
 
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use crate::class::Class;
 use crate::pool::Pool;
 
 const CACHE_LINE: usize = 64;
-// A state word is `IDLE` or the requested size, with one of two bits set if the block is waiting or was revived.
-const WAITING: u32 = 1 << 31;
-const REVIVED: u32 = 1 << 30;
+// A state word is `IDLE` or the requested size. That of a waiting or revived block is marked, and is then negative.
+const SIZE: u32 = (1 << 30) - 1;
+const WAITING: u32 = 0b10 << 30;
+const REVIVED: u32 = 0b11 << 30;
 const IDLE: u32 = 0;
 
-/// The state words follow the header in the same allocation, so that a slab of few blocks is one cache line.
+struct Record {
+    address: AtomicUsize,
+    state: AtomicU32,
+}
+
+/// The records follow the header in the same allocation, so that a slab of two blocks is one cache line.
 #[repr(C)]
 pub(crate) struct Header {
     base: AtomicUsize,
@@ -46,7 +52,7 @@ impl Slab {
         // SAFETY: The layout is not empty.
         let memory = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
         let header = memory.unwrap_or_else(|| alloc::handle_alloc_error(layout)).cast();
-        // SAFETY: The allocation starts with room for a header. The zeros after it are idle state words.
+        // SAFETY: The allocation starts with room for a header. The zeros after it are idle records.
         unsafe {
             header.write(Header { base: 0.into(), pool: pool.into(), block_size, reciprocal, id, blocks, class })
         };
@@ -62,7 +68,7 @@ impl Slab {
     }
 
     fn layout(blocks: u16) -> Layout {
-        let size = size_of::<Header>() + usize::from(blocks) * size_of::<AtomicU32>();
+        let size = size_of::<Header>() + usize::from(blocks) * size_of::<Record>();
         Layout::from_size_align(size, CACHE_LINE).expect("a descriptor is small").pad_to_align()
     }
 
@@ -98,8 +104,15 @@ impl Slab {
         self.header().block_size as usize
     }
 
+    /// For a slab whose blocks are all idle.
+    #[inline]
     pub(crate) fn move_to(self, base: usize) {
-        self.header().base.store(base, Relaxed);
+        if self.header().base.load(Relaxed) != base {
+            self.header().base.store(base, Relaxed);
+            for (index, block) in (0..).map_while(|index| self.block(index)).enumerate() {
+                block.record().address.store(base + index * self.block_size(), Relaxed);
+            }
+        }
     }
 
     /// The index of the block that starts at `address`. For any other address it means nothing.
@@ -111,66 +124,85 @@ impl Slab {
 
     #[inline(always)]
     pub(crate) fn block(self, index: usize) -> Option<SmallBlock> {
-        (index < self.blocks()).then(|| SmallBlock {
-            address: self.header().base.load(Relaxed) + index * self.block_size(),
-            // SAFETY: `blocks` state words follow the header.
-            state: unsafe { self.0.add(1).cast().add(index) },
-        })
+        // SAFETY: `blocks` records follow the header.
+        (index < self.blocks()).then(|| SmallBlock(unsafe { self.0.add(1).cast().add(index) }))
+    }
+
+    /// The block that starts at `address`, if one does. For any other address it may be any block.
+    #[inline(always)]
+    pub(crate) fn block_for(self, address: usize) -> Option<SmallBlock> {
+        self.block(self.index_of(address))
     }
 
     #[inline(always)]
     pub(crate) fn block_at(self, address: usize) -> Option<SmallBlock> {
-        // The caller's copy of the address is kept, so that its next use does not wait for this arithmetic.
-        self.block(self.index_of(address))
-            .filter(|block| block.address == address)
-            .map(|block| SmallBlock { address, ..block })
+        self.block_for(address).filter(|block| block.address() == address)
     }
 
+    #[inline(always)]
     pub(crate) fn block_around(self, address: usize) -> Option<SmallBlock> {
-        self.block(address.wrapping_sub(self.header().base.load(Relaxed)) / self.block_size())
+        // Rounding the reciprocal up can carry the last bytes of a block into the next.
+        let (index, offset) = (self.index_of(address), address.wrapping_sub(self.header().base.load(Relaxed)));
+        self.block(index.wrapping_sub(usize::from(index.wrapping_mul(self.block_size()) > offset)))
     }
 }
 
 /// A block of a slab.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct SmallBlock {
-    pub(crate) address: usize,
-    state: NonNull<AtomicU32>,
-}
+pub(crate) struct SmallBlock(NonNull<Record>);
 
-// SAFETY: It points to an atomic.
+// SAFETY: It points to atomics.
 unsafe impl Send for SmallBlock {}
 
 impl SmallBlock {
+    /// A block that is always idle.
+    pub(crate) fn placeholder() -> Self {
+        static NOWHERE: Record = Record { address: AtomicUsize::new(0), state: AtomicU32::new(IDLE) };
+        Self(NonNull::from(&NOWHERE))
+    }
+
+    #[inline(always)]
+    fn record(&self) -> &Record {
+        // SAFETY: Descriptors live as long as their heap.
+        unsafe { self.0.as_ref() }
+    }
+
     #[inline(always)]
     fn state(&self) -> &AtomicU32 {
-        // SAFETY: Descriptors live as long as their heap.
-        unsafe { self.state.as_ref() }
-    }
-
-    /// The requested size, if the block is live and was not revived.
-    #[inline(always)]
-    pub(crate) fn live_size(self) -> Option<usize> {
-        let word = self.state().load(Relaxed);
-        (1..REVIVED).contains(&word).then_some(word as usize)
+        &self.record().state
     }
 
     #[inline(always)]
-    pub(crate) fn revived_size(self) -> Option<usize> {
+    pub(crate) fn address(self) -> usize {
+        self.record().address.load(Relaxed)
+    }
+
+    /// The requested size, if the block starts at `address`, is live and was not revived.
+    ///
+    /// The state is read first. If the descriptor has moved and the block is live there, its new address is seen too.
+    #[inline(always)]
+    pub(crate) fn live_size_at(self, address: usize) -> Option<usize> {
+        let word = self.state().load(Acquire).cast_signed();
+        (self.address() == address && word > 0).then_some(word.cast_unsigned() as usize)
+    }
+
+    /// The requested size and whether the block was revived, if it is live.
+    #[inline(always)]
+    pub(crate) fn live_size(self) -> Option<(usize, bool)> {
         let word = self.state().load(Relaxed);
-        (word & REVIVED != 0).then_some((word & !REVIVED) as usize)
+        (word != IDLE && word & !SIZE != WAITING).then_some(((word & SIZE) as usize, word & !SIZE == REVIVED))
     }
 
     /// The requested size, if the block is live or waiting.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn size(self) -> Option<usize> {
         let word = self.state().load(Relaxed);
-        (word != IDLE).then_some((word & !(WAITING | REVIVED)) as usize)
+        (word != IDLE).then_some((word & SIZE) as usize)
     }
 
     #[inline(always)]
     pub(crate) fn set_live(self, size: usize) {
-        self.state().store(size as u32, Relaxed);
+        self.state().store(size as u32, Release);
     }
 
     #[inline(always)]

@@ -108,7 +108,7 @@ impl Slabs {
     /// Takes a block back. If it was the slab's last, the slab ends, and its range is returned.
     #[inline]
     pub(crate) fn take_back(&mut self, slab: Slab, block: SmallBlock) -> Option<u32> {
-        let (id, index, class) = (slab.id(), slab.index_of(block.address), slab.class().index());
+        let (id, index, class) = (slab.id(), slab.index_of(block.address()), slab.class().index());
         let entry = &mut self.entries[id];
         let was_listed = (entry.lent as usize) < slab.blocks();
         debug_assert_eq!(entry.available[index / 64] >> (index % 64) & 1, 0, "the block was not lent");

@@ -102,38 +102,45 @@ fn add_class(classes: &mut Vec<ClassStats>, class: ClassStats) {
 }
 
 /// A count of bytes and its peak. A thread's is negative when it has freed more than it has allocated.
+///
+/// The count is kept as its distance below the peak, so that a change is one instruction and a test of its sign.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Gauge {
-    now: isize,
+    below_peak: isize,
     peak: isize,
 }
 
 impl Gauge {
     #[inline(always)]
     pub(crate) fn add(&mut self, bytes: usize) {
-        self.now += bytes.cast_signed();
-        if self.now > self.peak {
-            self.peak = self.now;
+        self.below_peak -= bytes.cast_signed();
+        if self.below_peak < 0 {
+            std::hint::cold_path();
+            self.peak -= std::mem::take(&mut self.below_peak);
         }
     }
 
     #[inline(always)]
     pub(crate) fn subtract(&mut self, bytes: usize) {
-        self.now -= bytes.cast_signed();
+        self.below_peak += bytes.cast_signed();
     }
 
     pub(crate) fn now(self) -> usize {
-        self.now.max(0).cast_unsigned()
+        (self.peak - self.below_peak).max(0).cast_unsigned()
     }
 
     pub(crate) fn peak(self) -> usize {
-        self.peak.cast_unsigned()
+        self.peak.max(0).cast_unsigned()
     }
 
     #[inline]
     fn absorb(&mut self, part: Self) {
-        self.peak = self.peak.max(self.now + part.peak);
-        self.now += part.now;
+        self.add(part.peak.cast_unsigned());
+        self.subtract(part.below_peak.cast_unsigned());
+    }
+
+    fn reset_peak(&mut self) {
+        self.peak -= std::mem::take(&mut self.below_peak);
     }
 }
 
@@ -154,6 +161,7 @@ impl Tally {
     }
 
     pub(crate) fn reset_peaks(&mut self) {
-        (self.live.peak, self.waiting.peak) = (self.live.now, self.waiting.now);
+        self.live.reset_peak();
+        self.waiting.reset_peak();
     }
 }

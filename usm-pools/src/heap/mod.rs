@@ -16,12 +16,13 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use process_sync::{Birth, Mutex};
 
-use crate::class::Class;
+use crate::cache::Shelves;
+use crate::class::{Class, GRANULE};
 use crate::map::AddressMap;
-use crate::pool::{Locked, Pool, Seating, Shape, Source};
+use crate::pool::{Locked, Pool, Shape, Source};
 use crate::ranges::{Search, Status};
 use crate::slab::{Slab, SmallBlock};
-use crate::{Account, AllocOptions, Error, PoolOptions, PoolStats, Provider, Result, ranks};
+use crate::{Account, AllocOptions, Error, PoolOptions, PoolStats, Provider, Result, ranks, seat};
 pub use holds::{Charge, Pin};
 pub use waiting::Waiting;
 
@@ -82,7 +83,7 @@ fn pointer(address: usize) -> NonNull<u8> {
 impl Heap {
     /// Makes a heap without pools, which takes no memory from any provider.
     pub fn new() -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(seat::NO_HEAP + 1);
         Self {
             birth: Birth::now(),
             map: AddressMap::new(),
@@ -130,14 +131,23 @@ impl Heap {
         self.pools.lock().iter().filter_map(in_use).collect()
     }
 
-    /// Serves a small request from this thread's cache, with no lock and no call. `None` means only that
-    /// [`allocate`](Self::allocate) has to be asked.
+    /// Serves a small request from this thread's cache, with no lock and no call, if the pool with this label is the
+    /// one that the thread used last. `None` means only that [`allocate`](Self::allocate) has to be asked.
     #[inline(always)]
-    pub fn allocate_cached(&self, pool: &Pool, size: usize, align: usize) -> Option<NonNull<u8>> {
-        if self.birth.is_inherited() || pool.heap != self.id || !pool.is_plain(size, align) {
+    pub fn allocate_cached(&self, label: u64, size: usize, align: usize) -> Option<NonNull<u8>> {
+        if align > GRANULE || align & align.wrapping_sub(1) != 0 {
             return None;
         }
-        pool.allocate_cached(Seating::Preferred, Class::of(size), size).map(pointer)
+        self.with_last_cache(|shelves| {
+            let is_served = shelves.label == label && size.wrapping_sub(1) < shelves.small_limit;
+            if is_served { shelves.allocate(Class::of(size), size).map(pointer) } else { None }
+        })
+    }
+
+    #[inline(always)]
+    fn with_last_cache<R>(&self, f: impl FnOnce(&mut Shelves) -> Option<R>) -> Option<R> {
+        // SAFETY: The cache is this heap's, so it exists. This thread owns it, and no `f` comes back here.
+        unsafe { seat::last_cache(self.id)?.as_ref().gate.enter(f) }
     }
 
     /// Allocates a block. Its address and capacity are multiples of 256 bytes.
@@ -150,7 +160,7 @@ impl Heap {
     pub fn allocate(&self, pool: &Pool, size: usize, wishes: AllocOptions) -> Result<NonNull<u8>> {
         self.check_pool(pool)?;
         if let Some(class) = pool.slab_class(size, wishes)
-            && let Some(address) = pool.allocate_cached(Seating::Any, class, size)
+            && let Some(address) = pool.with_cache(|shelves| shelves.allocate(class, size))
         {
             return Ok(pointer(address));
         }
@@ -173,9 +183,7 @@ impl Heap {
     /// As for [`free`](Self::free).
     #[inline(always)]
     pub unsafe fn free_cached(&self, block: *mut u8) -> bool {
-        let free =
-            |(slab, block, size): (Slab, _, _)| slab.pool().free_cached(Seating::Preferred, slab.class(), block, size);
-        !self.birth.is_inherited() && self.live_small_block(block.addr()).and_then(free).is_some()
+        self.with_last_cache(|shelves| shelves.free_at(&self.map, block.addr())).is_some()
     }
 
     /// Frees a block of any pool.
@@ -193,7 +201,7 @@ impl Heap {
         self.check_process()?;
         let address = block.addr();
         if let Some((slab, block, size)) = self.live_small_block(address) {
-            if slab.pool().free_cached(Seating::Any, slab.class(), block, size).is_some() {
+            if slab.pool().with_cache(|shelves| shelves.free(slab.class(), block, size)).is_some() {
                 return Ok(());
             }
             let mut locked = slab.pool().lock(&self.map);
@@ -212,7 +220,15 @@ impl Heap {
     /// The block that holds any byte of its requested size.
     pub fn block_info(&self, any_byte: *const u8) -> Option<BlockInfo> {
         self.check_process().ok()?;
-        self.block_around(any_byte.addr()).filter(|block| any_byte.addr() - block.base.addr().get() < block.size)
+        self.block_around(any_byte.addr()).filter(|block| any_byte.addr().wrapping_sub(block.base.addr().get()) < block.size)
+    }
+
+    /// The requested bytes from an address to the end of its block, if that is a slab's. It takes no lock. `None` means
+    /// only that [`block_info`](Self::block_info) has to be asked.
+    #[inline(always)]
+    pub fn bytes_in_slab_from(&self, any_byte: *const u8) -> Option<usize> {
+        let block = self.map.slab(any_byte.addr())?.block_around(any_byte.addr())?;
+        block.size()?.checked_sub(any_byte.addr().wrapping_sub(block.address())).filter(|&bytes| bytes != 0)
     }
 
     /// The requested bytes from any byte of a slab's block to that block's end. It takes no lock, and so finds no
@@ -264,8 +280,8 @@ impl Heap {
     #[inline(always)]
     fn live_small_block(&self, address: usize) -> Option<(Slab, SmallBlock, usize)> {
         let slab = self.map.slab(address)?;
-        let block = slab.block_at(address)?;
-        Some((slab, block, block.live_size()?))
+        let block = slab.block_for(address)?;
+        Some((slab, block, block.live_size_at(address)?))
     }
 
     /// The live block that starts at an address, with its pool locked.
@@ -298,7 +314,7 @@ impl Heap {
     fn block_around(&self, address: usize) -> Option<BlockInfo> {
         if let Some(slab) = self.map.slab(address) {
             let block = slab.block_around(address)?;
-            return Some(BlockInfo { base: pointer(block.address), size: block.size()?, label: slab.pool().label() });
+            return Some(BlockInfo { base: pointer(block.address()), size: block.size()?, label: slab.pool().label() });
         }
         let (locked, id) = self.large_block_around(address)?;
         let range = locked.range(id);
@@ -308,7 +324,7 @@ impl Heap {
     /// Why an address cannot be freed.
     #[cold]
     fn refusal(&self, address: usize) -> Error {
-        if self.map.slab(address).and_then(|slab| slab.block_at(address)?.revived_size()).is_some() {
+        if self.map.slab(address).and_then(|slab| slab.block_at(address)?.live_size()).is_some_and(|(_, revived)| revived) {
             return Error::Revived(address);
         }
         match self.block_around(address).map(|block| block.base.addr().get()) {

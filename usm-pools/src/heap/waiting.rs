@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use super::{Heap, pointer};
 use crate::Result;
 use crate::class::{Class, GRANULE};
-use crate::pool::{Pool, Seating};
+use crate::pool::Pool;
 use crate::ranges::{Area, Status};
 use crate::slab::SmallBlock;
 use crate::stats::Tally;
@@ -81,9 +81,8 @@ impl Heap {
         self.check_process()?;
         let (heap, address) = (self.id, block.addr());
         let Some(slab) = self.map.slab(address) else { return self.defer_large(address) };
-        let found = slab.block_at(address).and_then(|block| Some((block, block.revived_size().or(block.live_size())?)));
-        let (block, requested) = found.ok_or_else(|| self.refusal(address))?;
-        let was_revived = block.revived_size().is_some();
+        let found = slab.block_at(address).and_then(|block| Some((block, block.live_size()?)));
+        let (block, (requested, was_revived)) = found.ok_or_else(|| self.refusal(address))?;
         block.set_waiting(requested);
         self.tally(slab.pool(), |tally| {
             tally.live.subtract(requested);
@@ -134,7 +133,7 @@ impl Heap {
     pub unsafe fn release(&self, waiting: Waiting) {
         let Ok(pool) = self.pool_of(&waiting) else { return };
         if let Record::Small(class, block) = waiting.record {
-            let cached = pool.with_cache(Seating::Any, |shelves| {
+            let cached = pool.with_cache(|shelves| {
                 shelves.bins[class.index()].push(block)?;
                 shelves.tally.waiting.subtract(waiting.requested);
                 block.set_idle();
@@ -165,7 +164,7 @@ impl Heap {
     /// Changes this thread's share of a pool's tally.
     #[inline(always)]
     fn tally(&self, pool: &Pool, change: impl Fn(&mut Tally)) {
-        let in_cache = pool.with_cache(Seating::Any, |shelves| {
+        let in_cache = pool.with_cache(|shelves| {
             change(&mut shelves.tally);
             Some(())
         });

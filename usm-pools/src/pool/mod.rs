@@ -15,17 +15,16 @@ use std::fmt;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use crossbeam::utils::CachePadded;
 use process_sync::{Mutex, MutexGuard};
 
 use crate::cache::{Shelves, ThreadCache};
-use crate::class::{Class, GRANULE, LARGEST, PAGE};
+use crate::class::{Class, LARGEST, PAGE};
 use crate::map::AddressMap;
 use crate::ranges::{Area, Ranges, Search};
 use crate::seat::{self, SEATS};
-use crate::slab::SmallBlock;
 use crate::slabs::Slabs;
 use crate::stats::{Tally, Usage};
 use crate::table::Table;
@@ -40,6 +39,7 @@ pub struct Pool {
     /// The largest request that a slab serves, or 0.
     small_limit: AtomicUsize,
     label: AtomicU64,
+    hot_path: AtomicBool,
     /// By seat. They are owned by `State::caches`.
     caches: [AtomicPtr<ThreadCache>; SEATS],
     pub(crate) heap: u64,
@@ -82,6 +82,7 @@ struct Counts {
 impl Pool {
     pub(crate) fn new(heap: u64, source: Source) -> Self {
         let (small_limit, label) = (small_limit(&source).into(), source.options.label.into());
+        let hot_path = source.options.hot_path.into();
         let state = State {
             source: Arc::new(source),
             ranges: Ranges::new(),
@@ -95,6 +96,7 @@ impl Pool {
         Self {
             small_limit,
             label,
+            hot_path,
             caches: [const { AtomicPtr::new(ptr::null_mut()) }; SEATS],
             heap,
             growing: Mutex::new(ranks::GROWING, ()),
@@ -105,13 +107,6 @@ impl Pool {
     #[inline]
     pub(crate) fn lock<'a>(&'a self, map: &'a AddressMap) -> Locked<'a> {
         Locked { pool: self, map, state: self.state.lock() }
-    }
-
-    /// Whether a slab serves this request as it stands. Bad requests are not plain.
-    #[inline(always)]
-    pub(crate) fn is_plain(&self, size: usize, align: usize) -> bool {
-        let less_one = align.wrapping_sub(1);
-        size.wrapping_sub(1) < self.small_limit.load(Relaxed) && align <= GRANULE && align & less_one == 0
     }
 
     /// The class that serves a request, if it is valid and one does.
@@ -132,37 +127,16 @@ impl Pool {
         unsafe { self.caches[seat % SEATS].load(Acquire).as_ref() }
     }
 
-    /// Runs `f` on this thread's cache, if it has one and that is open.
+    /// Runs `f` on this thread's cache, if it has one and that is open. The hot path then starts from this cache.
     #[inline(always)]
-    pub(crate) fn with_cache<R>(&self, seating: Seating, f: impl FnOnce(&mut Shelves) -> Option<R>) -> Option<R> {
-        let seat = match seating {
-            Seating::Preferred => seat::preferred(),
-            Seating::Any => seat::current(),
-        };
+    pub(crate) fn with_cache<R>(&self, f: impl FnOnce(&mut Shelves) -> Option<R>) -> Option<R> {
+        let seat = seat::current()?;
+        let cache = self.cache(seat)?;
+        if self.hot_path.load(Relaxed) {
+            seat::remember(seat, self.heap, cache);
+        }
         // SAFETY: The holder of a seat owns its caches, and no `f` comes back here.
-        unsafe { self.cache(seat?)?.gate.enter(f) }
-    }
-
-    #[inline(always)]
-    pub(crate) fn allocate_cached(&self, seating: Seating, class: Class, size: usize) -> Option<usize> {
-        self.with_cache(seating, |shelves| {
-            let bin = &mut shelves.bins[class.index()];
-            let block = bin.pop()?;
-            bin.allocations += 1;
-            shelves.tally.live.add(size);
-            block.set_live(size);
-            Some(block.address)
-        })
-    }
-
-    #[inline(always)]
-    pub(crate) fn free_cached(&self, seating: Seating, class: Class, block: SmallBlock, size: usize) -> Option<()> {
-        self.with_cache(seating, |shelves| {
-            shelves.bins[class.index()].push(block)?;
-            shelves.tally.live.subtract(size);
-            block.set_idle();
-            Some(())
-        })
+        unsafe { cache.gate.enter(f) }
     }
 }
 
@@ -174,13 +148,6 @@ impl fmt::Debug for Pool {
 
 fn small_limit(source: &Source) -> usize {
     if source.options.strategy == Strategy::Disjoint { source.options.max_poolable.min(LARGEST) } else { 0 }
-}
-
-/// How far to look for this thread's seat. `Preferred` makes no call.
-#[derive(Clone, Copy)]
-pub(crate) enum Seating {
-    Preferred,
-    Any,
 }
 
 /// A pool under its lock.
@@ -196,6 +163,7 @@ impl Locked<'_> {
     pub(crate) fn reopen(&mut self, source: Source) {
         self.pool.small_limit.store(small_limit(&source), Relaxed);
         self.pool.label.store(source.options.label, Relaxed);
+        self.pool.hot_path.store(source.options.hot_path, Relaxed);
         self.state.source = Arc::new(source);
         self.state.closed = false;
         self.state.counts = Counts::default();

@@ -2,7 +2,7 @@
 
 use std::iter;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::shape::USUAL_SEGMENT;
 use super::{Locked, Shape};
@@ -30,7 +30,7 @@ impl<'a> Locked<'a> {
     pub(crate) fn own_cache(&mut self) -> Option<&'a ThreadCache> {
         let seat = seat::current().filter(|_| self.allows_caches() && gate::can_open())?;
         if self.pool.cache(seat).is_none() {
-            let cache = ThreadCache::new(self.state.slabs.add_home());
+            let cache = ThreadCache::new(self.pool, self.state.slabs.add_home());
             self.pool.caches[seat].store(Arc::as_ptr(&cache).cast_mut(), Release);
             self.state.caches.push(cache);
         }
@@ -38,7 +38,10 @@ impl<'a> Locked<'a> {
         // SAFETY: This thread holds the seat and the lock.
         unsafe {
             cache.gate.open();
-            cache.gate.with_lock(|shelves| self.state.counts.tally.absorb(&mut shelves.tally));
+            cache.gate.with_lock(|shelves| {
+                (shelves.label, shelves.small_limit) = (self.pool.label(), self.pool.small_limit.load(Relaxed));
+                self.state.counts.tally.absorb(&mut shelves.tally);
+            });
         }
         Some(cache)
     }
@@ -63,7 +66,7 @@ impl<'a> Locked<'a> {
         block.set_live(shape.requested);
         self.state.counts.tally.live.add(shape.requested);
         self.state.slabs.counts[class.index()].allocations += 1;
-        Some(block.address)
+        Some(block.address())
     }
 
     /// Takes only from slabs that are open already, so that a cache never makes the pool larger by reading ahead.
@@ -116,7 +119,7 @@ impl<'a> Locked<'a> {
 
     #[inline]
     fn return_to_slab(&mut self, block: SmallBlock) {
-        let slab = self.map.slab(block.address).expect("a lent block's slab is in the map");
+        let slab = self.map.slab(block.address()).expect("a lent block's slab is in the map");
         if let Some(range) = self.state.slabs.take_back(slab, block) {
             self.map.set_slab(self.state.ranges[range].start, self.state.ranges[range].size, None);
             self.give_range_back(range);
