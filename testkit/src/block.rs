@@ -39,7 +39,8 @@ impl Block {
             MemoryType::Device => Place::Device(device),
             MemoryType::Shared => Place::Shared(device),
         };
-        let options = AllocOptions::new().align(layout.align()).exclusive(exportable).exportable(exportable);
+        let options =
+            AllocOptions::new().with_align(layout.align()).with_exclusive(exportable).with_exportable(exportable);
         let block =
             Self { start: context.allocate_with(place, layout.size(), &options)?, owner: Owner::Pool(context.clone()) };
         // SAFETY: The block is ours and has this size, and the host may write every type but device memory.

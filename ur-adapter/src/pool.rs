@@ -128,7 +128,7 @@ pub(crate) fn create(
     mut created: Out<ur_usm_pool_handle_t>,
 ) -> Result {
     let options = limits(description)?.map_or(PoolOptions::new(), |limits| {
-        PoolOptions::new().max_poolable(limits.maxPoolableSize).slab_min(limits.minDriverAllocSize)
+        PoolOptions::new().with_max_poolable(limits.maxPoolableSize).with_slab_min(limits.minDriverAllocSize)
     });
     created.set(register(context, None, description.flags, options, 0)?)
 }
@@ -145,10 +145,10 @@ pub(crate) fn create_for_device(
         limits(description)?.map_or((0, 0), |given| (given.maxPoolableSize, given.minDriverAllocSize));
     let mut options = PoolOptions::new();
     if maximum > 0 {
-        options = options.budget(maximum);
+        options = options.with_budget(maximum);
     }
     if threshold > 0 {
-        options = options.release_threshold(threshold);
+        options = options.with_release_threshold(threshold);
     }
     created.set(register(context, Some(device), description.flags, options, maximum)?)
 }

@@ -1,7 +1,9 @@
 //! The bytes that pools hold of one memory.
 
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use crate::{Error, Result};
 
@@ -14,13 +16,41 @@ pub struct Account {
     capacity: usize,
     budget: usize,
     charged: AtomicUsize,
+    transfers: AtomicUsize,
+}
+
+/// Says that memory is on its way between a provider and a pool, where neither offers it to anybody.
+pub(crate) struct Transfer<'a>(&'a Account);
+
+impl Drop for Transfer<'_> {
+    fn drop(&mut self) {
+        self.0.transfers.fetch_sub(1, Release);
+    }
 }
 
 impl Account {
     /// `budget` is a hard limit. `capacity` is the memory's size, and only makes pools take less ahead of need as they
     /// come near it.
     pub fn new(capacity: Option<usize>, budget: Option<usize>) -> Self {
-        Self { capacity: capacity.unwrap_or(usize::MAX), budget: budget.unwrap_or(usize::MAX), charged: 0.into() }
+        Self {
+            capacity: capacity.unwrap_or(usize::MAX),
+            budget: budget.unwrap_or(usize::MAX),
+            charged: 0.into(),
+            transfers: 0.into(),
+        }
+    }
+
+    pub(crate) fn transfer(&self) -> Transfer<'_> {
+        self.transfers.fetch_add(1, Relaxed);
+        Transfer(self)
+    }
+
+    /// Waits for a moment without transfers. It gives up in the end, because a free may be waiting for the device.
+    pub(crate) fn await_transfers(&self) {
+        let deadline = Instant::now() + Duration::from_secs(2);
+        while self.transfers.load(Acquire) != 0 && Instant::now() < deadline {
+            thread::sleep(Duration::from_micros(50));
+        }
     }
 
     pub(crate) fn headroom(&self) -> usize {

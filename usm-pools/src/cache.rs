@@ -1,6 +1,5 @@
 //! One thread's idle blocks of one pool, and its share of that pool's statistics.
 
-use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
@@ -11,11 +10,11 @@ use crate::pool::Pool;
 use crate::slab::SmallBlock;
 use crate::stats::Tally;
 
-/// With its header, a bin of this depth fills nine cache lines. An odd number spreads bins over the cache's sets.
-const DEPTH: usize = 70;
-/// Bins of blocks above this size are shallower.
-const BULKY: usize = 256 << 10;
-const BULKY_DEPTH: usize = 32;
+/// A bin holds this many bytes, within these numbers of blocks.
+const BIN_BYTES: usize = 32 << 20;
+const DEPTHS: (usize, usize) = (32, 256);
+/// How many blocks move between a bin and the slabs at a time.
+pub(crate) const BATCH: usize = 16;
 
 #[repr(C, align(128))]
 pub(crate) struct ThreadCache {
@@ -26,10 +25,7 @@ pub(crate) struct ThreadCache {
 
 impl ThreadCache {
     pub(crate) fn new(pool: &Pool, home: u32) -> Arc<Self> {
-        let mut bins = [const { Bin { len: 0, depth: 0, allocations: 0, blocks: [MaybeUninit::uninit(); DEPTH] } }; CLASSES];
-        for (bin, class) in bins.iter_mut().zip(Class::all()) {
-            bin.depth = if class.block_size() > BULKY { BULKY_DEPTH } else { DEPTH } as u32;
-        }
+        let bins = [const { Bin { blocks: Vec::new(), allocations: 0 } }; CLASSES];
         let (pool, last, last_class) = (ptr::from_ref(pool).addr(), SmallBlock::placeholder(), Class::of(1));
         let shelves = Shelves { pool, label: 0, small_limit: 0, last, last_class, tally: Tally::default(), bins };
         Arc::new(Self { gate: Gate::new(shelves), home })
@@ -82,40 +78,37 @@ impl Shelves {
     }
 }
 
-/// A stack of idle blocks of one class. The first `len` are initialised, and `len <= depth <= DEPTH`.
-#[repr(C)]
+/// A stack of idle blocks of one class. It never grows on the hot path.
 pub(crate) struct Bin {
-    len: u32,
-    depth: u32,
+    blocks: Vec<SmallBlock>,
     pub(crate) allocations: u64,
-    blocks: [MaybeUninit<SmallBlock>; DEPTH],
 }
 
 impl Bin {
-    pub(crate) fn len(&self) -> usize {
-        self.len as usize
+    /// Gives a bin its room, when its class is first used.
+    #[inline]
+    pub(crate) fn prepare(&mut self, class: Class) {
+        if self.blocks.capacity() == 0 {
+            self.blocks.reserve_exact((BIN_BYTES / class.block_size()).clamp(DEPTHS.0, DEPTHS.1));
+        }
     }
 
-    /// How many blocks move between the bin and the slabs at a time.
-    pub(crate) fn batch(&self) -> usize {
-        self.depth as usize / 2
+    pub(crate) fn len(&self) -> usize {
+        self.blocks.len()
     }
 
     #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<SmallBlock> {
-        self.len = self.len.checked_sub(1)?;
-        // SAFETY: The entry was below `len`.
-        Some(unsafe { self.blocks.get_unchecked(self.len as usize).assume_init() })
+        self.blocks.pop()
     }
 
     /// Returns `None` if the bin is full.
     #[inline(always)]
     pub(crate) fn push(&mut self, block: SmallBlock) -> Option<()> {
-        let len = self.len;
-        (len < self.depth).then(|| {
-            // SAFETY: `len < depth <= DEPTH`.
-            unsafe { self.blocks.get_unchecked_mut(len as usize) }.write(block);
-            self.len = len + 1;
-        })
+        if self.blocks.len() == self.blocks.capacity() {
+            return None;
+        }
+        self.blocks.push(block);
+        Some(())
     }
 }

@@ -71,17 +71,17 @@ impl AllocOptions {
     }
 
     /// Aligns the block to a power of two. 0 is the default alignment.
-    pub const fn align(self, align: usize) -> Self {
+    pub const fn with_align(self, align: usize) -> Self {
         Self { align, ..self }
     }
 
     /// Gives the block a driver allocation to itself, so that exporting it exposes no neighbour.
-    pub const fn exclusive(self, exclusive: bool) -> Self {
+    pub const fn with_exclusive(self, exclusive: bool) -> Self {
         Self { exclusive, ..self }
     }
 
     /// Asks the driver for memory that it can export as a dma-buf. Such a block is always exclusive.
-    pub const fn exportable(self, exportable: bool) -> Self {
+    pub const fn with_exportable(self, exportable: bool) -> Self {
         Self { exportable, ..self }
     }
 }

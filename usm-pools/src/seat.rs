@@ -55,7 +55,9 @@ impl Drop for Ticket {
 /// Makes a forked child forget its parent's caches, which spares the hot path a check for `fork` of its own.
 fn watch_forks() -> bool {
     extern "C" fn forget_caches() {
-        ROOM.iter().filter(|seat| seat.heap.load(Relaxed) != NO_HEAP).for_each(|seat| seat.heap.store(NO_HEAP, Relaxed));
+        ROOM.iter()
+            .filter(|seat| seat.heap.load(Relaxed) != NO_HEAP)
+            .for_each(|seat| seat.heap.store(NO_HEAP, Relaxed));
     }
     static WATCHING: AtomicBool = AtomicBool::new(false);
     // SAFETY: The handler only changes atomics, which a child may do straight after `fork`, and may run twice.

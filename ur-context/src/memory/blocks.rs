@@ -66,11 +66,11 @@ impl Context {
     /// The block is not used again, no unfinished command uses it, and no other thread frees it at the same time.
     #[inline(always)]
     pub unsafe fn free(&self, block: *mut u8) -> Result<()> {
-        let memory = &self.inner().memory;
         // SAFETY: The caller gives the block up.
-        if !memory.watches_frees && unsafe { memory.heap.free_cached(block) } {
+        if unsafe { self.inner().memory.heap.free_cached(block) } {
             return Ok(());
         }
+        std::hint::cold_path();
         // SAFETY: As above.
         unsafe { free_uncached(self.inner(), block) }
     }
@@ -114,13 +114,13 @@ impl PoolSet {
         size: usize,
         align: usize,
     ) -> Result<NonNull<u8>> {
-        if context.memory.recorder.is_none()
-            && let Some(pool) = self.existing(context, place)
-            && let Some(block) = context.memory.heap.allocate_cached(pool, size, align)
+        if place.device().is_none_or(|device| *device.platform() == context.platform)
+            && let Some(block) = context.memory.heap.allocate_cached(Label::new(self.id, place).pack(), size, align)
         {
             return Ok(block);
         }
-        self.allocate_with(context, place, size, AllocOptions::new().align(align))
+        std::hint::cold_path();
+        self.allocate_with(context, place, size, AllocOptions::new().with_align(align))
     }
 
     #[inline(never)]
@@ -133,23 +133,13 @@ impl PoolSet {
     ) -> Result<NonNull<u8>> {
         let (memory, pool) = (&context.memory, self.pool(context, place)?);
         let block = memory.heap.allocate(pool, size, options).or_else(|error| {
-            exhaustion::retry(context, place, size, error, || allocate_again(context, pool, size, options))
+            exhaustion::retry(context, place, size, error, || memory.heap.allocate(pool, size, options))
         });
         if let Some(recorder) = &memory.recorder {
             recorder.allocation(place, size, &block);
         }
         block
     }
-}
-
-#[cold]
-fn allocate_again(
-    context: &ContextInner,
-    pool: &usm_pools::Pool,
-    size: usize,
-    options: AllocOptions,
-) -> usm_pools::Result<NonNull<u8>> {
-    context.memory.heap.allocate(pool, size, options)
 }
 
 #[inline(never)]

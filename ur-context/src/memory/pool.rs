@@ -30,27 +30,27 @@ impl PoolOptions {
     }
 
     /// With `false`, every block is a driver allocation.
-    pub const fn pooling(self, pooling: bool) -> Self {
+    pub const fn with_pooling(self, pooling: bool) -> Self {
         Self { pooling, ..self }
     }
 
     /// Sends larger requests straight to the driver.
-    pub const fn max_poolable(self, bytes: usize) -> Self {
+    pub const fn with_max_poolable(self, bytes: usize) -> Self {
         Self { max_poolable: Some(bytes), ..self }
     }
 
     /// The least that the pool takes from the driver at a time, unless memory is short.
-    pub const fn slab_min(self, bytes: usize) -> Self {
+    pub const fn with_slab_min(self, bytes: usize) -> Self {
         Self { slab_min: Some(bytes), ..self }
     }
 
     /// The most that the pool reserves. The device's budget applies as well.
-    pub const fn budget(self, bytes: usize) -> Self {
+    pub const fn with_budget(self, bytes: usize) -> Self {
         Self { budget: Some(bytes), ..self }
     }
 
     /// See [`Pool::set_release_threshold`].
-    pub const fn release_threshold(self, bytes: usize) -> Self {
+    pub const fn with_release_threshold(self, bytes: usize) -> Self {
         Self { release_threshold: Some(bytes), ..self }
     }
 }

@@ -27,11 +27,13 @@ pub(super) struct Label {
 }
 
 impl Label {
+    #[inline(always)]
     pub(super) fn new(set: u64, place: Place<'_>) -> Self {
         Self { set, kind: place.kind(), slot: place.device().map_or(0, Device::slot) }
     }
 
-    fn pack(self) -> u64 {
+    #[inline(always)]
+    pub(super) fn pack(self) -> u64 {
         self.set << 20 | (self.slot as u64) << 2 | self.kind as u64
     }
 
@@ -106,7 +108,7 @@ impl PoolSet {
         let pool = match pools_where(context, |other| other == label).pop() {
             Some(pool) => pool,
             None => {
-                let options = self.options_for(label, &context.config.memory);
+                let options = self.options_for(label, context);
                 report::new_pool(context, label, &options);
                 let (source, account) = (Source::new(context, label)?, registry.account(context, place));
                 context.memory.heap.add_pool(Arc::new(source), account, options).map_err(translate)?
@@ -115,7 +117,8 @@ impl PoolSet {
         Ok(route.get_or_init(|| pool))
     }
 
-    fn options_for(&self, label: Label, settings: &MemorySettings) -> usm_pools::PoolOptions {
+    fn options_for(&self, label: Label, context: &ContextInner) -> usm_pools::PoolOptions {
+        let settings = &context.config.memory;
         let limits = &settings.limits[label.kind as usize];
         let mut options = usm_pools::PoolOptions::default();
         options.strategy = match label.kind {
@@ -130,6 +133,9 @@ impl PoolSet {
         options.idle_limit = settings.total_idle;
         options.budget = self.options.budget;
         options.scarce = label.kind != MemoryKind::Device;
+        // The hot path knows a device only by its slot, which cannot tell a listed slice from its unlisted siblings.
+        let admits_whole_device = label.device(&context.platform).is_none_or(|device| context.admits(&device));
+        options.hot_path = admits_whole_device && !context.memory.watches_frees;
         options.label = label.pack();
         options
     }

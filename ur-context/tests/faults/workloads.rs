@@ -62,7 +62,7 @@ pub(crate) fn pools(rig: &Rig<'_>) -> Result<()> {
     }
     let own = context.create_pool(&PoolOptions::new())?;
     blocks.push((own.allocate(Place::Device(device), 4096, 0)?, 4096));
-    blocks.push((context.allocate_with(Place::Device(device), 64, &AllocOptions::new().exclusive(true))?, 64));
+    blocks.push((context.allocate_with(Place::Device(device), 64, &AllocOptions::new().with_exclusive(true))?, 64));
     let zeroed = context.allocate_zeroed(Place::Device(device), 300, 0)?;
     // SAFETY: The block has that size.
     unsafe { rig.expect_last_byte(zeroed.as_ptr(), 300, 0) }?;
@@ -81,7 +81,8 @@ pub(crate) fn pools(rig: &Rig<'_>) -> Result<()> {
 
 pub(crate) fn sharing(rig: &Rig<'_>) -> Result<()> {
     let (context, device) = (rig.context, rig.device(0));
-    let block = context.allocate_with(Place::Device(device), 4096, &AllocOptions::new().exportable(true))?.as_ptr();
+    let block =
+        context.allocate_with(Place::Device(device), 4096, &AllocOptions::new().with_exportable(true))?.as_ptr();
     let free = device.free_memory();
     assert!(free.free <= free.total);
     rig.device(1).enable_peer_access(device)?;

@@ -65,7 +65,8 @@ fn double_interior_and_foreign_frees_are_refused_and_change_nothing() {
         let (context, other, on_the_stack) = (bed.context(), bed.new_context(bed.devices()), 0_u8);
         for (kind, size) in KINDS.into_iter().flat_map(|kind| [1000, 5 * MIB].map(|size| (kind, size))) {
             let place = Place::new(kind, bed.device());
-            let (live, foreign, freed) = (allocate(context, place, size), allocate(&other, place, size), allocate(context, place, size));
+            let (live, foreign, freed) =
+                (allocate(context, place, size), allocate(&other, place, size), allocate(context, place, size));
             free(context, freed);
             let before = context.memory_stats().total();
 
@@ -82,7 +83,8 @@ fn double_interior_and_foreign_frees_are_refused_and_change_nothing() {
 
 #[test]
 fn driver_allocations_that_lie_512_bytes_apart_are_told_apart() {
-    let bed = TestBed::soft(SoftOptions::new().pack_small_allocations(true)).configure(|config| config.with_pooling(false));
+    let bed =
+        TestBed::soft(SoftOptions::new().pack_small_allocations(true)).configure(|config| config.with_pooling(false));
     let place = |index: usize| Place::new(KINDS[index % 4], bed.device());
     let blocks: Vec<_> = (0..200).map(|index| allocate(bed.context(), place(index), 100 + index)).collect();
 
@@ -96,7 +98,8 @@ fn driver_allocations_that_lie_512_bytes_apart_are_told_apart() {
 
 #[test]
 fn only_listed_devices_and_their_parts_have_pools() {
-    let (bed, elsewhere) = (TestBed::soft(SoftOptions::new().devices(2).tiles(2)), TestBed::soft(SoftOptions::new().devices(2)));
+    let (bed, elsewhere) =
+        (TestBed::soft(SoftOptions::new().devices(2).tiles(2)), TestBed::soft(SoftOptions::new().devices(2)));
     let (tiles, other_tiles) = (bed.devices()[0].sub_devices(), bed.devices()[1].sub_devices());
     let context = bed.new_context(&[bed.devices()[0].clone(), other_tiles[0].clone()]);
 
@@ -139,7 +142,7 @@ fn ordinary_shared_blocks_are_kept_for_reuse_but_never_packed() {
 fn an_exclusive_block_is_a_whole_driver_allocation_and_goes_back_with_its_free() {
     let bed = TestBed::soft(SoftOptions::new());
     for place in KINDS.map(|kind| Place::new(kind, bed.device())) {
-        let block = bed.context().allocate_with(place, 4 * KIB, &AllocOptions::new().exclusive(true)).unwrap();
+        let block = bed.context().allocate_with(place, 4 * KIB, &AllocOptions::new().with_exclusive(true)).unwrap();
         let allocation = bed.monitor().allocation_at(block.as_ptr()).unwrap();
         assert_eq!((allocation.base, allocation.size), (block.addr().get(), 4 * KIB));
 
@@ -169,7 +172,9 @@ fn a_block_above_the_allocation_limit_needs_only_the_drivers_extension() {
 fn a_user_made_pool_has_its_own_memory_and_limits() {
     let bed = TestBed::new();
     let (context, place) = (bed.context(), Place::Device(bed.device()));
-    let pool = context.create_pool(&PoolOptions::new().max_poolable(MIB).slab_min(4 * MIB).budget(8 * MIB)).unwrap();
+    let pool = context
+        .create_pool(&PoolOptions::new().with_max_poolable(MIB).with_slab_min(4 * MIB).with_budget(8 * MIB))
+        .unwrap();
     allocate(context, place, 100);
 
     let block = pool.allocate(place, 100, 0).unwrap();
@@ -178,7 +183,9 @@ fn a_user_made_pool_has_its_own_memory_and_limits() {
     assert_eq!(context.block_info(block.as_ptr()).unwrap().pool.as_ref(), Some(&pool));
     assert_ne!(pool, context.default_pool());
     assert_eq!((pool.stats().current.reserved, pool.place_stats(place).current.live), (4 * MIB, 100));
-    assert!(matches!(pool.allocate(place, 5 * MIB, 0), Err(Error::OutOfMemory(error)) if error.budget == Some(8 * MIB)));
+    assert!(
+        matches!(pool.allocate(place, 5 * MIB, 0), Err(Error::OutOfMemory(error)) if error.budget == Some(8 * MIB))
+    );
 }
 
 #[test]

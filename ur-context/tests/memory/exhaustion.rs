@@ -31,7 +31,10 @@ fn a_budget_is_a_hard_limit_for_threads_that_ask_at_once() {
         assert_eq!(refusals.len(), threads - room, "{kind} {size}");
         assert!(bed.monitor().memory().peak_bytes <= room * size);
         for refusal in refusals {
-            assert!(refusal.kind() == ErrorKind::OutOfDeviceMemory && refusal.to_string().contains("budget"), "{refusal}");
+            assert!(
+                refusal.kind() == ErrorKind::OutOfDeviceMemory && refusal.to_string().contains("budget"),
+                "{refusal}"
+            );
             let Error::OutOfMemory(error) = refusal else { panic!("{refusal}") };
             assert_eq!((error.requested, error.live, error.budget), (size, room * size, Some(room * size)));
         }
@@ -100,9 +103,15 @@ fn the_error_gives_the_figures_and_the_context_stays_usable() {
 
         let Err(Error::OutOfMemory(error)) = try_allocate(context, place, 25 * MIB) else { panic!("no error") };
 
-        assert_eq!((error.requested, error.live, error.idle, error.free), (25 * MIB, 30 * MIB, 10 * MIB, Some(24 * MIB)));
+        assert_eq!(
+            (error.requested, error.live, error.idle, error.free),
+            (25 * MIB, 30 * MIB, 10 * MIB, Some(24 * MIB))
+        );
         assert_eq!((error.budget, error.free_is_estimate), (None, sysman != Sysman::Truthful));
-        assert!(error.to_string().contains("zeMemAllocDevice returned ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY"), "{error}");
+        assert!(
+            error.to_string().contains("zeMemAllocDevice returned ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY"),
+            "{error}"
+        );
         cycle(context, place, &[24 * MIB, 10 * MIB]);
     }
 }

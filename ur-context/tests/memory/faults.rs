@@ -16,7 +16,13 @@ fn workload(bed: &TestBed) -> Vec<Error> {
     let (pool, mut errors) = (context.create_pool(&PoolOptions::new()).unwrap(), Vec::new());
     let plain = AllocOptions::new();
     for place in KINDS.map(|kind| Place::new(kind, bed.device())) {
-        let requests = [(100, plain), (3 * MIB, plain), (40 * MIB, plain), (100, plain.exclusive(true)), (100, plain.align(64 * MIB))];
+        let requests = [
+            (100, plain),
+            (3 * MIB, plain),
+            (40 * MIB, plain),
+            (100, plain.with_exclusive(true)),
+            (100, plain.with_align(64 * MIB)),
+        ];
         for (size, options) in requests {
             let block = context.allocate_with(place, size, &options);
             errors.extend(block.and_then(|block| try_free(&context, block.addr().get())).err());
@@ -82,6 +88,8 @@ fn memory_that_cannot_be_made_resident_is_freed() {
 
     let result = try_allocate(bed.context(), Place::Device(bed.device()), 100);
 
-    assert!(matches!(result, Err(Error::OutOfMemory(error)) if error.cause.unwrap().call() == "zeContextMakeMemoryResident"));
+    assert!(
+        matches!(result, Err(Error::OutOfMemory(error)) if error.cause.unwrap().call() == "zeContextMakeMemoryResident")
+    );
     assert_eq!((bed.monitor().memory().bytes, bed.context().reserved_bytes()), (0, 0));
 }

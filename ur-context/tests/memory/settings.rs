@@ -60,7 +60,11 @@ fn slab_min_is_the_least_that_is_taken_from_the_driver() {
 
 #[test]
 fn a_free_policy_chooses_the_drivers_call() {
-    for (policy, call) in [(FreePolicy::Default, "zeMemFree"), (FreePolicy::Blocking, "zeMemFreeExt"), (FreePolicy::Deferred, "zeMemFreeExt")] {
+    for (policy, call) in [
+        (FreePolicy::Default, "zeMemFree"),
+        (FreePolicy::Blocking, "zeMemFreeExt"),
+        (FreePolicy::Deferred, "zeMemFreeExt"),
+    ] {
         let bed = TestBed::soft(SoftOptions::new()).configure(|config| config.with_free_policy(policy));
         cycle(bed.context(), Place::Host, &[100]);
         bed.context().trim(0).unwrap();

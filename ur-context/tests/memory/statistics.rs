@@ -30,7 +30,10 @@ fn the_breakdown_adds_up_to_the_drivers_count() {
         let stats = context.memory_stats();
 
         let (on_device, on_host) = (stats.of(device), stats.of(Place::Host));
-        assert_eq!((on_device.current.live, on_device.current.waiting, on_host.current.live), (3 * size, size, 4 * KIB));
+        assert_eq!(
+            (on_device.current.live, on_device.current.waiting, on_host.current.live),
+            (3 * size, size, 4 * KIB)
+        );
         assert_eq!((on_device.peak.live, on_device.peak.waiting), (5 * size, size));
         assert!(on_device.current.cached >= size && on_device.peak.cached >= on_device.current.cached);
         for (stats, kind) in [(&on_device, AllocationKind::Device), (&on_host, AllocationKind::Host)] {

@@ -25,7 +25,7 @@ fn base_size_and_offset_place_the_block_in_its_dma_buf() {
     let bed = TestBed::soft(SoftOptions::new());
     let (context, device) = (bed.context(), bed.device());
     for kind in [MemoryKind::Host, MemoryKind::Device] {
-        for options in [AllocOptions::new(), AllocOptions::new().exportable(true)] {
+        for options in [AllocOptions::new(), AllocOptions::new().with_exportable(true)] {
             let blocks = [(); 2].map(|()| Block::with(context, Place::new(kind, device), KIB, &options));
             (1..).zip(&blocks).for_each(|(byte, block)| fill(context, device, block.start, KIB, byte));
 
@@ -43,7 +43,8 @@ fn base_size_and_offset_place_the_block_in_its_dma_buf() {
 #[test]
 fn an_exportable_block_can_be_exported_again_after_a_descriptor_is_closed() {
     let bed = TestBed::new();
-    let block = Block::with(bed.context(), Place::Device(bed.device()), 2 * MIB, &AllocOptions::new().exportable(true));
+    let block =
+        Block::with(bed.context(), Place::Device(bed.device()), 2 * MIB, &AllocOptions::new().with_exportable(true));
     let inode = || rustix::fs::fstat(export(&block, 0).unwrap()).unwrap().st_ino;
     assert_eq!(inode(), inode());
 }

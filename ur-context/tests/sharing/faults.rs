@@ -15,7 +15,7 @@ use crate::{Block, KIB, MIB};
 fn share_everything(context: &Context, heap: *mut u8, heap_size: usize) -> Result<()> {
     let [owner, peer] = context.devices() else { unreachable!("the bed has two devices") };
     let pooled = context.allocate(Place::Device(owner), KIB, 0)?.as_ptr();
-    let exportable = context.allocate_with(Place::Host, KIB, &AllocOptions::new().exportable(true))?.as_ptr();
+    let exportable = context.allocate_with(Place::Host, KIB, &AllocOptions::new().with_exportable(true))?.as_ptr();
     let (sender, receiver) = UnixStream::pair().unwrap();
     let mut growable = GrowableBuffer::new(context, owner, 8 * MIB)?;
     growable.resize(3 * MIB)?;

@@ -31,7 +31,7 @@ impl Block {
 
     /// A block that is a whole driver allocation.
     fn exclusive(context: &Context, place: Place<'_>, size: usize) -> Self {
-        Self::with(context, place, size, &AllocOptions::new().exclusive(true))
+        Self::with(context, place, size, &AllocOptions::new().with_exclusive(true))
     }
 
     fn with(context: &Context, place: Place<'_>, size: usize, options: &AllocOptions) -> Self {

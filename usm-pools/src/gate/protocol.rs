@@ -34,9 +34,17 @@ impl<T> Gate<T> {
     pub(crate) unsafe fn enter<R>(&self, f: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
         self.busy.store(true, Relaxed);
         light_fence();
-        // SAFETY: Whoever shuts the gate from now on sees `busy`, and waits.
-        let result =
-            if self.open.load(Relaxed) { self.value.with_mut(|value| f(unsafe { &mut *value })) } else { None };
+        let result = if self.open.load(Relaxed) {
+            self.value.with_mut(
+                #[inline(always)]
+                |value| {
+                    // SAFETY: Whoever shuts the gate from now on sees `busy`, and waits.
+                    f(unsafe { &mut *value })
+                },
+            )
+        } else {
+            None
+        };
         self.busy.store(false, Release);
         result
     }

@@ -3,12 +3,11 @@
 //! A provider may wait for the device while it frees, so no pool is locked during that call.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::thread;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Heap;
-use crate::pool::{Locked, Outgoing, Pool};
+use crate::pool::{Extent, Locked, Pool};
 use crate::{Account, Result};
 
 impl Heap {
@@ -92,7 +91,7 @@ impl Heap {
         pools.iter().map(abandon).fold(Ok(0), sum).map(drop)
     }
 
-    /// Returns every idle segment on an account, and waits for those that other threads are returning.
+    /// Returns every idle segment on an account, and waits for the provider calls that other threads are in.
     pub(super) fn reclaim(&self, account: &Arc<Account>) -> usize {
         let mut returned = 0;
         for (_, pool) in self.pools() {
@@ -103,10 +102,7 @@ impl Heap {
                 returned += self.unlock_quietly(locked);
             }
         }
-        let set_aside = self.totals.set_aside.load(Relaxed);
-        while self.totals.driver_frees.load(Acquire) < set_aside {
-            thread::sleep(Duration::from_micros(50));
-        }
+        account.await_transfers();
         returned
     }
 
@@ -124,16 +120,17 @@ impl Heap {
     #[cold]
     fn return_outgoing(&self, mut locked: Locked<'_>) -> Result<usize> {
         let (pool, outgoing) = (locked.pool, std::mem::take(&mut locked.state.outgoing));
-        self.totals.set_aside.fetch_add(outgoing.len() as u64, Relaxed);
+        let source = locked.state.source.clone();
+        let _transfer = source.account.transfer();
         drop(locked);
-        let give_back = |Outgoing { extent, source }| {
+        let give_back = |extent: Extent| {
             // No longer counted as reserved before the provider can hand it to another thread, which keeps peaks exact.
             pool.lock(&self.map).count_returned(extent.size);
             self.totals.reserved.fetch_sub(extent.size, Relaxed);
             // SAFETY: A segment is set aside when it holds no block, or when the heap ends.
             let result = unsafe { extent.allocation.free() };
             source.refund(extent.size);
-            self.totals.driver_frees.fetch_add(1, Release);
+            self.totals.driver_frees.fetch_add(1, Relaxed);
             match &result {
                 Ok(()) => tracing::debug!(size = extent.size, "a segment went back"),
                 Err(error) => tracing::warn!(size = extent.size, %error, "a segment could not be freed"),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Heap;
-use crate::pool::{Extent, Locked, Outgoing, Pool, Shape};
+use crate::pool::{Extent, Locked, Pool, Shape};
 use crate::ranges::{Area, Search};
 use crate::{Account, AllocOptions, Request, Result};
 
@@ -37,8 +37,11 @@ impl Heap {
         let source = pool.lock(&self.map).state.source.clone();
         let result = self.retry_reclaiming(&source.account, || self.try_growing(pool, shape, Growth::Exact));
         // A slab, or the rounding of a whole block, may be all that does not fit.
-        let bare =
-            Shape::new(shape.requested, AllocOptions::new().align(shape.block_align).exclusive(true), &source.options)?;
+        let bare = Shape::new(
+            shape.requested,
+            AllocOptions::new().with_align(shape.block_align).with_exclusive(true),
+            &source.options,
+        )?;
         match result {
             Err(error) if error.is_exhaustion() && bare.size < shape.size => {
                 self.try_growing(pool, &bare, Growth::Exact)
@@ -79,10 +82,10 @@ impl Heap {
         let source = locked.state.source.clone();
         drop(locked);
 
-        let align = shape.align;
+        let (align, _transfer) = (shape.align, source.account.transfer());
         let extent = source.obtain(Request { size, align, exportable: shape.exportable }, |misaligned| {
             let mut locked = self.count_extent(pool, &misaligned);
-            locked.state.outgoing.push(Outgoing { extent: misaligned, source: source.clone() });
+            locked.state.outgoing.push(misaligned);
             self.unlock(locked).map(drop)
         })?;
         tracing::debug!(size = extent.size, requested = shape.requested, area = ?shape.area, "a pool grew");

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Heap, pointer};
 use crate::pool::Pool;
@@ -97,8 +97,7 @@ impl Heap {
             locked.count_returned(bytes);
             locked.state.source.refund(bytes);
             self.totals.reserved.fetch_sub(bytes, Relaxed);
-            self.totals.set_aside.fetch_add(1, Relaxed);
-            self.totals.driver_frees.fetch_add(1, Release);
+            self.totals.driver_frees.fetch_add(1, Relaxed);
         }
     }
 }

@@ -44,8 +44,6 @@ struct Counters {
     peak_reserved: AtomicUsize,
     driver_allocations: AtomicU64,
     driver_frees: AtomicU64,
-    /// Segments set aside so far. Those beyond `driver_frees` are on their way back.
-    set_aside: AtomicU64,
 }
 
 /// The figures of a whole heap, pools that have been closed included. All are exact.
@@ -138,10 +136,13 @@ impl Heap {
         if align > GRANULE || align & align.wrapping_sub(1) != 0 {
             return None;
         }
-        self.with_last_cache(|shelves| {
-            let is_served = shelves.label == label && size.wrapping_sub(1) < shelves.small_limit;
-            if is_served { shelves.allocate(Class::of(size), size).map(pointer) } else { None }
-        })
+        self.with_last_cache(
+            #[inline(always)]
+            |shelves| {
+                let is_served = shelves.label == label && size.wrapping_sub(1) < shelves.small_limit;
+                if is_served { shelves.allocate(Class::of(size), size).map(pointer) } else { None }
+            },
+        )
     }
 
     #[inline(always)]
@@ -183,7 +184,11 @@ impl Heap {
     /// As for [`free`](Self::free).
     #[inline(always)]
     pub unsafe fn free_cached(&self, block: *mut u8) -> bool {
-        self.with_last_cache(|shelves| shelves.free_at(&self.map, block.addr())).is_some()
+        self.with_last_cache(
+            #[inline(always)]
+            |shelves| shelves.free_at(&self.map, block.addr()),
+        )
+        .is_some()
     }
 
     /// Frees a block of any pool.
@@ -220,13 +225,14 @@ impl Heap {
     /// The block that holds any byte of its requested size.
     pub fn block_info(&self, any_byte: *const u8) -> Option<BlockInfo> {
         self.check_process().ok()?;
-        self.block_around(any_byte.addr()).filter(|block| any_byte.addr().wrapping_sub(block.base.addr().get()) < block.size)
+        self.block_around(any_byte.addr())
+            .filter(|block| any_byte.addr().wrapping_sub(block.base.addr().get()) < block.size)
     }
 
     /// The requested bytes from an address to the end of its block, if that is a slab's. It takes no lock. `None` means
     /// only that [`block_info`](Self::block_info) has to be asked.
     #[inline(always)]
-    pub fn bytes_in_slab_from(&self, any_byte: *const u8) -> Option<usize> {
+    pub fn small_bytes_from(&self, any_byte: *const u8) -> Option<usize> {
         let block = self.map.slab(any_byte.addr())?.block_around(any_byte.addr())?;
         block.size()?.checked_sub(any_byte.addr().wrapping_sub(block.address())).filter(|&bytes| bytes != 0)
     }
@@ -324,7 +330,12 @@ impl Heap {
     /// Why an address cannot be freed.
     #[cold]
     fn refusal(&self, address: usize) -> Error {
-        if self.map.slab(address).and_then(|slab| slab.block_at(address)?.live_size()).is_some_and(|(_, revived)| revived) {
+        if self
+            .map
+            .slab(address)
+            .and_then(|slab| slab.block_at(address)?.live_size())
+            .is_some_and(|(_, revived)| revived)
+        {
             return Error::Revived(address);
         }
         match self.block_around(address).map(|block| block.base.addr().get()) {

@@ -29,7 +29,6 @@ use crate::slabs::Slabs;
 use crate::stats::{Tally, Usage};
 use crate::table::Table;
 use crate::{AllocOptions, Strategy, ranks};
-pub(crate) use segments::Outgoing;
 use segments::Segment;
 pub(crate) use shape::{MAX_SIZE, Shape};
 pub(crate) use source::{Extent, Source};
@@ -55,7 +54,7 @@ pub(crate) struct State {
     slabs: Slabs,
     caches: Vec<Arc<ThreadCache>>,
     /// Segments to return once the lock is released.
-    pub(crate) outgoing: Vec<Outgoing>,
+    pub(crate) outgoing: Vec<Extent>,
     /// Its maker is done with it, so it keeps nothing idle.
     pub(crate) closed: bool,
     counts: Counts,

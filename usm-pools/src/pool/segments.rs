@@ -3,13 +3,12 @@
 //! A segment is idle when it is one free range. `Counts::idle` is the sum of those, whether or not they are pinned.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::small::GROWTH_COST;
-use super::{Extent, Locked, Source};
+use super::{Extent, Locked};
 use crate::ranges::{Area, Status};
 
 /// Idle whole blocks are kept across growth up to this many bytes, or as many as are in use if that is more.
@@ -30,12 +29,6 @@ pub(crate) struct Segment {
     idle_since: Option<Instant>,
     /// Whether its size is in `LIMITED_IDLE`.
     limited: bool,
-}
-
-/// A segment that its pool no longer knows, and still counts as reserved.
-pub(crate) struct Outgoing {
-    pub(crate) extent: Extent,
-    pub(crate) source: Arc<Source>,
 }
 
 impl Segment {
@@ -166,7 +159,7 @@ impl Locked<'_> {
         segment.end_idleness();
         self.map.remove_segment(segment.extent.base);
         let bytes = segment.extent.size;
-        state.outgoing.push(Outgoing { extent: segment.extent, source: state.source.clone() });
+        state.outgoing.push(segment.extent);
         bytes
     }
 

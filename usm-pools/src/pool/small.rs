@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::shape::USUAL_SEGMENT;
 use super::{Locked, Shape};
-use crate::cache::{Bin, Shelves, ThreadCache};
+use crate::cache::{BATCH, Bin, Shelves, ThreadCache};
 use crate::class::{Class, PAGE};
 use crate::gate::{self, Gate};
 use crate::ranges::{Area, Search, Status};
@@ -71,7 +71,8 @@ impl<'a> Locked<'a> {
 
     /// Takes only from slabs that are open already, so that a cache never makes the pool larger by reading ahead.
     fn refill(&mut self, bin: &mut Bin, class: Class, home: u32) {
-        for block in iter::from_fn(|| self.state.slabs.lend(class, home)).take(bin.batch()) {
+        bin.prepare(class);
+        for block in iter::from_fn(|| self.state.slabs.lend(class, home)).take(BATCH) {
             bin.push(block).expect("a batch fits an empty bin");
         }
     }
@@ -104,9 +105,10 @@ impl<'a> Locked<'a> {
         let Some(cache) = self.own_cache() else { return self.return_to_slab(block) };
         let shelve = |shelves: &mut Shelves| {
             let bin = &mut shelves.bins[class.index()];
+            bin.prepare(class);
             if bin.push(block).is_none() {
                 self.return_to_slab(block);
-                self.drain(bin, bin.batch());
+                self.drain(bin, BATCH);
             }
         };
         // SAFETY: This thread owns the cache and holds the lock.

@@ -52,7 +52,7 @@ fn a_trim_spares_a_large_segment_when_a_small_one_is_enough() {
 #[test]
 fn a_pinned_segment_goes_back_only_when_it_is_unpinned() {
     let rig = Rig::new();
-    let block = rig.heap.allocate(&rig.pool, MIB, AllocOptions::new().exclusive(true)).unwrap().addr().get();
+    let block = rig.heap.allocate(&rig.pool, MIB, AllocOptions::new().with_exclusive(true)).unwrap().addr().get();
     let pin = rig.heap.pin(pointer(block)).unwrap();
     rig.free(block);
     assert_eq!((rig.trim(0), rig.provider.bytes()), (0, MIB));

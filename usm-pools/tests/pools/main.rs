@@ -38,7 +38,7 @@ impl<P: Provider + 'static> Rig<P> {
     }
 
     fn try_allocate(&self, size: usize) -> usm_pools::Result<usize> {
-        let cached = self.heap.allocate_cached(&self.pool, size, 0);
+        let cached = self.heap.allocate_cached(0, size, 0);
         let block = cached.map_or_else(|| self.heap.allocate(&self.pool, size, AllocOptions::new()), Ok);
         block.map(|block: NonNull<u8>| block.addr().get())
     }

@@ -80,8 +80,8 @@ impl Model {
         let size = random_size(&mut self.random, largest);
         let align = if self.random.u8(..5) == 0 { 1 << self.random.u32(..23) } else { 0 };
         let exclusive = self.random.u8(..30) == 0;
-        let cached = (!exclusive).then(|| self.heap.allocate_cached(&self.pools[pool], size, align)).flatten();
-        let options = AllocOptions::new().align(align).exclusive(exclusive);
+        let cached = (!exclusive).then(|| self.heap.allocate_cached(pool as u64, size, align)).flatten();
+        let options = AllocOptions::new().with_align(align).with_exclusive(exclusive);
         let address = match cached.map_or_else(|| self.heap.allocate(&self.pools[pool], size, options), Ok) {
             Ok(block) => block.addr().get(),
             Err(error) => {
@@ -157,6 +157,8 @@ impl Model {
         let owner = self.blocks.range(..=address).next_back().filter(|(base, block)| address - **base < block.size);
         let found = self.heap.block_info(pointer(address)).map(|info| (info.base.addr().get(), info.size, info.label));
         assert_eq!(found, owner.map(|(&base, block)| (base, block.size, block.pool as u64)));
+        let in_slab = self.heap.small_bytes_from(pointer(address));
+        assert!(in_slab.is_none() || in_slab == owner.map(|(base, block)| base + block.size - address));
         match owner {
             Some((&base, _)) if base != address => {
                 assert!(matches!(free(&self.heap, address), Err(Error::Interior { base: named, .. }) if named == base));
