@@ -229,21 +229,12 @@ impl Heap {
             .filter(|block| any_byte.addr().wrapping_sub(block.base.addr().get()) < block.size)
     }
 
-    /// The requested bytes from an address to the end of its block, if that is a slab's. It takes no lock. `None` means
-    /// only that [`block_info`](Self::block_info) has to be asked.
-    #[inline(always)]
-    pub fn small_bytes_from(&self, any_byte: *const u8) -> Option<usize> {
-        let block = self.map.slab(any_byte.addr())?.block_around(any_byte.addr())?;
-        block.size()?.checked_sub(any_byte.addr().wrapping_sub(block.address())).filter(|&bytes| bytes != 0)
-    }
-
     /// The requested bytes from any byte of a slab's block to that block's end. It takes no lock, and so finds no
     /// other block.
     #[inline(always)]
     pub fn small_bytes_from(&self, any_byte: *const u8) -> Option<usize> {
-        let (address, slab) = (any_byte.addr(), self.map.slab(any_byte.addr())?);
-        let block = slab.block_at(address).or_else(|| slab.block_around(address))?;
-        Some(block.size()?.saturating_sub(address - block.address))
+        let block = self.map.slab(any_byte.addr())?.block_around(any_byte.addr())?;
+        Some(block.size()?.saturating_sub(any_byte.addr().wrapping_sub(block.address())))
     }
 
     /// A pool's figures. In a forked child they are all zero.

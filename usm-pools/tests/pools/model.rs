@@ -158,7 +158,7 @@ impl Model {
         let found = self.heap.block_info(pointer(address)).map(|info| (info.base.addr().get(), info.size, info.label));
         assert_eq!(found, owner.map(|(&base, block)| (base, block.size, block.pool as u64)));
         let in_slab = self.heap.small_bytes_from(pointer(address));
-        assert!(in_slab.is_none() || in_slab == owner.map(|(base, block)| base + block.size - address));
+        assert!(in_slab.is_none_or(|bytes| bytes == owner.map_or(0, |(base, block)| base + block.size - address)));
         match owner {
             Some((&base, _)) if base != address => {
                 assert!(matches!(free(&self.heap, address), Err(Error::Interior { base: named, .. }) if named == base));
