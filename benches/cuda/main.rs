@@ -78,19 +78,28 @@ impl Rig {
                 || time(20, || cuda.allocate(&mut block, size).and_then(|()| cuda.free(block))),
                 || time(50_000, || Ok(context.free(black_box(context.allocate(place, size, 256)?).as_ptr())?)),
             )?;
-            compare(
-                &format!("allocate and free {name} in queue order"),
-                Goal::Faster(10.0),
-                || {
-                    time(2000, || {
-                        cuda.allocate_async(&mut block, size, *stream).and_then(|()| cuda.free_async(block, *stream))
-                    })
-                },
-                || time(20_000, || Ok(queue.free(black_box(queue.allocate(place, size, 256)?).as_ptr())?)),
-            )?;
-            cuda.wait_stream(*stream)?;
+            let scratch = context.allocate(place, 2 * SMALL, 256)?.as_ptr();
+            let route = Route { name: "on the device", dst: scratch, src: scratch.add(SMALL) };
+            // After a copy that nobody has waited for, a freed block cannot simply go back to its pool.
+            for (when, copies) in [("on an idle queue", 0), ("after a copy", 1)] {
+                let mut direct_pair =
+                    || cuda.allocate_async(&mut block, size, *stream).and_then(|()| cuda.free_async(block, *stream));
+                let pair = || Ok(queue.free(black_box(queue.allocate(place, size, 256)?).as_ptr())?);
+                compare(
+                    &format!("allocate and free {name} {when}"),
+                    Goal::Faster(10.0),
+                    || {
+                        (0..copies)
+                            .try_for_each(|_| self.direct_copy(route, SMALL))
+                            .and_then(|()| time(2000, &mut direct_pair))
+                    },
+                    || (0..copies).try_for_each(|_| copy(queue, route, SMALL)).and_then(|()| time(20_000, pair)),
+                )?;
+                self.direct_wait()?;
+                queue.finish()?;
+            }
+            Ok(context.free(scratch)?)
         }
-        Ok(queue.finish()?)
     }
 
     fn copies(&self) -> Result<()> {
