@@ -52,7 +52,7 @@ impl Context {
 /// The environment's settings, which are read once.
 fn config() -> Result<Arc<Config>> {
     static CONFIG: PerProcess<ur_context::Result<Arc<Config>>> = PerProcess::new();
-    let config = CONFIG.get_or_init(|| Config::from_env().map(Arc::new).map_err(Into::into));
+    let config = CONFIG.get_or_init(|| Config::from_env().map(Arc::new));
     config.clone().map_err(|error| Failure::from(error).announced())
 }
 

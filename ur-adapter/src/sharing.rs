@@ -20,10 +20,13 @@ pub(crate) struct Registry {
     guards: Mutex<Guards>,
 }
 
+/// An export, and the bytes of its handle that the caller was lent.
+type Export = (IpcExport, Box<[u8]>);
+
 #[derive(Default)]
 struct Guards {
     /// By the exported address, and then that of the handle's bytes.
-    exports: BTreeMap<(usize, usize), (IpcExport, Box<[u8]>)>,
+    exports: BTreeMap<(usize, usize), Export>,
     /// The exported address for that of a handle's bytes.
     exported: BTreeMap<usize, usize>,
     /// One handle may be opened several times, at one address.

@@ -119,9 +119,9 @@ pub(crate) fn launch(
     let mut arguments = Arguments { positional: SmallVec::new(), buffers: Vec::new() };
     // SAFETY: The caller's contract.
     for given in given.map_or(&[][..], |given| unsafe { given.slice(count as usize) }) {
-        arguments.add(given, &queue.device)?;
+        arguments.add(given, queue.device)?;
     }
-    let mut launch = Launch::new(kernel.on(&queue.device)?, global, &arguments.positional);
+    let mut launch = Launch::new(kernel.on(queue.device)?, global, &arguments.positional);
     if let Some(offset) = offset {
         // SAFETY: As for the global size.
         launch = launch.with_offset(unsafe { padded(dimensions, offset, 0) }?);
@@ -149,7 +149,7 @@ pub(crate) fn get_suggested_local_work_size(
     suggested: Array<usize>,
 ) -> Result {
     // SAFETY: The caller's contract.
-    let group = kernel.on(&queue.device)?.suggest_group_size(unsafe { padded(dimensions, global, 1) }?)?;
+    let group = kernel.on(queue.device)?.suggest_group_size(unsafe { padded(dimensions, global, 1) }?)?;
     // SAFETY: The caller's contract: the result has as many dimensions.
     unsafe { suggested.write(&group.map(|size| size as usize)[..dimensions as usize]) };
     Ok(())

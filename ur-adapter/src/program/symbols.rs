@@ -47,7 +47,7 @@ pub(crate) fn get_global_variable_pointer(
 }
 
 fn part_of_global(program: &Program, queue: &Queue, name: &CStr, offset: usize, size: usize) -> Result<*mut u8> {
-    let (address, bytes) = global(program, &queue.device, name)?;
+    let (address, bytes) = global(program, queue.device, name)?;
     let inside = offset.checked_add(size).is_some_and(|end| end <= bytes);
     ensure(inside, UR_RESULT_ERROR_INVALID_VALUE, "the range passes the end of the variable")?;
     Ok(address.wrapping_add(offset))
