@@ -173,7 +173,8 @@ impl Backend for Cuda {
         address: Address,
         size: usize,
     ) -> Result<(ze_memory_access_attribute_t, usize)> {
-        context.mappings.lock().access(address, size)
+        let page_size = context.any_gpu().virtual_page_size()?;
+        Ok(context.mappings.lock().access(address, size, page_size))
     }
 
     fn create_queue(&self, context: &Arc<Context>, desc: &QueueDesc) -> Result<Arc<Stream>> {

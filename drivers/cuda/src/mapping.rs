@@ -162,14 +162,11 @@ impl Mappings {
         Ok(())
     }
 
-    /// The access at `address`, and for how many of `size` bytes it holds.
-    pub(crate) fn access(&self, address: Address, size: usize) -> Result<(ze_memory_access_attribute_t, usize)> {
-        let access = self.0.get(&address).ok_or(Error::INVALID_ARGUMENT)?.access;
-        let mut length = 0;
-        while let Some(page) = self.0.get(&(address + length)).filter(|page| length < size && page.access == access) {
-            length += page.size;
-        }
-        Ok((access, length.min(size)))
+    /// The access at `address`, and for how many of `size` bytes it holds. A page that is not mapped has none.
+    pub(crate) fn access(&self, address: Address, size: usize, page: usize) -> (ze_memory_access_attribute_t, usize) {
+        let at = |offset| self.0.get(&address.wrapping_add(offset));
+        let access = |offset| at(offset).map_or(ZE_MEMORY_ACCESS_ATTRIBUTE_NONE, |page| page.access);
+        (access(0), (0..size).step_by(page).find(|&offset| access(offset) != access(0)).unwrap_or(size))
     }
 
     pub(crate) fn find(&self, address: Address) -> Option<AllocationInfo> {
