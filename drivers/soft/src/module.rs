@@ -47,6 +47,14 @@ unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
     if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
 }
 
+/// Whether a 64-bit ELF file ends before its section table does. The dynamic linker would crash on its missing pages.
+fn is_cut_short(bytes: &[u8]) -> bool {
+    let Some(header) = bytes.first_chunk::<64>().filter(|header| header.starts_with(b"\x7fELF")) else { return false };
+    let half = |at: usize| u64::from(u16::from_ne_bytes([header[at], header[at + 1]]));
+    let (table, entry_size, entries) = (u64::from_ne_bytes(header.as_chunks().0[5]), half(58), half(60));
+    table.saturating_add(entry_size * entries) > bytes.len() as u64
+}
+
 impl Code {
     /// Loads a module, or gives its build log.
     ///
@@ -54,6 +62,9 @@ impl Code {
     ///
     /// The input is sound to load, describes itself truly, and each constant's address holds a value of its size.
     pub(crate) unsafe fn load(input: &ModuleInput<'_>) -> std::result::Result<Self, String> {
+        if is_cut_short(input.bytes) {
+            return Err("the shared object is cut short".into());
+        }
         // The dynamic linker knows an object by its path, so each load needs a new one.
         let file = tempfile::NamedTempFile::with_prefix("zectx-module-")
             .and_then(|mut file| file.write_all(input.bytes).map(|()| file))

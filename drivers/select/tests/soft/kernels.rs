@@ -114,6 +114,7 @@ fn a_bad_module_fails_with_a_log_that_says_why() {
     for (format, bytes, constant, reason) in [
         (ZE_MODULE_FORMAT_IL_SPIRV, &[3, 2, 0x23, 7][..], 7, "no compiler"),
         (ZE_MODULE_FORMAT_NATIVE, b"not a shared object", 7, "not a host shared object"),
+        (ZE_MODULE_FORMAT_NATIVE, &rig.driver.test_module().bytes[..2000], 7, "cut short"),
         (ZE_MODULE_FORMAT_NATIVE, rig.driver.test_module().bytes, 8, "no specialisation constant 8"),
     ] {
         let (module, log) = rig.build(format, bytes, &[(constant, 0)]);
