@@ -79,8 +79,8 @@ private:
 // Intel's two adapters as they come, then both with the settings that favour these cases. Ours has its defaults.
 std::vector<Contender> all_contenders(const std::string &folder) {
   const std::string v1 = folder + "/libur_adapter_level_zero.so.0", v2 = folder + "/libur_adapter_level_zero_v2.so.0";
-  const std::pair<std::string, std::string> pool_everything = {"UR_L0_USM_ALLOCATOR",
-                                                               "1;64G;host:1G,256,2M;device:1G,256,2M;shared:4M,256,2M"};
+  const std::pair<std::string, std::string> pool_everything = {
+      "UR_L0_USM_ALLOCATOR", "1;64G;host:1G,256,2M;device:1G,256,2M;shared:4M,256,2M"};
   const Contender::Variables tuned_v1 = {pool_everything,
                                          {"UR_L0_USE_DRIVER_INORDER_LISTS", "1"},
                                          {"UR_L0_USE_COPY_ENGINE", "0"},
@@ -147,7 +147,8 @@ int main(int count, char **arguments) {
   std::vector<Contender> contenders = all_contenders(options.folder);
 
   std::printf("Nanoseconds for each operation: the %s of %u interleaved rounds.\n"
-              "Ratios are Intel's time over ours: with their defaults, and at their best, which the target is held to.\n%-44s",
+              "Ratios are Intel's time over ours: with their defaults, and at their best, which the target is held to.\n"
+              "%-44s",
               options.fastest ? "fastest step" : "median", options.rounds, "Case");
   for (const Contender &contender : contenders) std::printf("%12s", contender.name.c_str());
   std::printf("%10s%10s%8s\n", "Defaults", "Best", "Target");

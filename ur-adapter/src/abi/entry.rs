@@ -60,7 +60,9 @@ macro_rules! implement {
             F: Fn($($Checked),*) -> Result + Copy,
         {
             const POINTER: unsafe extern "C" fn($($Raw),*) -> ur_result_t = {
-                unsafe extern "C" fn call<S: Slot, F, $($Checked: Argument<$Raw>, $Raw),*>($($name: $Raw),*) -> ur_result_t
+                unsafe extern "C" fn call<S: Slot, F, $($Checked: Argument<$Raw>, $Raw),*>(
+                    $($name: $Raw,)*
+                ) -> ur_result_t
                 where
                     F: Fn($($Checked),*) -> Result + Copy,
                 {
@@ -93,7 +95,8 @@ macro_rules! implement {
         impl<S: Slot, $($Raw),*> Refusal<S> for unsafe extern "C" fn($($Raw),*) -> ur_result_t {
             const POINTER: Self = {
                 extern "C" fn refuse<S: Slot, $($Raw),*>($(_: $Raw),*) -> ur_result_t {
-                    Failure::new(UR_RESULT_ERROR_UNSUPPORTED_FEATURE, "zectx does not support this call").report(S::FIELDS)
+                    Failure::new(UR_RESULT_ERROR_UNSUPPORTED_FEATURE, "zectx does not support this call")
+                        .report(S::FIELDS)
                 }
                 refuse::<S, $($Raw),*>
             };

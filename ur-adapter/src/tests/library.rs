@@ -154,7 +154,8 @@ fn intels_loader_can_unload_the_adapter_with_a_context_alive_and_load_it_again()
             let loader = open("libur_loader.so.0", 0).unwrap();
             macro_rules! through_loader {
                 ($table:ident . $slot:ident ( $($argument:expr),* )) => {{
-                    let (name, mut function) = (call_name((stringify!($table), stringify!($slot))), crate::tables::TABLES.$table.$slot);
+                    let name = call_name((stringify!($table), stringify!($slot)));
+                    let mut function = crate::tables::TABLES.$table.$slot;
                     assert!(function.is_some());
                     // SAFETY: The loader's function has the type of the slot that it is named after.
                     let code = unsafe {
