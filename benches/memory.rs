@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode};
-use ur_context::{Config, Context, Device, MemoryKind, Place, Platform};
+use ur_context::{Config, Context, Device, Place, Platform, Queue, QueueOptions};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -31,6 +31,7 @@ const RATIOS: &[(&str, &str, Option<f64>)] = &[
     ("large pair", "Arc clone and drop", None),
     ("128 blocks of 128 KiB", "Arc clone and drop", None),
     ("host pair", "Arc clone and drop", None),
+    ("queue-ordered pair", "Arc clone and drop", None),
     ("shared pair", "Arc clone and drop", None),
 ];
 
@@ -38,20 +39,24 @@ const RATIOS: &[(&str, &str, Option<f64>)] = &[
 struct Allocator {
     context: Context,
     device: Device,
-    kind: MemoryKind,
 }
 
 impl Allocator {
-    fn new(kind: MemoryKind) -> Self {
+    fn new() -> Self {
         let platform = Platform::linked(zectx_null::open()).expect("the null driver has a device");
         let device = platform.devices().remove(0);
         let context = Context::with_config(std::slice::from_ref(&device), Config::default()).expect("a context");
-        Self { context, device, kind }
+        Self { context, device }
+    }
+
+    #[inline(always)]
+    fn allocate_in(&self, place: Place<'_>, size: usize) -> usize {
+        self.context.allocate(place, size, 0).expect("a block").addr().get()
     }
 
     #[inline(always)]
     fn allocate(&self, size: usize) -> usize {
-        self.context.allocate(Place::new(self.kind, &self.device), size, 0).expect("a block").addr().get()
+        self.allocate_in(Place::Device(&self.device), size)
     }
 
     #[inline(always)]
@@ -60,10 +65,9 @@ impl Allocator {
         unsafe { self.context.free(std::ptr::without_provenance_mut(block)) }.expect("a live block");
     }
 
-    fn pairs(&self, sizes: &[usize], count: u64) {
-        for &size in sizes.iter().cycle().take(count as usize) {
-            black_box(self).free(black_box(black_box(self).allocate(size)));
-        }
+    #[inline(always)]
+    fn pairs(&self, place: Place<'_>, count: u64, size: impl Fn(u64) -> usize) {
+        (0..count).for_each(|step| self.free(black_box(self.allocate_in(place, black_box(size(step))))));
     }
 }
 
@@ -185,18 +189,21 @@ impl Cases {
 fn pairs(cases: &mut Cases) {
     let shared = Arc::new(0_u64);
     cases.measure("Arc clone and drop", |count| timed(|| (0..count).for_each(|_| drop(black_box(&shared).clone()))));
-    for (name, kind, sizes) in [
-        ("small pair", MemoryKind::Device, &[KIB][..]),
-        ("large pair", MemoryKind::Device, &[4 * MIB, 64 * MIB, 9 * MIB, 33 * MIB, 16 * MIB]),
-        ("host pair", MemoryKind::Host, &[KIB]),
-        ("shared pair", MemoryKind::Shared, &[KIB]),
-    ] {
-        let allocator = Allocator::new(kind);
-        cases.measure(name, |count| timed(|| allocator.pairs(sizes, count)));
-    }
-    let allocator = Allocator::new(MemoryKind::Device);
-    let small_pairs = |count| allocator.pairs(&[KIB], count);
+    let allocator = Allocator::new();
+    let (device, large) = (&allocator.device, |step| [4 * MIB, 64 * MIB, 9 * MIB, 33 * MIB][step as usize % 4]);
+    let small_pairs = |count| allocator.pairs(Place::Device(device), count, |_| KIB);
+    cases.measure("small pair", |count| timed(|| small_pairs(count)));
+    cases.measure("large pair", |count| timed(|| allocator.pairs(Place::Device(device), count, large)));
+    cases.measure("host pair", |count| timed(|| allocator.pairs(Place::Host, count, |_| KIB)));
+    cases.measure("shared pair", |count| timed(|| allocator.pairs(Place::Shared(device), count, |_| KIB)));
     cases.measure("small pair, two threads", |count| side_by_side(|| small_pairs(count), || small_pairs(count)));
+    let queue = Queue::new(&allocator.context, &allocator.device, &QueueOptions::new()).expect("a queue");
+    let ordered_pair = |_| {
+        let block = queue.allocate(Place::Device(&allocator.device), KIB, 0).expect("a block");
+        // SAFETY: Nothing uses the block.
+        unsafe { queue.free(block.as_ptr()) }.expect("a live block");
+    };
+    cases.measure("queue-ordered pair", |count| timed(|| (0..count).for_each(ordered_pair)));
     cases.measure("free on another thread", |count| hand_over(&allocator, count));
     let burst =
         |_| [128 * KIB; 128].map(|size| allocator.allocate(size)).into_iter().for_each(|block| allocator.free(block));
@@ -204,13 +211,13 @@ fn pairs(cases: &mut Cases) {
 }
 
 fn churns(cases: &mut Cases) {
-    let fresh = |blocks, size| Churn::new(&Allocator::new(MemoryKind::Device), blocks, 1, size);
+    let fresh = |blocks, size| Churn::new(&Allocator::new(), blocks, 1, size);
     let mut churn = fresh(1000, small_size);
     cases.measure("churn, 1000 live", |count| timed(|| churn.run(count)));
     let mut churn = fresh(1000, |random| random.usize(64..=MIB));
     cases.measure("churn of uniform sizes", |count| timed(|| churn.run(count)));
 
-    let allocator = Allocator::new(MemoryKind::Device);
+    let allocator = Allocator::new();
     let on_its_own_thread = || Churn::new(&allocator, 1000, 2, small_size);
     let mut other = thread::scope(|scope| scope.spawn(on_its_own_thread).join().expect("the other thread"));
     let mut churn = Churn::new(&allocator, 1000, 1, small_size);

@@ -3,7 +3,7 @@
 use std::ptr;
 use std::sync::Arc;
 
-use crate::class::{CLASSES, Class};
+use crate::class::{CLASSES, Class, LARGEST};
 use crate::gate::Gate;
 use crate::map::AddressMap;
 use crate::pool::Pool;
@@ -36,8 +36,9 @@ impl ThreadCache {
 pub(crate) struct Shelves {
     /// The address of its pool, and what that pool's label and limit were when the gate was opened.
     pool: usize,
-    pub(crate) label: u64,
-    pub(crate) small_limit: usize,
+    label: u64,
+    /// At most `LARGEST`.
+    small_limit: usize,
     /// The block that was taken last. It is often the next to be freed, and that free then needs no look-up.
     last: SmallBlock,
     last_class: Class,
@@ -47,6 +48,21 @@ pub(crate) struct Shelves {
 }
 
 impl Shelves {
+    pub(crate) fn describe_pool(&mut self, label: u64, small_limit: usize) {
+        (self.label, self.small_limit) = (label, small_limit.min(LARGEST));
+    }
+
+    /// Serves a request of default alignment, if it is for this pool and a slab's block would do.
+    #[inline(always)]
+    pub(crate) fn allocate_for(&mut self, label: u64, size: usize) -> Option<usize> {
+        if self.label != label || size.wrapping_sub(1) >= self.small_limit {
+            return None;
+        }
+        // SAFETY: `small_limit` is at most `LARGEST`.
+        unsafe { std::hint::assert_unchecked(size - 1 < LARGEST) };
+        self.allocate(Class::of(size), size)
+    }
+
     #[inline(always)]
     pub(crate) fn allocate(&mut self, class: Class, size: usize) -> Option<usize> {
         let bin = &mut self.bins[class.index()];

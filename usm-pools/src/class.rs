@@ -13,6 +13,12 @@ pub(crate) const CLASSES: usize = index_of(LARGEST / GRANULE - 1) + 1;
 
 const STEP_BITS: usize = 2;
 
+/// Whether an alignment is valid, and one that every block has anyway.
+#[inline(always)]
+pub(crate) fn is_default_alignment(align: usize) -> bool {
+    align <= GRANULE && align & align.wrapping_sub(1) == 0
+}
+
 /// The class of a block whose last granule has this number.
 const fn index_of(last_granule: usize) -> usize {
     let shift = (last_granule | 1 << STEP_BITS).ilog2() as usize - STEP_BITS;

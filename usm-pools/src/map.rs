@@ -57,14 +57,14 @@ impl AddressMap {
     }
 
     /// The pool and the range of the last block that started near this address.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn hint(&self, address: usize) -> Option<(&Pool, u32)> {
         let hint = self.hints.get(address)?;
         // SAFETY: Pools live as long as the map.
         Some((unsafe { hint.pool.load(Acquire).as_ref() }?, hint.range.load(Relaxed)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_hint(&self, address: usize, pool: &Pool, range: u32) {
         let hint = self.hints.get_or_make(address);
         hint.range.store(range, Relaxed);

@@ -73,7 +73,7 @@ impl<T: Zeroed, const SHIFT: u32> Radix<T, SHIFT> {
         self.0.get(key >> (3 * BITS))?.get(key >> (2 * BITS))?.get(key >> BITS)?.get(key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get_or_make(&self, address: usize) -> &T {
         let key = address >> SHIFT;
         self.get(address).unwrap_or_else(|| {

@@ -2,7 +2,8 @@
 //!
 //! The ranges of a segment are a chain in address order that covers it exactly, and no two neighbours are both free.
 //! Each free range is also in one bin of its area. Bins are sixteen to each doubling of size, and a bitmap says which
-//! hold anything, so the time that a search takes does not depend on the number of ranges.
+//! hold anything, so the time that a search takes does not depend on the number of ranges. The
+//! exception is each area's newest free range, which stays loose because the next operation is likely to change it.
 
 use std::iter;
 
@@ -13,7 +14,7 @@ const STEP_BITS: u32 = 4;
 const WORDS: usize = 14;
 const BINS: usize = WORDS * 64;
 /// How many ranges of one bin a quick search compares.
-const GLANCE: usize = 8;
+const GLANCE: usize = 4;
 
 /// What a segment is for. Each area has its own free ranges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +58,25 @@ pub(crate) struct Range {
 }
 
 impl Range {
+    /// A free range without neighbours.
+    #[inline]
+    fn free(segment: u32, area: Area, start: usize, size: usize) -> Self {
+        let (status, before, after) = (Status::Free, NONE, NONE);
+        Self {
+            start,
+            size,
+            requested: 0,
+            segment,
+            status,
+            area,
+            bin: 0,
+            before,
+            after,
+            previous_free: NONE,
+            next_free: NONE,
+        }
+    }
+
     #[inline]
     pub(crate) fn covers_segment(&self) -> bool {
         self.before == NONE && self.after == NONE
@@ -73,6 +93,16 @@ impl Range {
     }
 
     #[inline]
+    fn holds(&self, size: usize, align: usize) -> bool {
+        self.size >= size + self.padding_for(align)
+    }
+
+    #[inline]
+    fn rank(&self) -> (usize, usize) {
+        (self.size, self.start)
+    }
+
+    #[inline]
     fn padding_for(&self, align: usize) -> usize {
         self.start.wrapping_neg() & (align - 1)
     }
@@ -86,6 +116,7 @@ pub(crate) enum Search {
 }
 
 struct Bins {
+    loose: u32,
     occupied_words: u64,
     occupied: [u64; WORDS],
     heads: [u32; BINS],
@@ -119,7 +150,7 @@ pub(crate) struct Ranges {
 
 impl Ranges {
     pub(crate) fn new() -> Self {
-        let bins = [const { Bins { occupied_words: 0, occupied: [0; WORDS], heads: [NONE; BINS] } }; 4];
+        let bins = [const { Bins { loose: NONE, occupied_words: 0, occupied: [0; WORDS], heads: [NONE; BINS] } }; 4];
         Self { ranges: Table::default(), bins, free_bytes: 0 }
     }
 
@@ -140,12 +171,8 @@ impl Ranges {
 
     /// Adds a segment as one free range. The range at the start of a segment keeps this id for good.
     pub(crate) fn add_segment(&mut self, segment: u32, area: Area, start: usize, size: usize) -> u32 {
-        let (before, after, previous_free, next_free) = (NONE, NONE, NONE, NONE);
-        let status = Status::Free;
-        let range =
-            Range { start, size, requested: 0, segment, status, area, bin: 0, before, after, previous_free, next_free };
-        let id = self.ranges.insert(range);
-        self.link(id);
+        let id = self.ranges.insert(Range::free(segment, area, start, size));
+        self.link(id, area);
         self.free_bytes += size;
         id
     }
@@ -153,16 +180,26 @@ impl Ranges {
     /// Forgets a segment that is one free range.
     pub(crate) fn remove_segment(&mut self, id: u32) {
         debug_assert!(self[id].status == Status::Free && self[id].covers_segment());
-        self.unlink(id);
+        self.unlink(id, self[id].area);
         self.free_bytes -= self[id].size;
         self.vacate(id);
     }
 
     /// The smallest free range that holds `size` bytes at `align`. Of equals, the lowest wins, which lets the others'
     /// segments drain.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&self, area: Area, size: usize, align: usize, search: Search) -> Option<u32> {
         let bins = &self.bins[area as usize];
+        let loose = self.get(bins.loose).filter(|range| range.holds(size, align));
+        let binned = if bins.occupied_words == 0 { None } else { self.find_in_bins(bins, size, align, search) };
+        match (binned, loose) {
+            (Some(id), Some(loose)) if loose.rank() > self[id].rank() => binned,
+            (_, Some(_)) => Some(bins.loose),
+            (_, None) => binned,
+        }
+    }
+
+    fn find_in_bins(&self, bins: &Bins, size: usize, align: usize, search: Search) -> Option<u32> {
         let limit = if search == Search::Quick { GLANCE } else { usize::MAX };
         let mut bin = Bins::of(size);
         loop {
@@ -170,8 +207,8 @@ impl Ranges {
             let (mut best, mut best_key) = (NONE, (usize::MAX, 0));
             let (mut id, mut seen) = (bins.heads[bin], 0);
             while let Some(range) = self.get(id).filter(|_| seen < limit) {
-                if range.size >= size + range.padding_for(align) && (range.size, range.start) < best_key {
-                    (best, best_key) = (id, (range.size, range.start));
+                if range.holds(size, align) && range.rank() < best_key {
+                    (best, best_key) = (id, range.rank());
                 }
                 (id, seen) = (range.next_free, seen + 1);
             }
@@ -182,42 +219,64 @@ impl Ranges {
         }
     }
 
-    /// Takes `size` bytes at `align` from a free range that holds them, and leaves the rest free.
-    #[inline]
-    pub(crate) fn take(&mut self, mut id: u32, size: usize, align: usize, status: Status) -> u32 {
-        self.unlink(id);
-        let padding = self[id].padding_for(align);
+    /// Takes `size` bytes at `align` from a free range that holds them, and leaves the rest free. Returns the taken
+    /// range's id and start.
+    #[inline(always)]
+    pub(crate) fn take(
+        &mut self,
+        mut id: u32,
+        size: usize,
+        align: usize,
+        status: Status,
+        requested: usize,
+    ) -> (u32, usize) {
+        let (area, padding) = (self[id].area, self[id].padding_for(align));
+        self.unlink(id, area);
         if padding != 0 {
-            let rest = self.split(id, padding);
-            self.link(id);
-            id = rest;
+            id = self.skip_padding(id, padding);
         }
-        if self[id].size > size {
+        let range = &mut self.ranges[id];
+        (range.status, range.requested) = (status, requested);
+        let start = range.start;
+        if range.size > size {
             let rest = self.split(id, size);
-            self.link(rest);
+            self.link(rest, area);
         }
-        self.ranges[id].status = status;
         self.free_bytes -= size;
-        id
+        (id, start)
+    }
+
+    #[cold]
+    fn skip_padding(&mut self, id: u32, padding: usize) -> u32 {
+        let rest = self.split(id, padding);
+        self.link(id, self[id].area);
+        rest
     }
 
     /// Frees a range, and returns the free range that it has become part of.
-    #[inline]
-    pub(crate) fn give_back(&mut self, mut id: u32) -> u32 {
-        let Range { before, after, size, .. } = self[id];
+    #[inline(always)]
+    pub(crate) fn give_back(&mut self, mut id: u32) -> &Range {
+        let Range { before, mut after, mut size, area, .. } = self[id];
         self.free_bytes += size;
-        if self.is_free(after) {
-            self.unlink(after);
-            self.absorb_next(id);
+        if let Some(next) = self.ranges.get_mut(after).filter(|next| next.status == Status::Free) {
+            let absorbed = after;
+            (size, after, next.status) = (size + next.size, next.after, Status::Vacant);
+            self.ranges.vacate(absorbed);
+            self.unlink(absorbed, area);
         }
-        if self.is_free(before) {
-            self.unlink(before);
-            self.absorb_next(before);
+        if let Some(previous) = self.get(before).filter(|previous| previous.status == Status::Free) {
+            size += previous.size;
+            self.vacate(id);
+            self.unlink(before, area);
             id = before;
         }
-        self.ranges[id].status = Status::Free;
-        self.link(id);
-        id
+        if let Some(next) = self.ranges.get_mut(after) {
+            next.before = id;
+        }
+        self.link(id, area);
+        let range = &mut self.ranges[id];
+        (range.size, range.after, range.status) = (size, after, Status::Free);
+        range
     }
 
     #[inline]
@@ -226,35 +285,21 @@ impl Ranges {
         (range.status, range.requested) = (status, requested);
     }
 
-    #[inline]
-    fn is_free(&self, id: u32) -> bool {
-        self.get(id).is_some_and(|range| range.status == Status::Free)
-    }
-
-    /// Cuts a range after `size` bytes, and returns the second part.
-    #[inline]
+    /// Cuts a range after `size` bytes, and returns the second part, which is free but not yet linked.
+    #[inline(always)]
     fn split(&mut self, id: u32, size: usize) -> u32 {
-        let whole = self[id];
-        let rest =
-            self.ranges.insert(Range { start: whole.start + size, size: whole.size - size, before: id, ..whole });
-        if whole.after != NONE {
-            self.ranges[whole.after].before = rest;
-        }
+        let rest = self.ranges.next_id();
         let first = &mut self.ranges[id];
+        let second = Range {
+            before: id,
+            after: first.after,
+            ..Range::free(first.segment, first.area, first.start + size, first.size - size)
+        };
         (first.size, first.after) = (size, rest);
-        rest
-    }
-
-    #[inline]
-    fn absorb_next(&mut self, id: u32) {
-        let next = self[id].after;
-        let Range { size, after, .. } = self[next];
-        let range = &mut self.ranges[id];
-        (range.size, range.after) = (range.size + size, after);
-        if after != NONE {
-            self.ranges[after].before = id;
+        if let Some(next) = self.ranges.get_mut(second.after) {
+            next.before = rest;
         }
-        self.vacate(next);
+        self.ranges.insert(second)
     }
 
     #[inline]
@@ -263,8 +308,23 @@ impl Ranges {
         self.ranges.vacate(id);
     }
 
-    #[inline]
-    fn link(&mut self, id: u32) {
+    #[inline(always)]
+    fn link(&mut self, id: u32, area: Area) {
+        let older = std::mem::replace(&mut self.bins[area as usize].loose, id);
+        if older != NONE {
+            self.put_in_bin(older);
+        }
+    }
+
+    #[inline(always)]
+    fn unlink(&mut self, id: u32, area: Area) {
+        match &mut self.bins[area as usize].loose {
+            loose if *loose == id => *loose = NONE,
+            _ => self.take_from_bin(id),
+        }
+    }
+
+    fn put_in_bin(&mut self, id: u32) {
         let range = &mut self.ranges[id];
         let (bins, bin) = (&mut self.bins[range.area as usize], Bins::of(range.size));
         let head = std::mem::replace(&mut bins.heads[bin], id);
@@ -277,8 +337,7 @@ impl Ranges {
         }
     }
 
-    #[inline]
-    fn unlink(&mut self, id: u32) {
+    fn take_from_bin(&mut self, id: u32) {
         let Range { previous_free, next_free, area, bin, .. } = self[id];
         if next_free != NONE {
             self.ranges[next_free].previous_free = previous_free;

@@ -99,7 +99,7 @@ fn by_ticket() -> Option<usize> {
 
 #[inline(always)]
 fn preferred_by(thread: usize) -> usize {
-    thread.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SEATS.ilog2())
+    ((thread as u32).wrapping_mul(0x9e37_79b9) >> (u32::BITS - SEATS.ilog2())) as usize
 }
 
 /// A number that is not zero and that no other running thread has.

@@ -18,15 +18,22 @@ impl<T> Default for Table<T> {
 }
 
 impl<T> Table<T> {
-    #[inline]
+    /// The index that the next `insert` will use.
+    #[inline(always)]
+    pub(crate) fn next_id(&self) -> u32 {
+        self.vacant.last().copied().unwrap_or(self.entries.len() as u32)
+    }
+
+    #[inline(always)]
     pub(crate) fn insert(&mut self, value: T) -> u32 {
         if let Some(id) = self.vacant.pop() {
             self[id] = value;
             return id;
         }
-        let id = u32::try_from(self.entries.len()).ok().filter(|&id| id != NONE).expect("fewer than 2^32 entries");
+        std::hint::cold_path();
+        assert!(self.entries.len() < NONE as usize, "a table has fewer than 2^32 entries");
         self.entries.push(value);
-        id
+        self.entries.len() as u32 - 1
     }
 
     #[inline]
@@ -37,6 +44,11 @@ impl<T> Table<T> {
     #[inline]
     pub(crate) fn get(&self, id: u32) -> Option<&T> {
         self.entries.get(id as usize)
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self, id: u32) -> Option<&mut T> {
+        self.entries.get_mut(id as usize)
     }
 
     /// Every entry, vacated ones too.

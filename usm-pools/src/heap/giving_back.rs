@@ -118,7 +118,7 @@ impl Heap {
     }
 
     #[cold]
-    fn return_outgoing(&self, mut locked: Locked<'_>) -> Result<usize> {
+    pub(super) fn return_outgoing(&self, mut locked: Locked<'_>) -> Result<usize> {
         let (pool, outgoing) = (locked.pool, std::mem::take(&mut locked.state.outgoing));
         let source = locked.state.source.clone();
         let _transfer = source.account.transfer();

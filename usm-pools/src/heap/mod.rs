@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use process_sync::{Birth, Mutex};
 
 use crate::cache::Shelves;
-use crate::class::{Class, GRANULE};
+use crate::class::is_default_alignment;
 use crate::map::AddressMap;
 use crate::pool::{Locked, Pool, Shape, Source};
 use crate::ranges::{Search, Status};
@@ -133,15 +133,12 @@ impl Heap {
     /// one that the thread used last. `None` means only that [`allocate`](Self::allocate) has to be asked.
     #[inline(always)]
     pub fn allocate_cached(&self, label: u64, size: usize, align: usize) -> Option<NonNull<u8>> {
-        if align > GRANULE || align & align.wrapping_sub(1) != 0 {
+        if !is_default_alignment(align) {
             return None;
         }
         self.with_last_cache(
             #[inline(always)]
-            |shelves| {
-                let is_served = shelves.label == label && size.wrapping_sub(1) < shelves.small_limit;
-                if is_served { shelves.allocate(Class::of(size), size).map(pointer) } else { None }
-            },
+            |shelves| shelves.allocate_for(label, size).map(pointer),
         )
     }
 
@@ -157,9 +154,19 @@ impl Heap {
     ///
     /// The request is invalid, the provider fails, or there is no room even after every pool on the same account has
     /// given back what it can.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&self, pool: &Pool, size: usize, wishes: AllocOptions) -> Result<NonNull<u8>> {
         self.check_pool(pool)?;
+        if pool.is_plainly_large(size, wishes)
+            && let Some(address) = pool.lock(&self.map).allocate_plainly_large(size)
+        {
+            return Ok(pointer(address));
+        }
+        self.allocate_any(pool, size, wishes)
+    }
+
+    #[inline(never)]
+    fn allocate_any(&self, pool: &Pool, size: usize, wishes: AllocOptions) -> Result<NonNull<u8>> {
         if let Some(class) = pool.slab_class(size, wishes)
             && let Some(address) = pool.with_cache(|shelves| shelves.allocate(class, size))
         {
@@ -201,10 +208,23 @@ impl Heap {
     /// # Safety
     ///
     /// The block is not used afterwards, and no other thread frees it at the same time.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn free(&self, block: *mut u8) -> Result<()> {
         self.check_process()?;
         let address = block.addr();
+        if self.map.slab(address).is_none()
+            && let Some((pool, id)) = self.map.hint(address)
+        {
+            let mut locked = pool.lock(&self.map);
+            if locked.free_large(id, address).is_some() {
+                return if locked.state.outgoing.is_empty() { Ok(()) } else { self.return_outgoing(locked).map(drop) };
+            }
+        }
+        self.free_any(address)
+    }
+
+    #[inline(never)]
+    fn free_any(&self, address: usize) -> Result<()> {
         if let Some((slab, block, size)) = self.live_small_block(address) {
             if slab.pool().with_cache(|shelves| shelves.free(slab.class(), block, size)).is_some() {
                 return Ok(());
@@ -215,10 +235,7 @@ impl Heap {
             return self.unlock(locked).map(drop);
         }
         let (mut locked, range) = self.live_large_block(address)?;
-        if locked.range(range).status == Status::Revived {
-            return Err(Error::Revived(address));
-        }
-        locked.change_large(range, Status::Free, 0);
+        locked.free_large(range, address).ok_or(Error::Revived(address))?;
         self.unlock(locked).map(drop)
     }
 

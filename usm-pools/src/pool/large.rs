@@ -1,7 +1,7 @@
 //! Blocks that are ranges of their own: large, whole and direct ones.
 
 use super::{Locked, Shape};
-use crate::class::LARGEST;
+use crate::class::{GRANULE, LARGEST};
 use crate::ranges::{Area, Range, Search, Status};
 
 /// How many mebibytes before an address are searched for a hint, before its segment is walked instead.
@@ -9,7 +9,7 @@ const HINTS_TRIED: usize = 16;
 
 impl Locked<'_> {
     /// Serves a request from the free ranges of `area`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allocate_large(&mut self, shape: &Shape, area: Area, search: Search) -> Option<usize> {
         if area == Area::Direct {
             return None;
@@ -25,17 +25,43 @@ impl Locked<'_> {
     }
 
     /// Serves a request from a free range that holds it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn allocate_from(&mut self, free: u32, shape: &Shape) -> usize {
         let size = if shape.area == Area::Whole { self.state.ranges[free].size } else { shape.size };
-        let id = self.take_range(free, size, shape.align, Status::Live);
-        self.state.ranges.mark(id, Status::Live, shape.requested);
-        self.tally().live.add(shape.requested);
-        self.state.counts.large_blocks += 1;
+        self.take_block(free, size, shape.align, shape.requested)
+    }
+
+    /// Serves a request that [`Pool::is_plainly_large`](super::Pool::is_plainly_large).
+    #[inline(always)]
+    pub(crate) fn allocate_plainly_large(&mut self, requested: usize) -> Option<usize> {
+        let size = (requested + GRANULE - 1) & !(GRANULE - 1);
+        let free = self.state.ranges.find(Area::Large, size, GRANULE, Search::Quick)?;
+        Some(self.take_block(free, size, GRANULE, requested))
+    }
+
+    #[inline(always)]
+    fn take_block(&mut self, free: u32, size: usize, align: usize, requested: usize) -> usize {
+        let (id, address) = self.take_range(free, size, align, Status::Live, requested);
+        self.tally().live.add(requested);
         self.state.counts.large_allocations += 1;
-        let address = self.state.ranges[id].start;
         self.map.set_hint(address, self.pool, id);
         address
+    }
+
+    /// Frees the range with this id, if it is a live block that starts at the address and was not revived.
+    #[inline(always)]
+    pub(crate) fn free_large(&mut self, id: u32, address: usize) -> Option<()> {
+        let range = self.state.ranges.get(id).filter(|range| range.start == address && range.status == Status::Live)?;
+        let requested = range.requested;
+        self.tally().live.subtract(requested);
+        self.end_block(id);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn end_block(&mut self, id: u32) {
+        self.state.counts.large_frees += 1;
+        self.give_range_back(id);
     }
 
     /// The range with this id, if it is a live or waiting block that holds the address.
@@ -59,7 +85,7 @@ impl Locked<'_> {
     }
 
     /// Moves a live or waiting block to another status, and keeps the tally.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn change_large(&mut self, id: u32, to: Status, requested: usize) {
         let Range { status: from, requested: previous, .. } = self.state.ranges[id];
         let tally = self.tally();
@@ -67,10 +93,7 @@ impl Locked<'_> {
         match to {
             Status::Revived => tally.live.add(requested),
             Status::Waiting => tally.waiting.add(requested),
-            _ => {
-                self.state.counts.large_blocks -= 1;
-                return self.give_range_back(id);
-            }
+            _ => return self.end_block(id),
         }
         self.state.ranges.mark(id, to, requested);
     }

@@ -21,7 +21,7 @@ use crossbeam::utils::CachePadded;
 use process_sync::{Mutex, MutexGuard};
 
 use crate::cache::{Shelves, ThreadCache};
-use crate::class::{Class, LARGEST, PAGE};
+use crate::class::{Class, LARGEST, PAGE, is_default_alignment};
 use crate::map::AddressMap;
 use crate::ranges::{Area, Ranges, Search};
 use crate::seat::{self, SEATS};
@@ -35,8 +35,8 @@ pub(crate) use source::{Extent, Source};
 
 /// A pool of a [`Heap`](crate::Heap), through which it is used.
 pub struct Pool {
-    /// The largest request that a slab serves, or 0.
-    small_limit: AtomicUsize,
+    /// The largest request that shares a segment with others, or 0.
+    shared_limit: AtomicUsize,
     label: AtomicU64,
     hot_path: AtomicBool,
     /// By seat. They are owned by `State::caches`.
@@ -70,8 +70,8 @@ struct Counts {
     /// Includes segments on their way back, and outside bytes.
     reserved: usize,
     peak: Usage,
-    large_blocks: usize,
     large_allocations: u64,
+    large_frees: u64,
     driver_allocations: u64,
     driver_frees: u64,
     /// What emptying the threads' caches has cost, less what growth has paid off.
@@ -80,7 +80,7 @@ struct Counts {
 
 impl Pool {
     pub(crate) fn new(heap: u64, source: Source) -> Self {
-        let (small_limit, label) = (small_limit(&source).into(), source.options.label.into());
+        let (shared_limit, label) = (shared_limit(&source).into(), source.options.label.into());
         let hot_path = source.options.hot_path.into();
         let state = State {
             source: Arc::new(source),
@@ -93,7 +93,7 @@ impl Pool {
             counts: Counts::default(),
         };
         Self {
-            small_limit,
+            shared_limit,
             label,
             hot_path,
             caches: [const { AtomicPtr::new(ptr::null_mut()) }; SEATS],
@@ -103,7 +103,7 @@ impl Pool {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock<'a>(&'a self, map: &'a AddressMap) -> Locked<'a> {
         Locked { pool: self, map, state: self.state.lock() }
     }
@@ -112,8 +112,20 @@ impl Pool {
     #[inline(always)]
     pub(crate) fn slab_class(&self, size: usize, wishes: AllocOptions) -> Option<Class> {
         let mask = wishes.align.saturating_sub(1);
-        let pooled = !wishes.exclusive && !wishes.exportable && size.wrapping_sub(1) < self.small_limit.load(Relaxed);
+        let pooled = !wishes.exclusive && !wishes.exportable && size.wrapping_sub(1) < self.small_limit();
         (pooled && mask < PAGE && wishes.align & mask == 0).then(|| Class::of((size + mask) & !mask))
+    }
+
+    #[inline(always)]
+    fn small_limit(&self) -> usize {
+        self.shared_limit.load(Relaxed).min(LARGEST)
+    }
+
+    /// Whether a request is for a large block that shares a segment and needs no further checks.
+    #[inline(always)]
+    pub(crate) fn is_plainly_large(&self, size: usize, wishes: AllocOptions) -> bool {
+        let is_plain = !wishes.exclusive && !wishes.exportable && is_default_alignment(wishes.align);
+        size > LARGEST && size <= self.shared_limit.load(Relaxed) && is_plain
     }
 
     pub(crate) fn label(&self) -> u64 {
@@ -145,8 +157,8 @@ impl fmt::Debug for Pool {
     }
 }
 
-fn small_limit(source: &Source) -> usize {
-    if source.options.strategy == Strategy::Disjoint { source.options.max_poolable.min(LARGEST) } else { 0 }
+fn shared_limit(source: &Source) -> usize {
+    if source.options.strategy == Strategy::Disjoint { source.options.max_poolable.min(MAX_SIZE) } else { 0 }
 }
 
 /// A pool under its lock.
@@ -160,7 +172,7 @@ impl Locked<'_> {
     /// Gives a closed pool that holds nothing to a new maker. Pools are recycled and never freed, because a free with
     /// a bad pointer may still be looking at one.
     pub(crate) fn reopen(&mut self, source: Source) {
-        self.pool.small_limit.store(small_limit(&source), Relaxed);
+        self.pool.shared_limit.store(shared_limit(&source), Relaxed);
         self.pool.label.store(source.options.label, Relaxed);
         self.pool.hot_path.store(source.options.hot_path, Relaxed);
         self.state.source = Arc::new(source);
@@ -199,7 +211,7 @@ impl Locked<'_> {
     }
 
     /// The pool's tally, brought up to date with this thread's so that one thread's peaks are exact.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn tally(&mut self) -> &mut Tally {
         let tally = &mut self.state.counts.tally;
         if let Some(cache) = seat::current().and_then(|seat| self.pool.cache(seat)) {

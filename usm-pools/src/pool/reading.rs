@@ -25,7 +25,8 @@ impl Locked<'_> {
         PoolStats {
             current,
             peak: counts.peak,
-            blocks: counts.large_blocks + classes.iter().map(|class| class.blocks).sum::<usize>(),
+            blocks: (counts.large_allocations - counts.large_frees) as usize
+                + classes.iter().map(|class| class.blocks).sum::<usize>(),
             allocations: counts.large_allocations + classes.iter().map(|class| class.allocations).sum::<u64>(),
             driver_allocations: counts.driver_allocations,
             driver_frees: counts.driver_frees,

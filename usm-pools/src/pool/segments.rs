@@ -35,7 +35,8 @@ impl Segment {
     #[inline]
     fn end_idleness(&mut self) {
         self.idle_since = None;
-        if std::mem::take(&mut self.limited) {
+        if self.limited {
+            self.limited = false;
             LIMITED_IDLE.fetch_sub(self.size, Relaxed);
         }
     }
@@ -47,7 +48,7 @@ impl Locked<'_> {
         self.state.source.options.keep_idle && !self.state.closed
     }
 
-    #[inline]
+    #[inline(always)]
     fn segment_mut(&mut self, id: u32) -> &mut Segment {
         self.state.segments[id].as_mut().expect("ranges and pins belong to segments that exist")
     }
@@ -89,22 +90,28 @@ impl Locked<'_> {
     }
 
     /// Takes part of a free range.
-    #[inline]
-    pub(super) fn take_range(&mut self, id: u32, size: usize, align: usize, status: Status) -> u32 {
+    #[inline(always)]
+    pub(super) fn take_range(
+        &mut self,
+        id: u32,
+        size: usize,
+        align: usize,
+        status: Status,
+        requested: usize,
+    ) -> (u32, usize) {
         let free = &self.state.ranges[id];
         if free.covers_segment() {
             let (segment, area, bytes) = (free.segment, free.area, free.size);
             self.state.counts.idle[area as usize] -= bytes;
             self.segment_mut(segment).end_idleness();
         }
-        self.state.ranges.take(id, size, align, status)
+        self.state.ranges.take(id, size, align, status, requested)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn give_range_back(&mut self, id: u32) {
         let state = &mut *self.state;
-        let merged = state.ranges.give_back(id);
-        let free = &state.ranges[merged];
+        let free = state.ranges.give_back(id);
         if free.covers_segment() {
             state.counts.idle[free.area as usize] += free.size;
             let segment = free.segment;
@@ -123,7 +130,7 @@ impl Locked<'_> {
     }
 
     /// Decides the fate of a segment that has just fallen idle, or lost its last pin.
-    #[inline]
+    #[inline(always)]
     fn keep_or_detach(&mut self, id: u32) {
         let (keeps_idle, limit) = (self.keeps_idle(), self.state.source.options.idle_limit);
         let segment = self.segment_mut(id);

@@ -26,7 +26,7 @@ pub(crate) struct Shape {
 }
 
 impl Shape {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(requested: usize, wishes: AllocOptions, pool: &PoolOptions) -> Result<Self> {
         if requested == 0 || requested > MAX_SIZE {
             return Err(Error::InvalidSize(requested));

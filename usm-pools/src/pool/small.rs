@@ -2,7 +2,7 @@
 
 use std::iter;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Release;
 
 use super::shape::USUAL_SEGMENT;
 use super::{Locked, Shape};
@@ -39,7 +39,7 @@ impl<'a> Locked<'a> {
         unsafe {
             cache.gate.open();
             cache.gate.with_lock(|shelves| {
-                (shelves.label, shelves.small_limit) = (self.pool.label(), self.pool.small_limit.load(Relaxed));
+                shelves.describe_pool(self.pool.label(), self.pool.small_limit());
                 self.state.counts.tally.absorb(&mut shelves.tally);
             });
         }
@@ -89,8 +89,7 @@ impl<'a> Locked<'a> {
             return Some(block);
         }
         if let Some(free) = self.state.ranges.find(area, shape.size, PAGE, search) {
-            let range = self.take_range(free, shape.size, PAGE, Status::Slab);
-            let base = self.state.ranges[range].start;
+            let (range, base) = self.take_range(free, shape.size, PAGE, Status::Slab, 0);
             let slab = self.state.slabs.open(self.pool, class, home, range, base);
             self.map.set_slab(base, shape.size, Some(slab));
         } else if search == Search::Thorough {
