@@ -13,6 +13,9 @@ use crate::device_list::{DeviceId, DeviceList};
 use crate::output::{self, printable};
 use crate::policy::{Counts, HIERARCHY_VARIABLE};
 
+/// How the names of the software driver's and the null driver's devices begin.
+const SOFTWARE_DEVICES: [&str; 2] = ["zectx software", "zectx null"];
+
 pub(crate) struct Driver {
     pub(crate) platform: Platform,
     opened: Opened,
@@ -47,7 +50,8 @@ impl Driver {
     }
 
     pub(crate) fn summary(&self) -> DriverSummary {
-        let software = matches!(self.opened.name, DriverName::Soft | DriverName::Null);
+        // By the device's name, since the system's loader can load these drivers too.
+        let software = SOFTWARE_DEVICES.iter().any(|name| self.platform.devices()[0].name().starts_with(name));
         DriverSummary { name: self.opened.name.to_string(), software }
     }
 

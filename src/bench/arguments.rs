@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use zectx_testkit::MemoryChoice;
 
 use crate::device_list::DeviceList;
@@ -14,7 +14,7 @@ const DEFAULT_SIZES: [usize; 5] = [4 << 10, 64 << 10, 1 << 20, 16 << 20, 64 << 2
 /// Keeps the matrix quick, which has a cell for each pair of devices.
 const DEFAULT_MATRIX_SIZE: usize = 16 << 20;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct Arguments {
     /// Devices and sub-devices, such as 0,1.0; several ranks take one each [default: all]
     #[arg(long, value_name = "LIST")]
@@ -94,6 +94,13 @@ impl Arguments {
         self.only.is_empty() || self.only.contains(&benchmark)
     }
 
+    /// Shrinks the default sizes for devices that all live on this process's processor and memory.
+    pub(super) fn for_software_devices(&self, count: usize) -> Self {
+        let share = DEFAULT_SIZES[DEFAULT_SIZES.len() - 1] / count.next_power_of_two();
+        let max_buffer = if self.sizes.is_some() { self.max_buffer } else { self.max_buffer.min(share) };
+        Self { max_buffer, ..self.clone() }
+    }
+
     /// At least one size, in rising order.
     pub(super) fn sizes(&self) -> Result<Vec<usize>> {
         let mut sizes = match &self.sizes {
@@ -134,20 +141,24 @@ fn size(text: &str) -> Result<usize> {
 
 fn sizes(text: &str) -> Result<Sizes> {
     let entries: Vec<&str> = text.trim().trim_end_matches(',').split(',').collect();
-    for pair in entries.windows(2) {
-        // `1,5 GiB` and `1,024` are one size to some and two to others. `8,512` is two to most, but there is no telling.
-        let digits = pair[1].bytes().take_while(u8::is_ascii_digit).count();
-        let is_short = (1..=3).contains(&pair[0].trim_start().len());
-        let could_be_one = digits == 3 || (1..=2).contains(&digits) && digits < pair[1].trim_end().len();
-        ensure!(
-            !(is_short && could_be_one && pair[0].trim_start().bytes().all(|byte| byte.is_ascii_digit())),
-            "`{},{}` could be one size or two; write one with a decimal point and no other mark, or put a unit (B \
-             for bytes) on the first of two",
+    if let Some(pair) = entries.windows(2).find(|pair| could_be_one_number(pair[0].trim_start(), pair[1].trim_end())) {
+        bail!(
+            "`{},{}` could be one size or two; write one with a decimal point and no other mark, or put a unit (B for \
+             bytes) on the first of two",
             pair[0].trim(),
             pair[1].trim()
         );
     }
     entries.into_iter().map(size).collect::<Result<_>>().map(Sizes)
+}
+
+/// Whether the comma between two entries looks like that of `1,5 GiB` or `65,536`, and unlike that of `64,256`.
+fn could_be_one_number(before: &str, after: &str) -> bool {
+    let digits = &after[..after.bytes().take_while(u8::is_ascii_digit).count()];
+    let is_round =
+        !digits.starts_with('0') && digits.parse().is_ok_and(|n: u32| n.is_power_of_two() || n.is_multiple_of(10));
+    let is_group_or_fraction = digits.len() == 3 || (1..=2).contains(&digits.len()) && digits != after;
+    before.len() <= 3 && before.parse::<u32>().is_ok() && is_group_or_fraction && !is_round
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -162,12 +173,12 @@ mod tests {
     #[test]
     fn sizes_are_read_as_people_type_them() {
         assert_eq!(sizes(" 8, 64,4096,4k , 1.5 GiB,").unwrap().0, [8, 64, 4096, 4096, 3 << 29]);
-        assert_eq!(sizes("8B,512").unwrap().0, [8, 512]);
+        assert_eq!(sizes("8B,192,256,512,4k").unwrap().0, [8, 192, 256, 512, 4096]);
     }
 
     #[test]
     fn a_comma_that_may_be_part_of_a_number_is_refused() {
-        for text in ["1,5 GiB", "1,024", "4k,1,048,576"] {
+        for text in ["1,5 GiB", "1,024", "65,536", "4k,1,048,576"] {
             assert!(sizes(text).err().unwrap().to_string().contains("one size or two"), "{text}");
         }
     }

@@ -116,7 +116,8 @@ fn measure(
         );
     }
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
-    let results = plan::run(arguments, seed, &rig, chosen)?;
+    let shrunk = driver.summary().software.then(|| arguments.for_software_devices(chosen.len()));
+    let results = plan::run(shrunk.as_ref().unwrap_or(arguments), seed, &rig, chosen)?;
     rig.unpooled.release()?;
     rig.context.release()?;
     driver.check_rules()?;

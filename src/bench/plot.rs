@@ -20,8 +20,8 @@ type Draw = fn(&Area<'_>, &[&Measurement]) -> Result<()>;
 
 pub(super) fn save(report: &Report, path: &Path) -> Result<()> {
     // A logarithmic axis has no place for other figures, which only an edited file would hold.
-    let results =
-        report.results.iter().filter(|result| result.case.size > 0 && (1e-9..1e15).contains(&result.spread.median));
+    let fits = |Spread { p25, median, p75, .. }| [p25, median, p75].iter().all(|value| (1e-9..1e15).contains(value));
+    let results = report.results.iter().filter(|result| result.case.size > 0 && fits(result.spread));
     let (matrix, others): (Vec<_>, Vec<_>) = results.partition(|result| result.peer.is_some());
     let mut panels: Vec<(String, Draw, Vec<&Measurement>)> = Vec::new();
     for ((benchmark, memory), results) in group_by(others, |r| (r.case.benchmark.clone(), r.case.memory.clone())) {

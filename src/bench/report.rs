@@ -131,8 +131,8 @@ impl Report {
         let mut reports = reports.into_iter();
         let mut merged = reports.next().context("there are no results to merge")?;
         for report in reports {
-            let (ours, theirs) = (&merged.driver.name, &report.driver.name);
-            ensure!(ours == theirs, "results from the drivers {ours:?} and {theirs:?} do not belong in one report");
+            let (ours, theirs) = (&merged.driver, &report.driver);
+            ensure!(ours == theirs, "results from the drivers {ours} and {theirs} do not belong in one report");
             let first = merged.hardware.len();
             merged.hardware.extend(report.hardware);
             merged.results.extend(

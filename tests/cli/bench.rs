@@ -92,7 +92,8 @@ fn the_largest_buffer_caps_the_default_sizes() {
 #[test]
 fn a_driver_that_moves_no_data_is_timed_only_on_request_and_marked_unchecked() {
     on("null", &format!("bench {QUICK}")).fails_with(&["moves no data", "--no-check"]);
-    assert!(on("null", &format!("bench {QUICK} --no-check")).text().contains("NOT checked"));
+    let text = on("null", &format!("bench {QUICK} --no-check")).text();
+    assert!(text.contains("NOT checked") && text.contains("software driver"));
 }
 
 #[test]
@@ -100,4 +101,10 @@ fn a_failed_driver_call_on_one_device_ends_the_run_and_names_the_case() {
     let mut command = on_three_cards(&format!("bench {QUICK} --only copy"));
     command.env("ZECTX_SOFT_FAIL", "zeCommandListAppendMemoryCopy:150");
     command.fails_with(&["copy (upload, device, 1 KiB) on device", "zeCommandListAppendMemoryCopy"]);
+}
+
+#[test]
+fn many_software_devices_get_smaller_default_sizes() {
+    let report = on("soft", "bench --time 0 --only allocate --json").env("ZECTX_SOFT_DEVICES", "12").json();
+    assert_eq!(list(&report["results"]).iter().filter_map(|result| result["size"].as_u64()).max(), Some(4 << 20));
 }

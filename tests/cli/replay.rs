@@ -1,6 +1,9 @@
 //! `zectx replay`.
 
 use std::fs;
+use std::io::Read;
+use std::os::fd::FromRawFd;
+use std::ptr::{null, null_mut};
 
 use ur_context::Place;
 use zectx_testkit::TestBed;
@@ -171,4 +174,23 @@ fn the_plot_shows_both_peaks_and_keeps_the_files_name_as_text() {
 fn a_plot_that_cannot_be_written_is_refused_before_the_replay() {
     zectx("replay tests/fixtures/rmm.csv --plot absent/plot.svg").fails_with(&["no folder absent"]);
     zectx("replay tests/fixtures/rmm.csv --plot plot.csv").fails_with(&[".svg"]);
+}
+
+#[test]
+fn progress_shows_on_a_terminal_and_nowhere_else() {
+    let [mut screen, mut terminal] = [0; 2];
+    // SAFETY: The call only writes the two descriptors, which nothing else owns.
+    let [mut screen, terminal] = unsafe {
+        assert_eq!(libc::openpty(&mut screen, &mut terminal, null_mut(), null(), null()), 0);
+        [screen, terminal].map(|descriptor| fs::File::from_raw_fd(descriptor))
+    };
+    let arguments = "replay tests/fixtures/rmm.csv --json";
+
+    zectx(arguments).env("TERM", "xterm").stderr(terminal).json();
+
+    // Reading a terminal that nobody has open any more ends in an error.
+    let mut shown = Vec::new();
+    screen.read_to_end(&mut shown).unwrap_err();
+    assert!(String::from_utf8_lossy(&shown).contains("replaying"));
+    zectx(arguments).env("TERM", "xterm").run().success().stderr("");
 }
