@@ -94,7 +94,8 @@ extern "C" fn mix(group: &Group) {
         for item in 0..count {
             // SAFETY: Both have `count` elements. They may be the same array, so neither is held by reference.
             unsafe {
-                *target.add(item) = (*target.add(item)).wrapping_mul(31).wrapping_add(*source.add(item)).wrapping_add(salt);
+                *target.add(item) =
+                    (*target.add(item)).wrapping_mul(31).wrapping_add(*source.add(item)).wrapping_add(salt);
             }
         }
         Some(())

@@ -4,7 +4,7 @@ use std::ptr::{null, null_mut};
 use std::thread;
 
 use level_zero_sys::*;
-use zectx_drivers::{AllocationKind, SoftOptions};
+use zectx_drivers::{AllocationKind, ObjectKind, SoftOptions};
 
 use crate::rig::*;
 
@@ -133,4 +133,15 @@ fn physical_memory_keeps_its_bytes_from_one_mapping_to_the_next() {
 
     assert_eq!(rig.read::<u8>(range, 5), [9, 9, 9, 9, 0xa5]);
     assert_eq!(rig.driver.memory_of(AllocationKind::Device).bytes, 4 * MIB);
+}
+
+#[test]
+fn counts_fall_on_release_and_peaks_stay() {
+    let rig = Rig::new();
+    let (_kept, freed) = (rig.on_host(10), rig.on_device(100));
+
+    rig.free(freed);
+
+    assert_eq!((rig.driver.live(ObjectKind::Allocation), rig.driver.peak_live(ObjectKind::Allocation)), (1, 2));
+    assert_eq!((rig.driver.memory().bytes, rig.driver.memory().peak_bytes), (10, 110));
 }

@@ -72,3 +72,12 @@ fn sysman_answers_as_it_is_told_to() {
     assert_eq!(free_by_tile(Sysman::PartlyDenied), Err(ZE_RESULT_ERROR_INSUFFICIENT_PERMISSIONS));
     assert!(Rig::with(SoftOptions::new().sysman(Sysman::Absent)).linked.sysman_handle().is_null());
 }
+
+#[test]
+fn a_device_is_integrated_only_when_asked_to_be() {
+    for integrated in [false, true] {
+        let rig = Rig::with(SoftOptions::new().integrated(integrated));
+
+        assert_eq!(properties(&rig, rig.device).flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED != 0, integrated);
+    }
+}
