@@ -23,6 +23,9 @@ const RATIOS: &[(&str, &str, Option<f64>)] = &[
     ("churn, 1000 live", "Arc clone and drop", Some(4.0)),
     ("small pair, two threads", "small pair", Some(1.25)),
     ("churn, two threads", "churn, 1000 live", Some(1.25)),
+    ("churn of 1000 in 100000", "churn of 1000 in 10000", Some(2.0)),
+    ("large, 1000 in 100000", "large, 1000 in 10000", Some(2.0)),
+    // These touch every live block's record in random order, so they also measure the processor's caches.
     ("churn, 100000 live", "churn, 10000 live", Some(2.0)),
     ("large churn, 100000 live", "large churn, 10000 live", Some(2.0)),
     ("pointer query, 100000 live", "pointer query, 10000 live", Some(2.0)),
@@ -72,6 +75,7 @@ impl Allocator {
 }
 
 /// Live blocks, of which each step frees a random one and allocates another of a random size.
+#[repr(align(128))] // Two threads' states must not share a cache line.
 struct Churn {
     allocator: Allocator,
     live: Vec<usize>,
@@ -87,6 +91,11 @@ impl Churn {
         let live = (0..blocks).map(|_| allocator.allocate(size(&mut random))).collect();
         let sizes = (0..Self::SIZES).map(|_| size(&mut random) as u32).collect();
         Self { allocator: allocator.clone(), live, sizes, random }
+    }
+
+    /// Goes on with a thousand of the blocks, spread over all of them. The others stay live.
+    fn narrow(&mut self) {
+        self.live = self.live.iter().copied().step_by(self.live.len() / 1000).collect();
     }
 
     #[inline(always)]
@@ -166,7 +175,7 @@ impl Cases {
             bencher.iter_custom(|count| {
                 let time = run(count);
                 // Shorter runs are criterion's first steps, and mostly the clock.
-                if count >= 10_000 {
+                if count >= 2000 {
                     let fastest = self.fastest.entry(name.into()).or_insert(f64::INFINITY);
                     *fastest = fastest.min(time.as_nanos() as f64 / count as f64);
                 }
@@ -227,8 +236,12 @@ fn churns(cases: &mut Cases) {
         let mut churn = fresh(blocks, small_size);
         cases.measure(&format!("churn, {blocks} live"), |count| timed(|| churn.run(count)));
         cases.measure(&format!("pointer query, {blocks} live"), |count| timed(|| churn.query(count)));
+        churn.narrow();
+        cases.measure(&format!("churn of 1000 in {blocks}"), |count| timed(|| churn.run(count)));
         let mut churn = fresh(blocks, |random| random.usize(MIB + 1..=4 * MIB));
         cases.measure(&format!("large churn, {blocks} live"), |count| timed(|| churn.run(count)));
+        churn.narrow();
+        cases.measure(&format!("large, 1000 in {blocks}"), |count| timed(|| churn.run(count)));
     }
 }
 

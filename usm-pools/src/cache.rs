@@ -12,7 +12,7 @@ use crate::stats::Tally;
 
 /// A bin holds this many bytes, within these numbers of blocks.
 const BIN_BYTES: usize = 32 << 20;
-const DEPTHS: (usize, usize) = (32, 256);
+const DEPTHS: (usize, usize) = (64, 256);
 /// How many blocks move between a bin and the slabs at a time.
 pub(crate) const BATCH: usize = 16;
 

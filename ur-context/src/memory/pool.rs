@@ -178,7 +178,7 @@ impl Pool {
     }
 
     /// Sets how many bytes may stay reserved, for each device and kind of memory, when a queue finishes. Idle memory
-    /// beyond that then goes back to the driver, and decay leaves that much alone. `None` returns nothing at a finish.
+    /// beyond that then goes back to the driver, and decay stops once it is down to that. `None` returns nothing at a finish.
     pub fn set_release_threshold(&self, bytes: Option<usize>) {
         self.set().set_threshold(bytes);
         self.context.inner().memory.has_threshold.fetch_or(bytes.is_some(), Relaxed);

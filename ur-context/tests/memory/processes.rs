@@ -1,7 +1,8 @@
 //! Forked children.
 
+use std::os::fd::AsRawFd;
 use std::panic::{self, AssertUnwindSafe};
-use std::thread;
+use std::{fs, thread};
 
 use ur_context::{Error, Place, PoolOptions};
 use zectx_testkit::TestBed;
@@ -59,4 +60,25 @@ fn a_child_can_use_a_context_of_its_own() {
         cycle(bed.context(), Place::Device(bed.device()), &[100, 2 * MIB]);
         assert_ne!(bed.context().trim(0).unwrap(), 0);
     }));
+}
+
+#[test]
+fn the_pool_report_goes_to_standard_error_only_when_it_is_asked_for() {
+    let printed = |report| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        assert!(succeeds_in_a_child(|| {
+            // SAFETY: Both descriptors are open, and the child has no other use for its standard error.
+            unsafe { libc::dup2(file.as_raw_fd(), libc::STDERR_FILENO) };
+            let bed = TestBed::soft(SoftOptions::new()).configure(|config| config.with_pool_report(report));
+            cycle(bed.context(), Place::Host, &[100, 100]);
+            allocate(bed.context(), Place::Host, 100);
+        }));
+        fs::read_to_string(file).unwrap()
+    };
+
+    let report = printed(true);
+
+    assert!(report.contains("host memory: Disjoint, max_poolable unlimited"), "{report}");
+    assert!(report.contains("3 allocations, 1 of them still live (100 B); 1 driver allocations"), "{report}");
+    assert_eq!(printed(false), "");
 }

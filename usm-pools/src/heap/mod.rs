@@ -3,6 +3,7 @@
 //! The heap keeps every pool and slab descriptor that it has made until it is dropped, so the address map can be
 //! followed without a lock or a reference count while the heap is borrowed.
 
+mod finding;
 mod giving_back;
 mod growth;
 mod holds;
@@ -19,10 +20,10 @@ use process_sync::{Birth, Mutex};
 use crate::cache::Shelves;
 use crate::class::is_default_alignment;
 use crate::map::AddressMap;
-use crate::pool::{Locked, Pool, Shape, Source};
-use crate::ranges::{Search, Status};
-use crate::slab::{Slab, SmallBlock};
+use crate::pool::{Pool, Shape, Source};
+use crate::ranges::Search;
 use crate::{Account, AllocOptions, Error, PoolOptions, PoolStats, Provider, Result, ranks, seat};
+pub use finding::BlockInfo;
 pub use holds::{Charge, Pin};
 pub use waiting::Waiting;
 
@@ -58,18 +59,6 @@ pub struct Totals {
     pub driver_allocations: u64,
     /// Allocations given back to the driver.
     pub driver_frees: u64,
-}
-
-/// A block that is live or waiting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct BlockInfo {
-    /// Its first byte.
-    pub base: NonNull<u8>,
-    /// The size that was requested.
-    pub size: usize,
-    /// The label of its pool.
-    pub label: u64,
 }
 
 #[inline(always)]
@@ -239,21 +228,6 @@ impl Heap {
         self.unlock(locked).map(drop)
     }
 
-    /// The block that holds any byte of its requested size.
-    pub fn block_info(&self, any_byte: *const u8) -> Option<BlockInfo> {
-        self.check_process().ok()?;
-        self.block_around(any_byte.addr())
-            .filter(|block| any_byte.addr().wrapping_sub(block.base.addr().get()) < block.size)
-    }
-
-    /// The requested bytes from any byte of a slab's block to that block's end. It takes no lock, and so finds no
-    /// other block.
-    #[inline(always)]
-    pub fn small_bytes_from(&self, any_byte: *const u8) -> Option<usize> {
-        let block = self.map.slab(any_byte.addr())?.block_around(any_byte.addr())?;
-        Some(block.size()?.saturating_sub(any_byte.addr().wrapping_sub(block.address())))
-    }
-
     /// A pool's figures. In a forked child they are all zero.
     pub fn stats(&self, pool: &Pool) -> PoolStats {
         self.check_pool(pool).map(|()| pool.lock(&self.map).stats()).unwrap_or_default()
@@ -289,68 +263,6 @@ impl Heap {
     fn check_token(&self, heap: u64) -> Result<()> {
         assert!(heap == self.id, "the pool or token is another heap's");
         self.check_process()
-    }
-
-    #[inline(always)]
-    fn live_small_block(&self, address: usize) -> Option<(Slab, SmallBlock, usize)> {
-        let slab = self.map.slab(address)?;
-        let block = slab.block_for(address)?;
-        Some((slab, block, block.live_size_at(address)?))
-    }
-
-    /// The live block that starts at an address, with its pool locked.
-    #[inline(always)]
-    fn live_large_block(&self, address: usize) -> Result<(Locked<'_>, u32)> {
-        let starts_here = |(locked, id): &(Locked<'_>, u32)| {
-            locked.range(*id).start == address && locked.range(*id).status != Status::Waiting
-        };
-        self.large_block_around(address).filter(starts_here).ok_or_else(|| self.refusal(address))
-    }
-
-    #[inline(always)]
-    fn large_block_around(&self, address: usize) -> Option<(Locked<'_>, u32)> {
-        if let Some((pool, id)) = self.map.hint(address) {
-            let locked = pool.lock(&self.map);
-            if locked.block_holding(id, address).is_some() {
-                return Some((locked, id));
-            }
-        }
-        self.search_directory(address)
-    }
-
-    #[inline(never)]
-    fn search_directory(&self, address: usize) -> Option<(Locked<'_>, u32)> {
-        let (pool, segment) = self.map.segment(address)?;
-        let locked = pool.lock(&self.map);
-        locked.search_segment(segment, address).map(|id| (locked, id))
-    }
-
-    fn block_around(&self, address: usize) -> Option<BlockInfo> {
-        if let Some(slab) = self.map.slab(address) {
-            let block = slab.block_around(address)?;
-            return Some(BlockInfo { base: pointer(block.address()), size: block.size()?, label: slab.pool().label() });
-        }
-        let (locked, id) = self.large_block_around(address)?;
-        let range = locked.range(id);
-        Some(BlockInfo { base: pointer(range.start), size: range.requested, label: locked.pool.label() })
-    }
-
-    /// Why an address cannot be freed.
-    #[cold]
-    fn refusal(&self, address: usize) -> Error {
-        if self
-            .map
-            .slab(address)
-            .and_then(|slab| slab.block_at(address)?.live_size())
-            .is_some_and(|(_, revived)| revived)
-        {
-            return Error::Revived(address);
-        }
-        match self.block_around(address).map(|block| block.base.addr().get()) {
-            Some(base) if base != address => Error::Interior { address, base },
-            _ if self.map.segment(address).is_some() => Error::NotLive(address),
-            _ => Error::Foreign(address),
-        }
     }
 }
 
