@@ -62,7 +62,7 @@ fn large_blocks_and_large_batches_cost_no_driver_call_after_the_first_round() {
 
         let after_the_first = round();
 
-        assert_eq!((1..100).map(|_| round()).last(), Some(after_the_first), "{kind}");
+        (1..100).for_each(|_| assert_eq!(round(), after_the_first, "{kind}"));
     }
 }
 

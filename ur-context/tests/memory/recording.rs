@@ -64,7 +64,7 @@ fn a_second_process_records_beside_the_first() {
     let bed = recording_to(&path);
     allocate(bed.context(), Place::Host, 111);
 
-    assert!(succeeds_in_a_child(|| drop(allocate(recording_to(&path).context(), Place::Host, 222))));
+    assert!(succeeds_in_a_child(|| cycle(recording_to(&path).context(), Place::Host, &[222])));
 
     let read = |entry: std::io::Result<fs::DirEntry>| fs::read_to_string(entry.unwrap().path()).unwrap();
     let files: Vec<_> = fs::read_dir(&directory).unwrap().map(read).collect();

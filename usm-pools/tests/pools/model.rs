@@ -164,10 +164,11 @@ impl Model {
                 assert!(matches!(free(&self.heap, address), Err(Error::Interior { base: named, .. }) if named == base));
             }
             Some((_, Block { waiting: None, .. })) => {}
-            // SAFETY: There is one thread.
-            _ => assert!(
-                free(&self.heap, address).is_err() && unsafe { self.heap.defer_free(pointer(address)) }.is_err()
-            ),
+            _ => {
+                assert!(free(&self.heap, address).is_err());
+                // SAFETY: There is one thread.
+                assert!(unsafe { self.heap.defer_free(pointer(address)) }.is_err());
+            }
         }
     }
 
