@@ -90,7 +90,9 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Default::default()
+        })]
 
         #[test]
         fn a_list_of_any_length_reads_back_however_it_is_spaced(

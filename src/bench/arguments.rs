@@ -38,7 +38,7 @@ pub(crate) struct Arguments {
 
     /// Run only these benchmarks
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "LIST")]
-    only: Vec<Benchmark>,
+    pub(super) only: Vec<Benchmark>,
 
     /// Roughly how long to measure in all; each case is sampled at least three times
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
@@ -65,7 +65,8 @@ pub(crate) struct Arguments {
     pub(super) gather: PathBuf,
 
     /// How long to wait for the other ranks to start, and to finish
-    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds, help_heading = "Under a launcher")]
+    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
+    #[arg(help_heading = "Under a launcher")]
     pub(super) wait: Duration,
 }
 

@@ -39,7 +39,8 @@ pub(super) fn run(arguments: &Arguments, seed: u64, rig: &Rig, devices: &[Chosen
     for memory in arguments.memory.types(seed) {
         planner.add_cases_for(memory)?;
     }
-    if arguments.runs(Benchmark::Matrix) {
+    // The matrix of one device would repeat its local copy.
+    if arguments.runs(Benchmark::Matrix) && (devices.len() > 1 || !arguments.only.is_empty()) {
         planner.add_matrix()?;
     }
     let jobs = planner.jobs;

@@ -30,7 +30,7 @@ pub(super) fn save(report: &Report, path: &Path) -> Result<()> {
         panels.push((title, if has_one_size { bars } else { lines }, results));
     }
     for ((process, size), results) in group_by(matrix, |r| (r.process, r.case.size)).into_iter().take(MAX_MATRICES) {
-        panels.push((format!("{} (GB/s)", text::matrix_title(report, process, size)), heat_map, results));
+        panels.push((text::matrix_title(report, process, size), heat_map, results));
     }
 
     let devices: usize = report.hardware.iter().map(|process| process.devices.len()).sum();

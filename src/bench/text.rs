@@ -36,7 +36,7 @@ pub(super) fn title(benchmark: &str) -> &str {
 }
 
 pub(super) fn matrix_title(report: &Report, process: usize, size: u64) -> String {
-    format!("Device to device, {}, on {}", output::bytes(size), report.process_label(process))
+    format!("Device to device in GB/s, {}, on {}", output::bytes(size), report.process_label(process))
 }
 
 fn hardware(report: &Report) -> String {
@@ -105,11 +105,18 @@ fn summary(report: &Report, case: &Case, mut results: Vec<&Measurement>) -> [Str
 
 fn matrix_table(results: &[&Measurement]) -> String {
     let peers = group_by(results.iter().copied(), |result| result.peer.clone());
+    let matrix_cell = |result: &Measurement| {
+        let mark = if is_staged(result) { "*" } else { "" };
+        let spread = if peers.len() > MAX_DEVICE_COLUMNS { String::new() } else { percent(&result.spread) };
+        format!("{mark}{}{spread}", output::figure(result.spread.median))
+    };
     let mut header = vec!["From".to_owned()];
     header.extend(peers.keys().flatten().map(|peer| format!("to {peer}")));
     let rows =
         group_by(results.iter().copied(), |result| result.device.clone()).into_iter().map(|(device, results)| {
-            let cells = peers.keys().map(|peer| cell(results.iter().copied().find(|result| result.peer == *peer)));
+            let cells = peers.keys().map(|peer| {
+                results.iter().copied().find(|result| result.peer == *peer).map_or("-".into(), matrix_cell)
+            });
             [device].into_iter().chain(cells).collect()
         });
     let table = output::table(&header, 1, rows);
@@ -128,13 +135,16 @@ fn device_label(report: &Report, result: &Measurement) -> String {
 }
 
 fn cell(result: Option<&Measurement>) -> String {
-    let Some(result) = result else { return "-".into() };
-    format!("{}{}", if is_staged(result) { "* " } else { "" }, with_spread(&result.case, &result.spread))
+    result.map_or("-".into(), |result| with_spread(&result.case, &result.spread))
 }
 
 fn with_spread(case: &Case, spread: &Spread) -> String {
+    value(case, spread.median) + &percent(spread)
+}
+
+fn percent(spread: &Spread) -> String {
     let percent = if spread.median > 0.0 { 50.0 * (spread.p75 - spread.p25) / spread.median } else { 0.0 };
-    format!("{} {:>4}", value(case, spread.median), format!("±{percent:.0}%"))
+    format!(" {:>4}", format!("±{percent:.0}%"))
 }
 
 fn value(case: &Case, value: f64) -> String {

@@ -142,7 +142,7 @@ impl Stamper {
         Ok(Some(Self { queues: queues.collect::<Result<_, _>>()?, staging, written: 0 }))
     }
 
-    /// The staging memory for one stamp. Devices use other parts of it meanwhile, so there is no reference to the whole.
+    /// One stamp's staging memory. Devices use other parts meanwhile, so there is no reference to the whole.
     fn stage(&self, index: usize) -> *mut Stamp {
         assert!(index < 2 * STAMPS_IN_FLIGHT);
         self.staging.as_ptr().cast::<Stamp>().wrapping_add(index)

@@ -62,7 +62,8 @@ fn a_pointer_is_only_a_name() {
 fn hand_edited_traces_give_the_same_totals() {
     let clean = totals("Action,Pointer,Size\nallocate,0xa0,4096\nfree,0xa0,4096\n");
     for text in [
-        "sep=;\nSize, action and the rest\n\"A title\nof two lines\";;\nAction;Pointer;Size\nallocate;0xa0;4096\n;;\nfree;0xa0;4096",
+        "sep=;\nSize, action and the rest\n\"A title\nof two lines\";;\n\
+         Action;Pointer;Size\nallocate;0xa0;4096\n;;\nfree;0xa0;4096",
         "# Action, Pointer, Size (bytes)\n# step 1, \"warm-up\nallocate, \"0xA0\", 4096\n  \nFREE , 0X00a0 , 4096,,\n",
         ",Action,Pointer,Size,Note\n0,allocate,'0xa0,\"4,096\",\"two\nlines\"\n1,free,=\"0xa0\",4096.0\n",
         "Action,Pointer,Size\nallocate,0xa0,4096\n\u{feff}Action,Pointer,Size\nfree,0xa0,4096\n",
@@ -204,7 +205,9 @@ fn save(rows: &[[String; 3]], style: &Style) -> Vec<u8> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig {
+        cases: 128, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default()
+    })]
 
     #[test]
     fn any_trace_in_any_style_matches_a_model(
@@ -238,7 +241,8 @@ proptest! {
     #[test]
     fn junk_is_read_or_refused_at_a_line_that_exists(
         pieces in prop::collection::vec(prop::sample::select(vec![
-            "allocate,", "free,", "0x1,", "8\n", ",", "\"", "\n", "e", "E+", ".", "000", "é", "’", " ", "#", "9999999999",
+            "allocate,", "free,", "0x1,", "8\n", ",", "\"", "\n", "e", "E+", ".", "000", "é", "’", " ", "#",
+            "9999999999",
         ]), 0..24),
     ) {
         let text = format!("Action,Pointer,Size\n{}", pieces.concat());
