@@ -23,7 +23,7 @@ struct Record {
     state: AtomicU32,
 }
 
-/// The records follow the header in the same allocation, so that a slab of two blocks is one cache line.
+/// The records follow the header directly, so that a slab of two blocks is one cache line.
 #[repr(C)]
 pub(crate) struct Header {
     base: AtomicUsize,
@@ -43,35 +43,58 @@ pub(crate) struct Slab(pub(crate) NonNull<Header>);
 // SAFETY: A descriptor is constants and atomics, and `Pool` is `Sync`.
 unsafe impl Send for Slab {}
 
-impl Slab {
-    pub(crate) fn new(pool: &Pool, class: Class, id: u32) -> Self {
-        let block_size = class.block_size() as u32;
-        let blocks = (class.slab_size() / class.block_size()) as u16;
+/// Owns a pool's descriptors, and packs them, so that a free among many live blocks touches few pages.
+#[derive(Default)]
+pub(crate) struct Descriptors {
+    chunks: Vec<NonNull<u8>>,
+    /// The bytes at the start of the last chunk that are still unused.
+    room: usize,
+    count: u32,
+}
+
+// SAFETY: It owns its chunks, which hold constants and atomics.
+unsafe impl Send for Descriptors {}
+
+impl Descriptors {
+    const CHUNK: Layout = match Layout::from_size_align(64 << 10, CACHE_LINE) {
+        Ok(layout) => layout,
+        Err(_) => panic!("a cache line is a power of two"),
+    };
+
+    /// Makes a descriptor whose blocks are idle. Ids count from 0.
+    pub(crate) fn add(&mut self, pool: &Pool, class: Class) -> Slab {
+        let (block_size, blocks) = (class.block_size() as u32, (class.slab_size() / class.block_size()) as u16);
         let reciprocal = (1_u64 << 32).div_ceil(block_size.into()) as u32;
-        let layout = Self::layout(blocks);
-        // SAFETY: The layout is not empty.
-        let memory = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
-        let header = memory.unwrap_or_else(|| alloc::handle_alloc_error(layout)).cast();
-        // SAFETY: The allocation starts with room for a header. The zeros after it are idle records.
+        let size = (size_of::<Header>() + usize::from(blocks) * size_of::<Record>()).next_multiple_of(CACHE_LINE);
+        if self.room < size {
+            // SAFETY: The layout is not empty.
+            let chunk = NonNull::new(unsafe { alloc::alloc_zeroed(Self::CHUNK) });
+            self.chunks.push(chunk.unwrap_or_else(|| alloc::handle_alloc_error(Self::CHUNK)));
+            self.room = Self::CHUNK.size();
+        }
+        self.room -= size;
+        let header =
+            Header { base: 0.into(), pool: pool.into(), block_size, reciprocal, id: self.count, blocks, class };
+        self.count += 1;
+        // SAFETY: `size` unused bytes follow this place in the chunk. The zeros after the header are idle records.
         unsafe {
-            header.write(Header { base: 0.into(), pool: pool.into(), block_size, reciprocal, id, blocks, class })
-        };
-        Self(header)
+            let place = self.chunks[self.chunks.len() - 1].add(self.room).cast();
+            place.write(header);
+            Slab(place)
+        }
     }
+}
 
-    /// # Safety
-    ///
-    /// No copy of this pointer, and none of its blocks, is used again.
-    pub(crate) unsafe fn destroy(self) {
-        // SAFETY: `new` made the allocation with this layout.
-        unsafe { alloc::dealloc(self.0.as_ptr().cast(), Self::layout(self.header().blocks)) };
+impl Drop for Descriptors {
+    fn drop(&mut self) {
+        for chunk in &self.chunks {
+            // SAFETY: A pool is dropped only after its heap, which held every pointer into the chunk.
+            unsafe { alloc::dealloc(chunk.as_ptr(), Self::CHUNK) };
+        }
     }
+}
 
-    fn layout(blocks: u16) -> Layout {
-        let size = size_of::<Header>() + usize::from(blocks) * size_of::<Record>();
-        Layout::from_size_align(size, CACHE_LINE).expect("a descriptor is small").pad_to_align()
-    }
-
+impl Slab {
     #[inline(always)]
     fn header(&self) -> &Header {
         // SAFETY: Descriptors live as long as their heap.

@@ -5,7 +5,7 @@
 
 use crate::class::{CLASSES, Class, GRANULE, PAGE};
 use crate::pool::Pool;
-use crate::slab::{Slab, SmallBlock};
+use crate::slab::{Descriptors, Slab, SmallBlock};
 use crate::table::{NONE, Table};
 
 const WORDS: usize = PAGE / GRANULE / 64;
@@ -38,7 +38,7 @@ pub(crate) struct Slabs {
     partial: Vec<[u32; CLASSES]>,
     /// The heads of the lists of descriptors that are not in use.
     spare: [u32; CLASSES],
-    described: u32,
+    descriptors: Descriptors,
     pub(crate) counts: [Counts; CLASSES],
 }
 
@@ -46,7 +46,13 @@ impl Slabs {
     /// Home 0 is that of threads without a cache.
     pub(crate) fn new() -> Self {
         let (partial, spare) = (vec![[NONE; CLASSES]], [NONE; CLASSES]);
-        Self { entries: Table::default(), partial, spare, described: 0, counts: [Counts::default(); CLASSES] }
+        Self {
+            entries: Table::default(),
+            partial,
+            spare,
+            descriptors: Descriptors::default(),
+            counts: [Counts::default(); CLASSES],
+        }
     }
 
     pub(crate) fn add_home(&mut self) -> u32 {
@@ -73,8 +79,7 @@ impl Slabs {
     }
 
     fn describe(&mut self, pool: &Pool, class: Class) -> u32 {
-        let slab = Slab::new(pool, class, self.described);
-        self.described += 1;
+        let slab = self.descriptors.add(pool, class);
         let available =
             std::array::from_fn(|word| !u64::MAX.unbounded_shl(slab.blocks().saturating_sub(word * 64) as u32));
         self.entries.insert(Entry { slab, available, lent: 0, range: NONE, home: 0, previous: NONE, next: NONE })
@@ -148,15 +153,6 @@ impl Slabs {
         match previous {
             NONE => self.partial[home as usize][slab.class().index()] = next,
             _ => self.entries[previous].next = next,
-        }
-    }
-}
-
-impl Drop for Slabs {
-    fn drop(&mut self) {
-        for (_, entry) in self.entries.iter() {
-            // SAFETY: A pool is dropped only after its heap, which held every other copy.
-            unsafe { entry.slab.destroy() };
         }
     }
 }
