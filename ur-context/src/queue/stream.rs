@@ -400,7 +400,10 @@ impl Stream {
         self.release_retired(lane);
         let idle_through = if patiently { self.tidied_at } else { u64::MAX };
         self.tidied_at = lane.submitted();
-        ring.shrink(KEPT_EVENTS, lane.retired().min(idle_through) + 1, usize::MAX);
+        // All of them go, since the few that stayed would be scattered over the pools, and keep each of those alive.
+        if ring.len() > KEPT_EVENTS {
+            ring.shrink(0, lane.retired().min(idle_through) + 1, usize::MAX);
+        }
         let spare_lists = match &mut self.lists {
             Lists::Batched(batches) => {
                 batches.queue.decay(KEPT_LISTS) && (patiently || batches.queue.decay(KEPT_LISTS))

@@ -110,7 +110,7 @@ fn burst(bed: &TestBed, queue: &Queue) {
 
 fn has_come_down(bed: &TestBed) -> bool {
     let live = |kind| bed.monitor().live(kind);
-    live(ObjectKind::Event) <= 600 && live(ObjectKind::EventPool) <= 5 && live(ObjectKind::ImmediateList) <= 9
+    live(ObjectKind::Event) <= 300 && live(ObjectKind::EventPool) <= 5 && live(ObjectKind::ImmediateList) <= 9
 }
 
 #[test]
