@@ -41,7 +41,8 @@ impl Case {
 fn cases(context: &Context, dst: *mut u8, src: *const u8) -> Result<Vec<Case>> {
     let device = &context.devices()[0];
     let copy = move || Command::Copy { dst: black_box(dst), src: black_box(src), size: black_box(SIZE) };
-    let (shared, list) = (Arc::new(0), CommandList::immediate(context.native(), device.native(), &QueueDescriptor::default())?);
+    let (shared, list) =
+        (Arc::new(0), CommandList::immediate(context.native(), device.native(), &QueueDescriptor::default())?);
     let mut cases = vec![
         Case::new("Arc clone and drop", None, move || drop(black_box(Arc::clone(&shared)))),
         // SAFETY: Here and below, the null driver touches no memory.
@@ -57,7 +58,8 @@ fn cases(context: &Context, dst: *mut u8, src: *const u8) -> Result<Vec<Case>> {
     ] {
         let queue = Queue::new(context, device, &options)?;
         // SAFETY: As above.
-        cases.push(Case::new(format!("copy, {mode}"), Some(1.5), move || unsafe { queue.submit(copy(), &[]) }.unwrap()));
+        cases
+            .push(Case::new(format!("copy, {mode}"), Some(1.5), move || unsafe { queue.submit(copy(), &[]) }.unwrap()));
         let queue = Queue::new(context, device, &options)?;
         cases.push(Case::new(format!("copy with an event, {mode}"), Some(3.0), move || {
             // SAFETY: As above.
@@ -121,12 +123,14 @@ fn main() -> anyhow::Result<ExitCode> {
     let mut cases = cases(&context, dst, src)?;
 
     // `cargo test` runs benchmarks without this flag, unoptimised, only to see that they work.
-    let all_met = !std::env::args().any(|argument| argument == "--bench") || print_ratios(&mut cases);
+    let has_flag = |flag| std::env::args().any(|argument| argument == flag);
+    let all_met = !has_flag("--bench") || has_flag("--profile-time") || print_ratios(&mut cases);
 
     let second = Duration::from_secs(1);
     let mut criterion = Criterion::default().warm_up_time(second / 4).measurement_time(second).configure_from_args();
     for case in &mut cases {
-        criterion.bench_function(&format!("submit/{}", case.name), |bencher| bencher.iter_custom(|steps| case.time(steps)));
+        criterion
+            .bench_function(&format!("submit/{}", case.name), |bencher| bencher.iter_custom(|steps| case.time(steps)));
     }
     criterion.final_summary();
     Ok(if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -29,6 +29,7 @@ impl BatchQueue {
     }
 
     /// An idle batch, if there is one.
+    #[inline]
     pub fn take_idle(&mut self) -> Option<Batch> {
         self.idle.take()
     }
@@ -40,7 +41,7 @@ impl BatchQueue {
     /// The driver refuses to create the list or the fence.
     pub fn create(&self) -> Result<Batch> {
         let list = CommandList::regular(self.queue.context(), &self.device, &self.descriptor)?;
-        Ok(Batch { list, fence: Arc::new(Fence::new(&self.queue)?), closed: false })
+        Ok(Batch(Box::new(Parts { list, fence: Arc::new(Fence::new(&self.queue)?), closed: false })))
     }
 
     /// Resets a batch and keeps it for reuse.
@@ -52,17 +53,18 @@ impl BatchQueue {
     /// # Safety
     ///
     /// The batch is this queue's. It was never submitted, or its fence has been seen signalled.
+    #[inline]
     pub unsafe fn recycle(&mut self, mut batch: Batch) -> Result<()> {
         // SAFETY: The caller vouches that the device is done with both.
         unsafe {
-            batch.list.reset()?;
-            match Arc::get_mut(&mut batch.fence) {
+            batch.0.list.reset()?;
+            match Arc::get_mut(&mut batch.0.fence) {
                 Some(fence) => fence.reset()?,
                 // A reset could hide the signal from the thread that still waits for it.
-                None => batch.fence = Arc::new(Fence::new(&self.queue)?),
+                None => batch.0.fence = Arc::new(Fence::new(&self.queue)?),
             }
         }
-        batch.closed = false;
+        batch.0.closed = false;
         self.idle.put(batch);
         Ok(())
     }
@@ -75,7 +77,11 @@ impl BatchQueue {
 
 /// A regular list and the fence that reports its end.
 #[derive(Debug)]
-pub struct Batch {
+pub struct Batch(Box<Parts>);
+
+/// Boxed, because a batch changes hands several times for each submission.
+#[derive(Debug)]
+struct Parts {
     list: CommandList,
     fence: Arc<Fence>,
     closed: bool,
@@ -85,13 +91,13 @@ impl Batch {
     /// The means to append commands, until [`submit`](Self::submit) is first called.
     #[inline]
     pub fn appender(&self) -> Appender {
-        self.list.appender()
+        self.0.list.appender()
     }
 
     /// The fence. A clone may be waited on while the batch is recycled: that fence is then not reset.
     #[inline]
     pub fn fence(&self) -> &Arc<Fence> {
-        &self.fence
+        &self.0.fence
     }
 
     /// Closes the list and runs it.
@@ -103,12 +109,13 @@ impl Batch {
     /// # Safety
     ///
     /// The batch has not run since it was recycled, and is kept until its fence is signalled.
+    #[inline]
     pub unsafe fn submit(&mut self) -> Result<()> {
-        if !self.closed {
-            self.list.close()?;
-            self.closed = true;
+        if !self.0.closed {
+            self.0.list.close()?;
+            self.0.closed = true;
         }
         // SAFETY: The list is closed, and was made with the fence for its queue. The caller vouches for the rest.
-        unsafe { self.fence.execute(&self.list) }
+        unsafe { self.0.fence.execute(&self.0.list) }
     }
 }

@@ -22,6 +22,7 @@ impl<T> Idle<T> {
         Self { items: Vec::new(), unneeded: 0 }
     }
 
+    #[inline]
     pub(crate) fn take(&mut self) -> Option<T> {
         let item = self.items.pop();
         self.unneeded = self.unneeded.min(self.items.len());
@@ -29,6 +30,7 @@ impl<T> Idle<T> {
     }
 
     /// Keeps `item`, or drops it if there is no room.
+    #[inline]
     pub(crate) fn put(&mut self, item: T) {
         if self.items.len() < MAX_IDLE {
             self.items.push(item);

@@ -191,6 +191,13 @@ impl Drop for CachedEvent {
             return;
         }
         let mut stock = shared.stock.lock();
-        if stock.idle.len() < shared.options.max_idle { stock.idle.push_back(slotted) } else { stock.destroy(slotted) }
+        // The host cannot reset a plain event that it cannot see, but a new event in the same slot starts unsignalled.
+        let mode = shared.key.mode;
+        let is_reusable = mode.host_visible || mode.counter_based.is_some();
+        if is_reusable && stock.idle.len() < shared.options.max_idle {
+            stock.idle.push_back(slotted)
+        } else {
+            stock.destroy(slotted)
+        }
     }
 }

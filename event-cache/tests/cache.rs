@@ -97,7 +97,7 @@ fn each_key_has_events_of_its_own() {
                 assert_eq!((pool.host_visible, pool.timestamps, pool.counter_based), expected);
             }
         }
-        assert_eq!(live(&soft), (42, 42));
+        assert_eq!(live(&soft), (42, 36), "of a plain event that the host cannot reset, only the slot is kept");
     }
 }
 

@@ -133,6 +133,7 @@ impl CommandList {
     /// # Errors
     ///
     /// `zeCommandListClose` fails.
+    #[inline]
     pub fn close(&mut self) -> Result<()> {
         let api = self.context.api();
         // SAFETY: The handle is live, and the exclusive borrow keeps other calls away.
@@ -148,6 +149,7 @@ impl CommandList {
     /// # Safety
     ///
     /// The device has finished with the list.
+    #[inline]
     pub unsafe fn reset(&mut self) -> Result<()> {
         let api = self.context.api();
         // SAFETY: The handle is live, and the caller vouches for the device.

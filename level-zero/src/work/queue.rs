@@ -95,11 +95,13 @@ impl CommandQueue {
     }
 
     /// The native handle.
+    #[inline]
     pub fn raw(&self) -> ze_command_queue_handle_t {
         self.0.raw
     }
 
     /// The context that it belongs to.
+    #[inline]
     pub fn context(&self) -> &Context {
         &self.0.context
     }
@@ -165,6 +167,7 @@ impl Fence {
     ///
     /// The list is regular, closed and made for the queue's engines, and the fence is new or reset. Both, and all that
     /// the commands name, stay as they are until the work has finished.
+    #[inline]
     pub unsafe fn execute(&self, list: &CommandList) -> Result<()> {
         let (api, mut list) = (self.queue.context().api(), list.raw());
         // SAFETY: The caller vouches for the list and the fence.
@@ -192,6 +195,7 @@ impl Fence {
     /// # Safety
     ///
     /// The work that it was submitted with has finished.
+    #[inline]
     pub unsafe fn reset(&self) -> Result<()> {
         let api = self.queue.context().api();
         // SAFETY: The handle is live, and the caller vouches for the device.

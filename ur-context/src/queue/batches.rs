@@ -40,13 +40,14 @@ impl Batches {
     }
 
     /// The list for the next command. If the lane relies on in-order lists, the batch is tied to those before it.
+    #[inline]
     pub(super) fn appender(&mut self, progress: &Progress, in_order: bool) -> Result<Appender> {
-        if self.open.as_ref().is_some_and(|open| open.refused) {
-            self.submit(progress)?;
-        }
-        if let Some(open) = &self.open {
-            return Ok(open.batch.appender());
-        }
+        self.open_list().map_or_else(|| self.open_next(progress, in_order), |(list, _)| Ok(list))
+    }
+
+    fn open_next(&mut self, progress: &Progress, in_order: bool) -> Result<Appender> {
+        // A batch that is still here has been refused.
+        self.submit(progress)?;
         let after = progress.submitted();
         let hurried = self.size.is_dynamic && progress.has_retired(after);
         let batch = self.take(progress)?;
@@ -72,10 +73,12 @@ impl Batches {
     }
 
     /// The list that takes commands, if any does, and the number of the command that will fill it.
+    #[inline]
     pub(super) fn open_list(&self) -> Option<(Appender, u64)> {
         self.open.as_ref().filter(|open| !open.refused).map(|open| (open.batch.appender(), open.full_at))
     }
 
+    #[inline]
     pub(super) fn is_full(&self, submitted: u64) -> bool {
         self.open.as_ref().is_some_and(|open| submitted >= open.full_at)
     }

@@ -151,22 +151,21 @@ impl Event {
     /// The context that it belongs to.
     pub fn context(&self) -> Context {
         let record = self.record();
-        let context = match &record.lane {
-            Some(lane) => lane.context.upgrade().and_then(|context| context.handle()),
+        match &record.lane {
+            Some(lane) => lane.context_handle(),
             // SAFETY: The field of an adopted event never changes.
-            None => unsafe { (*record.context.get()).clone() },
-        };
-        context.expect("an event keeps its context alive")
+            None => unsafe { (*record.context.get()).clone() }.expect("an adopted event has a context"),
+        }
     }
 
     /// The queue that took the command, unless it has been dropped or the event was adopted.
     pub fn queue(&self) -> Option<Queue> {
-        Queue::upgrade(&self.lane()?.queue)
+        self.lane().filter(|lane| lane.check_process().is_ok())?.owner.queue().map(Queue::from_inner)
     }
 
     /// The [`Queue::id`] of the queue that took the command, unless the event was adopted.
     pub fn queue_id(&self) -> Option<u64> {
-        self.lane().map(|lane| lane.queue_id)
+        self.lane().map(|lane| lane.owner.id())
     }
 
     /// How many handles there are, raw ones included.

@@ -1,17 +1,21 @@
 //! The queue as its callers see it.
 
-use std::fmt;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::{fmt, hint};
 
 use level_zero::sys::{ze_command_list_handle_t, ze_command_queue_handle_t};
-use level_zero::{CommandList, CommandQueue, ListKind, Ownership};
+use level_zero::{Appender, CommandList, CommandQueue, Events, ListKind, Ownership};
 use smallvec::SmallVec;
 
+use super::command::Op;
 use super::engine::Unit;
+use super::lane::Lane;
 use super::lanes::Lanes;
 use super::sequence::Request;
-use super::{Command, Event, QueueOptions, Stamp, Submission};
+use super::stream::Want;
+use super::{Command, Event, QueueOptions, Shared, Stamp, Submission};
 use crate::{Context, Device, Error, Result, memory};
 
 /// The driver object behind a queue.
@@ -50,7 +54,7 @@ pub struct Queue(Arc<QueueInner>);
 
 #[repr(C)]
 pub(super) struct QueueInner {
-    lanes: Lanes,
+    lanes: ManuallyDrop<Lanes>,
     context: Context,
     tag: AtomicUsize,
 }
@@ -62,7 +66,9 @@ impl Queue {
     ///
     /// The device is not the context's, or lacks the engine.
     pub fn new(context: &Context, device: &Device, options: &QueueOptions) -> Result<Self> {
-        Ok(Self::assemble(context, Lanes::new(context.inner(), device, *options)?, |_| ()))
+        context.inner().check_process()?;
+        let spare = Shared::of(context.inner()).spares.take(device, options);
+        Ok(Self::assemble(context, spare.map_or_else(|| Lanes::new(context.inner(), device, *options), Ok)?))
     }
 
     /// Makes a queue over a list or a driver queue that was made elsewhere, and that is never cached. If this fails, the
@@ -93,7 +99,7 @@ impl Queue {
         if is_null {
             return Err(Error::invalid("native queue", "the handle is null"));
         }
-        let lanes = Lanes::new(context.inner(), device, options.with_submission(submission))?;
+        let mut lanes = Lanes::new(context.inner(), device, options.with_submission(submission))?;
         // SAFETY: The caller vouches for the handle.
         unsafe {
             let ordinal = match native {
@@ -105,20 +111,23 @@ impl Queue {
                 }
             }?;
             let unit = ordinal.and_then(|ordinal| Unit::in_group(device, ordinal)).unwrap_or(lanes.unit());
-            Ok(Self::assemble(context, lanes, |lanes| lanes.adopt(context.inner(), native, unit, ownership)))
+            lanes.adopt(context.inner(), native, unit, ownership);
         }
+        Ok(Self::assemble(context, lanes))
     }
 
-    fn assemble(context: &Context, mut lanes: Lanes, prepare: impl FnOnce(&mut Lanes)) -> Self {
-        Self(Arc::new_cyclic(|queue| {
-            lanes.queue = Weak::clone(queue);
-            prepare(&mut lanes);
-            QueueInner { lanes, context: context.clone(), tag: AtomicUsize::new(0) }
-        }))
+    fn assemble(context: &Context, lanes: Lanes) -> Self {
+        let queue = Arc::new(QueueInner {
+            lanes: ManuallyDrop::new(lanes),
+            context: context.clone(),
+            tag: AtomicUsize::new(0),
+        });
+        queue.lanes.owner.set(&queue);
+        Self(queue)
     }
 
-    pub(super) fn upgrade(queue: &Weak<QueueInner>) -> Option<Self> {
-        queue.upgrade().map(Self)
+    pub(super) fn from_inner(queue: Arc<QueueInner>) -> Self {
+        Self(queue)
     }
 
     /// Submits a command, to start after `waits`, which may be of any queue, device or context. It does not wait for
@@ -163,22 +172,50 @@ impl Queue {
             // SAFETY: The caller vouches for the memory.
             return unsafe { self.submit_any(&command, waits, with_event) };
         };
-        let position = lanes.turn();
         if waits.is_empty()
             && size.wrapping_sub(1) < lanes.plain_copy_limit
             && !dst.is_null()
             && !src.is_null()
             && !lanes.birth.is_inherited()
+            && let position = lanes.turn()
             && let Some(lane) = lanes.home(position)
-            // SAFETY: As above.
-            && let Some(appended) = lane.try_append(with_event, |list, events| unsafe { list.copy(dst, src, size, events) })
         {
             lanes.pass_turn(position);
-            return appended.map(|(_, event)| event).map_err(Error::Driver);
+            // SAFETY: As above.
+            let copy = |list: Appender, events: Events<'_>| unsafe { list.copy(dst, src, size, events) };
+            if let Some(appended) = lane.try_append(with_event, copy) {
+                return appended.map(|(_, event)| event).map_err(Error::Driver);
+            }
+            hint::cold_path();
+            // SAFETY: As above.
+            return unsafe { self.copy_with_upkeep(lane, dst, src, size, with_event) };
         }
-        std::hint::cold_path();
+        hint::cold_path();
         // SAFETY: As above.
         unsafe { self.submit_any(&Command::Copy { dst, src, size }, waits, with_event) }
+    }
+
+    /// A plain copy that its lane must do more for, such as to open or submit a batch.
+    #[inline(never)]
+    unsafe fn copy_with_upkeep(
+        &self,
+        lane: &Arc<Lane>,
+        dst: *mut u8,
+        src: *const u8,
+        size: usize,
+        with_event: bool,
+    ) -> Result<Option<Event>> {
+        let (context, want) = (self.0.context.inner(), if with_event { Want::Event } else { Want::Nothing });
+        let is_special = with_event && (lane.event_mode.timestamps || !context.config.queues.cache_events);
+        // SAFETY: The caller vouches for the memory.
+        unsafe {
+            if !is_special
+                && let Some((_, event)) = lane.append(context, &Op::Copy { dst, src, size }, None, want, false)?
+            {
+                return Ok(event);
+            }
+            self.submit_any(&Command::Copy { dst, src, size }, &[], with_event)
+        }
     }
 
     #[inline(never)]
@@ -335,7 +372,7 @@ impl Queue {
     /// A number that no other queue of the process has had.
     #[inline]
     pub fn id(&self) -> u64 {
-        self.0.lanes.id
+        self.0.lanes.owner.id()
     }
 
     /// The unfinished commands so far. It takes no lock and makes no driver call.
@@ -362,7 +399,7 @@ impl Queue {
     /// Whether the queue's next command starts after this one anyway.
     #[inline]
     pub(crate) fn follows(&self, stamp: &Stamp) -> bool {
-        self.0.lanes.is_in_order() && stamp.lane.queue_id == self.id()
+        self.0.lanes.is_in_order() && Arc::ptr_eq(&stamp.lane.owner, &self.0.lanes.owner)
     }
 }
 
@@ -380,12 +417,14 @@ impl QueueInner {
 
 impl Drop for QueueInner {
     fn drop(&mut self) {
-        // In a forked child the lanes stay in the context's registry, which is never dropped there.
+        // A forked child leaves its parent's lanes alone.
         if !self.lanes.birth.is_inherited() {
             if let Err(error) = self.cover_callers_work() {
                 tracing::warn!(%error, "cannot wait for the work on a queue's native handle");
             }
-            self.lanes.release(&self.context);
+            // SAFETY: The field is taken once, and not used again.
+            let (context, lanes) = (self.context.inner(), unsafe { ManuallyDrop::take(&mut self.lanes) });
+            Shared::of(context).spares.put(context, lanes);
         }
     }
 }

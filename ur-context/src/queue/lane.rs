@@ -4,7 +4,7 @@
 //! polls, and is never held while the host waits. This file has what other threads see, and the path of a plain
 //! command. [`Stream`] has all the rest, behind the lock.
 
-use std::mem::{self, MaybeUninit};
+use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -14,10 +14,11 @@ use process_sync::Birth;
 
 use super::command::Op;
 use super::engine::Unit;
-use super::handle::{NativeQueue, QueueInner};
+use super::handle::NativeQueue;
+use super::lanes::Owner;
 use super::lock::{LaneGuard, LaneLock};
 use super::record::Ring;
-use super::stamp::{ATTEMPTS, Point, Stamp, has_stopped, is_final};
+use super::stamp::{Point, Stamp, is_final};
 use super::stream::{Pin, Stream, Want};
 use super::waits::Waits;
 use super::watcher::Watcher;
@@ -35,8 +36,7 @@ pub(super) struct Lane {
     pub(super) fault: OnceLock<(AtomicU64, level_zero::Error)>,
     pub(super) birth: Birth,
     pub(super) id: u64,
-    pub(super) queue_id: u64,
-    pub(super) queue: Weak<QueueInner>,
+    pub(super) owner: Arc<Owner>,
     pub(super) context: Weak<ContextInner>,
     pub(super) watcher: Arc<Watcher>,
     pub(super) device: Device,
@@ -59,7 +59,8 @@ pub(super) struct Progress {
 
 #[repr(C)]
 pub(super) struct Core {
-    /// A command whose number is below this needs nothing but its own append. Unless it is 0, `appender` is set.
+    /// Commands up to this number need nothing but their own append, and after this one a marker or the batch is due.
+    /// Unless it is 0, `appender` is set.
     pub(super) limit: u64,
     pub(super) appender: MaybeUninit<Appender>,
     /// An unused record whose number is below this can be signalled again as it is.
@@ -125,7 +126,7 @@ impl Lane {
     ) -> Option<Result<(u64, Option<Event>), E>> {
         let mut core = self.core.try_lock()?;
         let number = self.submitted() + 1;
-        if number >= core.limit {
+        if number > core.limit {
             return None;
         }
         let record = if with_event { Some(core.ring.ready(core.horizon)?) } else { None };
@@ -140,8 +141,16 @@ impl Lane {
                 core.ring.issue(record, number);
                 Event::from_record(record)
             });
+            if number == core.limit {
+                self.keep_house(core);
+            }
             Some(Ok((number, event)))
         }
+    }
+
+    #[cold]
+    fn keep_house(&self, guard: LaneGuard<'_, Core>) {
+        self.with_locked(guard, |stream, _| stream.keep_house(self));
     }
 
     /// Appends any command. Gives `None`, having done nothing, if the lane is diverted and the caller is not
@@ -152,7 +161,7 @@ impl Lane {
         self: &Arc<Self>,
         context: &ContextInner,
         op: &Op<'_>,
-        waits: &mut Waits,
+        waits: Option<&mut Waits>,
         want: Want,
         in_turn: bool,
     ) -> Result<Option<(u64, Option<Event>)>> {
@@ -172,11 +181,13 @@ impl Lane {
     }
 
     /// Runs `action` under the lock, unless the lane has closed.
-    fn with_stream<T>(&self, action: impl FnOnce(&mut Stream, &mut Ring) -> T) -> Option<T> {
+    #[inline]
+    pub(super) fn with_stream<T>(&self, action: impl FnOnce(&mut Stream, &mut Ring) -> T) -> Option<T> {
         self.with_locked(self.core.lock(), action)
     }
 
     /// Whatever `action` did, what has retired is then released, and the plain path told what it may do.
+    #[inline]
     fn with_locked<T>(
         &self,
         mut guard: LaneGuard<'_, Core>,
@@ -284,28 +295,23 @@ impl Lane {
     /// the lane open meanwhile.
     pub(super) fn finish(&self, number: u64) -> Result<()> {
         // A wait on the list itself needs no marker.
-        if !self.has_retired(number)
-            && let Some(Some(list)) = self.with_stream(|stream, _| stream.waitable_list())
-        {
+        let Some(list) = self.core.lock().stream.as_ref().and_then(Stream::waitable_list) else {
+            return self.wait_for_lists(number);
+        };
+        if !self.has_retired(number) {
             self.watcher.block(Duration::MAX, |slice| list.wait(slice))?;
             self.retire(number);
         }
-        self.wait_for_lists(number)
+        self.with_stream(|stream, ring| stream.after_wait(self, ring)).unwrap_or(Ok(()))
     }
 
     pub(super) fn native(&self) -> NativeQueue {
         self.with_stream(|stream, _| stream.native()).expect("a queue's lanes are open")
     }
 
-    /// Gives the events that callers still hold a life of their own, because the queue is going.
-    pub(super) fn detach_events(&self, context: &Context) {
-        self.with_stream(|stream, ring| {
-            ring.dismantle(context, |record| {
-                if !self.has_retired(record.number()) {
-                    stream.pin(self.submitted(), Pin::Signal(Arc::clone(&record.signal)));
-                }
-            });
-        });
+    /// A handle to the context, which an event or the queue of this lane is keeping alive.
+    pub(super) fn context_handle(&self) -> Context {
+        self.context.upgrade().and_then(|context| context.handle()).expect("the context is kept alive")
     }
 
     /// Gives back what a burst left behind, and says whether there may be more. With `patiently`, it only takes what
@@ -313,45 +319,6 @@ impl Lane {
     pub(super) fn tidy(&self, patiently: bool) -> bool {
         let Some(guard) = self.core.try_lock() else { return true };
         self.with_locked(guard, |stream, ring| stream.tidy(self, ring, patiently)).unwrap_or(false)
-    }
-
-    /// Closes a lane whose queue has gone, if its work has ended, and says whether it is closed.
-    pub(super) fn try_close(&self) -> bool {
-        match self.with_stream(|stream, _| stream.is_idle(self)) {
-            None => true,
-            Some(Ok(idle)) => idle && self.close_after(Ok(())),
-            Some(Err(error)) => self.close_after(Err(error)),
-        }
-    }
-
-    /// Waits for a lane whose queue has gone, and closes it. If the driver will not say, its objects are leaked.
-    pub(super) fn wait_and_close(&self) {
-        let flush = || self.flush_through(self.submitted());
-        if let Err(error) = (1..ATTEMPTS).fold(flush(), |flushed, _| flushed.or_else(|_| flush())) {
-            self.note_failure(&error);
-            self.with_stream(|stream, _| stream.abandon_open_batch(self));
-        }
-        if !(0..ATTEMPTS).any(|_| self.close_after(self.finish(self.submitted()))) {
-            tracing::warn!("leaking the lists and events of a queue whose work may still run");
-            mem::forget(self.core.lock().stream.take());
-        }
-    }
-
-    /// Closes the lane if this outcome of a wait for all its work means that the device is done with it.
-    fn close_after(&self, waited: Result<()>) -> bool {
-        if !has_stopped(&waited) {
-            return false;
-        }
-        let mut core = self.core.lock();
-        core.limit = 0;
-        if let Some(mut stream) = core.stream.take()
-            && let Err(error) = &waited
-        {
-            self.note_failure(error);
-            stream.disown_lists();
-        }
-        self.retire(self.submitted());
-        true
     }
 
     /// Passes on the outcome of a wait or a poll. If the device has gone, nothing is in flight any more.
@@ -365,7 +332,7 @@ impl Lane {
     }
 
     /// Makes the events of the unfinished commands report this error.
-    fn note_failure(&self, error: &Error) {
+    pub(super) fn note_failure(&self, error: &Error) {
         if let Error::Driver(error) = error {
             self.spoil(self.retired() + 1, *error);
         }

@@ -4,7 +4,7 @@
 //! transfers on copy engines and on other devices.
 
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::{array, iter};
 
@@ -24,7 +24,7 @@ use super::stamp::Stamp;
 use super::stream::{Lists, Stream};
 use super::{Engine, Event, Order, QueueOptions, Shared, Submission, next_id, rank};
 use crate::context::ContextInner;
-use crate::{Context, Device, Result, sharing};
+use crate::{Device, Result, sharing};
 
 const HOME_LANES: usize = 4;
 
@@ -51,10 +51,31 @@ pub(super) struct Lanes {
     /// Whether that handle is the caller's to destroy.
     borrowed: bool,
     pub(super) kind: ListKind,
-    pub(super) id: u64,
     pub(super) options: QueueOptions,
     pub(super) device: Device,
-    pub(super) queue: Weak<QueueInner>,
+    pub(super) owner: Arc<Owner>,
+}
+
+/// The queue that a set of lanes serves, or served last.
+pub(super) struct Owner {
+    id: AtomicU64,
+    queue: Mutex<Weak<QueueInner>>,
+}
+
+impl Owner {
+    #[inline]
+    pub(super) fn id(&self) -> u64 {
+        self.id.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn queue(&self) -> Option<Arc<QueueInner>> {
+        self.queue.lock().upgrade()
+    }
+
+    pub(super) fn set(&self, queue: &Arc<QueueInner>) {
+        self.id.store(next_id(), Ordering::Relaxed);
+        *self.queue.lock() = Arc::downgrade(queue);
+    }
 }
 
 #[derive(Default)]
@@ -73,7 +94,7 @@ impl Lanes {
     pub(super) fn new(context: &ContextInner, device: &Device, options: QueueOptions) -> Result<Self> {
         context.check_process()?;
         context.check_device(device)?;
-        let (settings, id) = (&context.config.queues, next_id());
+        let settings = &context.config.queues;
         let kind = match options.submission {
             Submission::Immediate => ListKind::Immediate,
             Submission::Default if settings.immediate_lists && !settings.force_batched => ListKind::Immediate,
@@ -91,9 +112,10 @@ impl Lanes {
             && (options.order == Order::OutOfOrder || settings.copy_engine_for_in_order)
             && Unit::for_copies(device, settings, kind == ListKind::Immediate, 0).is_some();
         let offload_threshold = if offloads { engine::offload_threshold(settings) } else { usize::MAX };
-        let needs_routes = admitted(context).any(|other| other.slot() != device.slot());
+        let needs_routes =
+            admitted(context).any(|other| other.slot() != device.slot() && !sharing::reaches(device, &other));
         Ok(Self {
-            plain_copy_limit: if needs_routes { 0 } else { offload_threshold - 1 },
+            plain_copy_limit: if needs_routes { 0 } else { offload_threshold.min(u32::MAX as usize) - 1 },
             turn: AtomicUsize::new(0),
             mask,
             birth: context.birth,
@@ -106,10 +128,9 @@ impl Lanes {
             exposed: AtomicBool::new(false),
             borrowed: false,
             kind,
-            id,
             options,
             device: device.clone(),
-            queue: Weak::new(),
+            owner: Arc::new(Owner { id: AtomicU64::new(0), queue: Mutex::new(rank::OWNER, Weak::new()) }),
         })
     }
 
@@ -258,8 +279,7 @@ impl Lanes {
             fault: OnceLock::new(),
             birth: self.birth,
             id: next_id(),
-            queue_id: self.id,
-            queue: self.queue.clone(),
+            owner: Arc::clone(&self.owner),
             context: context.downgrade(),
             watcher: Arc::clone(&shared.watcher),
             device: device.clone(),
@@ -278,24 +298,35 @@ impl Lanes {
 
     /// Waits for every lane, even if one fails, and reports the first failure.
     pub(super) fn finish(&self) -> Result<()> {
-        let ends: SmallVec<[_; 8]> = self.all().map(|lane| (lane, lane.submitted())).collect();
-        let mut outcome = if ends.len() > 1 { self.flush() } else { Ok(()) };
-        for (lane, number) in ends {
-            outcome = outcome.and(lane.noting_loss(lane.finish(number)).and_then(|()| Ok(lane.check_fault(number)?)));
+        let mut outcome = self.flush();
+        for lane in self.all() {
+            let number = lane.submitted();
+            let finished = lane.noting_loss(lane.finish(number)).and_then(|()| Ok(lane.check_fault(number)?));
+            if outcome.is_ok() && finished.is_err() {
+                outcome = finished;
+            }
         }
         // A queue that is finished after every command needs only one lane.
         self.turn.store(0, Ordering::Relaxed);
         outcome
     }
 
+    /// Says whether another queue could take the lanes over, now that theirs has gone.
+    pub(super) fn prepare_for_reuse(&mut self, context: &ContextInner) -> bool {
+        self.order.get_mut().barrier = None;
+        // Queues that take the engines in turn would otherwise all inherit the first.
+        let keeps_its_engine = context.config.queues.compute_engine.is_some();
+        keeps_its_engine && !*self.exposed.get_mut() && self.all().all(|lane| lane.is_reusable())
+    }
+
     /// Hands the lanes to the context. A handle that is the caller's is not used after this returns.
-    pub(super) fn release(&self, context: &Context) {
+    pub(super) fn release(self, context: &ContextInner) {
         for (position, lane) in self.all().enumerate() {
-            lane.detach_events(context);
+            lane.detach_events();
             if self.borrowed && position == 0 {
                 lane.wait_and_close();
             }
-            Shared::of(context.inner()).take_over(context.inner(), lane);
+            Shared::of(context).take_over(context, lane);
         }
     }
 }

@@ -7,6 +7,7 @@
 //! and appended (`lane`, `stream`). This file has what a context keeps for all of its queues.
 
 mod batches;
+mod closing;
 mod command;
 mod composite;
 mod engine;
@@ -21,7 +22,9 @@ mod plan;
 mod profile;
 mod record;
 mod region;
+mod retiring;
 mod sequence;
+mod spare;
 mod stamp;
 mod stream;
 mod waits;
@@ -48,6 +51,7 @@ use process_sync::Mutex;
 pub use profile::Profile;
 pub use region::Region;
 use smallvec::SmallVec;
+use spare::Spares;
 use stamp::Signal;
 pub(crate) use stamp::Stamp;
 use watcher::Watcher;
@@ -71,6 +75,8 @@ mod rank {
     pub(super) const WATCHER: Rank = Rank::LANES.plus(3);
     pub(super) const WORKERS: Rank = Rank::LANES.plus(4);
     pub(super) const LANE: Rank = Rank::LANES.plus(5);
+    pub(super) const SPARES: Rank = Rank::LANES.plus(6);
+    pub(super) const OWNER: Rank = Rank::LANES.plus(7);
 }
 
 /// A number that the process has not used before.
@@ -90,6 +96,7 @@ impl State {
 
 struct Shared {
     initial: Mutex<Vec<Arc<Lanes>>>,
+    spares: Spares,
     registry: Mutex<Registry>,
     watcher: Arc<Watcher>,
     lists: ListCache,
@@ -119,6 +126,7 @@ impl Shared {
             }
             Box::new(Self {
                 initial: Mutex::new(rank::INITIAL, Vec::new()),
+                spares: Spares::new(),
                 registry: Mutex::new(rank::REGISTRY, Registry::default()),
                 watcher: Arc::new(Watcher::new(&context.scheduler)),
                 lists: ListCache::new(&context.native),
@@ -193,7 +201,7 @@ impl Shared {
             context.scheduler.after(delay.max(Duration::from_millis(10)), |context| {
                 let shared = Self::of(context);
                 shared.tidying_is_due.store(false, Ordering::Relaxed);
-                if shared.tidy(true) {
+                if shared.tidy(context, true) {
                     shared.tidy_later(context);
                 }
             });
@@ -201,7 +209,8 @@ impl Shared {
     }
 
     /// See [`Lane::tidy`].
-    fn tidy(&self, patiently: bool) -> bool {
+    fn tidy(&self, context: &ContextInner, patiently: bool) -> bool {
+        self.spares.release(context);
         let orphans = self.close_orphans(usize::MAX);
         let lanes = self.lanes().iter().filter(|lane| lane.tidy(patiently)).count() > 0;
         orphans | lanes | self.events.decay(KEPT_EVENTS) | self.lists.decay(KEPT_LISTS)
@@ -218,9 +227,9 @@ pub(crate) fn all_stamps(context: &ContextInner) -> SmallVec<[Stamp; 2]> {
 pub(crate) fn reclaim(context: &ContextInner) {
     // The first pass learns what is idle, and the second lets it go.
     if let Some(shared) = context.work.0.get()
-        && shared.tidy(false)
+        && shared.tidy(context, false)
     {
-        shared.tidy(false);
+        shared.tidy(context, false);
     }
 }
 
@@ -228,6 +237,7 @@ pub(crate) fn reclaim(context: &ContextInner) {
 pub(crate) fn drain(context: &ContextInner) {
     let Some(shared) = context.work.0.get() else { return };
     shared.watcher.end_host_task();
+    shared.spares.release(context);
     shared.lanes().iter().for_each(|lane| lane.wait_and_close());
     shared.watcher.close();
 }

@@ -5,6 +5,7 @@
 //! keeps the context alive for attached records, and gives each one that is still held a context handle when it goes.
 
 use std::cell::{Cell, UnsafeCell};
+use std::iter;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
@@ -114,6 +115,12 @@ impl Ring {
         self.tail().map(|tail| unsafe { tail.next.get().as_ref() })
     }
 
+    pub(super) fn has_handles(&self) -> bool {
+        // SAFETY: As above.
+        let records = iter::successors(self.tail(), |record| Some(unsafe { record.next.get().as_ref() }));
+        records.take(self.len).any(|record| record.handles.load(Ordering::Acquire) != 0)
+    }
+
     /// The front record, if it is unused and its number is below `horizon`.
     #[inline(always)]
     pub(super) fn ready(&self, horizon: u64) -> Option<NonNull<Record>> {
@@ -181,7 +188,7 @@ impl Ring {
     }
 
     /// Empties the ring, after showing each record to `visit`. Those that are held pass to their handles.
-    pub(super) fn dismantle(&mut self, context: &Context, mut visit: impl FnMut(&Record)) {
+    pub(super) fn dismantle(&mut self, context: impl Fn() -> Context, mut visit: impl FnMut(&Record)) {
         let Some(mut next) = self.tail.take() else { return };
         for _ in 0..std::mem::take(&mut self.len) {
             let record = next;
@@ -190,7 +197,7 @@ impl Ring {
                 next = record.as_ref().next.get();
                 visit(record.as_ref());
                 if record.as_ref().handles.load(Ordering::Acquire) != 0 {
-                    *record.as_ref().context.get() = Some(context.clone());
+                    *record.as_ref().context.get() = Some(context());
                     if (*record.as_ptr()).handles.fetch_or(DETACHED, Ordering::AcqRel) != 0 {
                         continue;
                     }

@@ -52,23 +52,32 @@ impl Submitted<'_> {
 
 impl Lanes {
     /// Submits a command, for whose memory the caller vouches.
+    #[inline]
     pub(super) unsafe fn submit<'a>(&'a self, command: &Command<'_>, request: Request<'a>) -> Result<Submitted<'a>> {
         request.context.inner().check_process()?;
-        let plan = self.plan(request.context, command, !request.waits.is_empty())?;
-        let timing = self.start_timing(request.wants_event, matches!(command, Command::Timestamp))?;
-        // SAFETY: The caller vouches for the memory.
-        let submitted = unsafe {
-            match plan {
-                Plan::Home(op) => self.submit_home(&op, request, timing),
-                plan => self.submit_elsewhere(plan, request, timing),
-            }
-        }?;
         if let Command::Launch(launch) = command
             && launch.is_tracked()
         {
-            launch.used_at(&submitted.stamp());
+            // SAFETY: The caller vouches for the memory.
+            return unsafe { self.plan_and_submit(command, request) }
+                .inspect(|submitted| launch.used_at(&submitted.stamp()));
         }
-        Ok(submitted)
+        // SAFETY: As above.
+        unsafe { self.plan_and_submit(command, request) }
+    }
+
+    unsafe fn plan_and_submit<'a>(&'a self, command: &Command<'_>, request: Request<'a>) -> Result<Submitted<'a>> {
+        // It is matched in place: moving a plan that has just been written stalls the processor.
+        let planned = self.plan(request.context, command, !request.waits.is_empty());
+        let timing = || self.start_timing(request.wants_event, matches!(command, Command::Timestamp));
+        // SAFETY: The caller vouches for the memory.
+        unsafe {
+            match planned {
+                Ok(Plan::Home(ref op)) => self.submit_home(op, request, timing()?),
+                Ok(plan) => self.submit_elsewhere(plan, request, timing()?),
+                Err(error) => Err(error),
+            }
+        }
     }
 
     #[inline]
@@ -90,7 +99,9 @@ impl Lanes {
         let (position, mut timing) = (self.choose(request.waits), timing);
         if let Some(lane) = self.home(position).filter(|lane| !lane.diverted.load(Ordering::Relaxed)) {
             let mut waits = Waits::default();
-            waits.add(request.context, lane, request.waits, request.after)?;
+            if !request.waits.is_empty() || !request.after.is_empty() {
+                waits.add(request.context, lane, request.waits, request.after)?;
+            }
             // SAFETY: The caller vouches for the memory. A hint takes several appends, so it is not plain.
             unsafe {
                 let is_plain = waits.handles().is_empty() && timing.is_none() && !matches!(op, Op::Hint { .. });
@@ -200,7 +211,7 @@ impl<'a> Sequence<'a> {
     unsafe fn append(&mut self, lane: &Arc<Lane>, op: &Op<'_>, after: &[Stamp], want: Want) -> Result<Stamp> {
         let mut waits = self.waits_for(lane, after)?;
         // SAFETY: The caller vouches for the memory.
-        let appended = unsafe { lane.append(self.request.context.inner(), op, &mut waits, want, true) }?;
+        let appended = unsafe { lane.append(self.request.context.inner(), op, Some(&mut waits), want, true) }?;
         Ok(Stamp { lane: Arc::clone(lane), number: appended.expect("it is our turn").0 })
     }
 
@@ -293,7 +304,9 @@ unsafe fn append_last<'a>(
     };
     // SAFETY: The caller vouches for the memory. The event's handle is the first, whichever way it is made.
     unsafe {
-        let Some((number, event)) = lane.append(context.inner(), op, waits, want, in_turn)? else { return Ok(None) };
+        let Some((number, event)) = lane.append(context.inner(), op, Some(waits), want, in_turn)? else {
+            return Ok(None);
+        };
         let detach = |signal| Event::from_record(Record::detached(context, signal, Some((lane, number))));
         let event = event.or_else(|| lone.map(detach));
         if let (Some(event), Some(timing)) = (&event, timing.take()) {

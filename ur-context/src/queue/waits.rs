@@ -18,9 +18,9 @@ use crate::{Context, Result};
 /// The wait list of one append.
 #[derive(Default)]
 pub(super) struct Waits {
-    handles: SmallVec<[ze_event_handle_t; 8]>,
+    handles: SmallVec<[ze_event_handle_t; 4]>,
     /// The events that must stay as they are until the command has finished.
-    pins: SmallVec<[Arc<Signal>; 8]>,
+    pins: SmallVec<[Arc<Signal>; 4]>,
 }
 
 impl Waits {

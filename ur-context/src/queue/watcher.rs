@@ -86,6 +86,8 @@ struct Agenda {
     started: BTreeMap<u64, Gate>,
     /// Gates that the driver refused to signal, to be tried again.
     stuck: Vec<Gate>,
+    /// How many signals in a row it has refused, and its last answer.
+    refusals: Option<(u32, level_zero::Error)>,
     /// The pause before the service thread's next round, if one is scheduled.
     pause: Option<Duration>,
 }
@@ -206,11 +208,23 @@ impl Watcher {
 
     fn open(&self, agenda: &mut Agenda, gate: Gate) {
         match gate.signal.signal() {
-            Err(error) if !is_final(&error) => return agenda.stuck.push(gate),
+            Err(error) if !is_final(&error) => {
+                agenda.refusals = Some((agenda.refusals.map_or(1, |(count, _)| count.saturating_add(1)), error));
+                return agenda.stuck.push(gate);
+            }
             Err(error) => gate.spoil(error),
             Ok(()) => {}
         }
+        agenda.refusals = None;
         self.shut_gates.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// Makes a round, unless another thread is making one. Fails if the driver keeps a gate shut, so that a waiter
+    /// reports that instead of hanging.
+    fn help(self: &Arc<Self>) -> level_zero::Result<bool> {
+        let Some(mut agenda) = self.agenda.try_lock() else { return Ok(false) };
+        let progressed = self.round(&mut agenda);
+        agenda.refusals.filter(|&(count, _)| count >= ATTEMPTS).map_or(Ok(progressed), |(_, error)| Err(error))
     }
 
     /// Calls `wait`, which takes a time limit, until it says yes or `limit` has passed.
@@ -224,8 +238,7 @@ impl Watcher {
         loop {
             let mut slice = left;
             if self.shut_gates.load(Ordering::Relaxed) > 0 {
-                let progressed = self.agenda.try_lock().is_some_and(|mut agenda| self.round(&mut agenda));
-                pause = if progressed { SHORTEST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
+                pause = if self.help()? { SHORTEST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
                 slice = left.min(pause);
             }
             if wait(slice)? {

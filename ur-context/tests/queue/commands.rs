@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use ur_context::{Advice, Command, Engine, ErrorKind, Place, QueueOptions, Region};
+use ur_context::{Advice, Command, Engine, ErrorKind, Place, Priority, QueueOptions, Region};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::SoftOptions;
 
@@ -108,6 +108,41 @@ fn hints_and_empty_commands_wait_and_signal_like_any_other() {
             queue.track(command, &[filled]).wait().unwrap();
             assert_eq!(shared.read(), [value; 4096], "{command:?}");
         }
+    });
+}
+
+/// It looks at no data, so it also runs on a driver that only simulates a device.
+#[test]
+fn the_driver_accepts_every_command_in_every_mode() {
+    in_each_mode(|bed, plain| {
+        let (context, options, large) = (bed.context(), plain.options(), 1 << 20);
+        let (host, shared) =
+            (Bytes::host(context, large), Bytes::at(context, Place::Shared(bed.device()), 4096).unwrap());
+        let blocks: Vec<_> = bed.devices().iter().map(|device| Bytes::device(context, device, large)).collect();
+        let (near, far, start) = (blocks[0], blocks[blocks.len() - 1], shared.start.cast_const());
+        let [flat, deep] = [1, 2].map(|slices| Region::new([4, 3, slices]).with_src([1, 1, 0], 8, 64));
+        let commands = [
+            near.copy_from(host),
+            near.part(0, 64).fill(&[1, 2, 3, 4]),
+            near.part(1, 63).fill(&[1, 2, 3]),
+            far.part(4096, 64).copy_from(near.part(0, 64)),
+            Command::CopyRegion { dst: host.start, src: near.start, region: &flat },
+            Command::CopyRegion { dst: host.start, src: near.start, region: &deep },
+            Command::Prefetch { start, size: 4096 },
+            Command::Advise { start, size: 4096, advice: Advice::BiasCached },
+            Command::Barrier,
+            Command::Timestamp,
+        ];
+        let special = queue(bed, options.with_profiling(true).with_low_power_waits(true).with_priority(Priority::High));
+
+        let mut last = plain.host_callback(&[], || ()).unwrap();
+        for (command, queue) in commands.repeat(4).into_iter().zip([plain, &special, plain].into_iter().cycle()) {
+            last = queue.track(command, &[last]);
+        }
+        (0..300).for_each(|_| plain.try_run(Command::Marker, std::slice::from_ref(&last)).unwrap());
+        [plain, &special].iter().for_each(|queue| queue.finish().unwrap());
+
+        assert!(is_complete(&last) && plain.is_empty().unwrap() && special.is_empty().unwrap());
     });
 }
 

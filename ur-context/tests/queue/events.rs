@@ -204,6 +204,26 @@ fn an_event_outlives_its_queue_and_keeps_its_context_alive() {
 }
 
 #[test]
+fn a_new_queue_is_never_mistaken_for_one_that_was_dropped() {
+    in_each_soft_mode(SoftOptions::new(), |bed, options| {
+        for command in [Command::Marker, Command::Timestamp] {
+            let old = queue(bed, options);
+            let (event, id) = (old.track(command, &[]), old.id());
+            old.finish().unwrap();
+            drop(old);
+
+            for _ in 0..2 {
+                let new = queue(bed, options);
+                let marker = new.marker(&[]).unwrap();
+                assert!(new.id() != id && marker.queue_id() == Some(new.id()) && marker.queue().as_ref() == Some(&new));
+                assert_eq!((event.queue(), event.queue_id()), (None, Some(id)));
+                new.finish().unwrap();
+            }
+        }
+    });
+}
+
+#[test]
 fn the_last_release_waits_for_the_work_of_dropped_queues() {
     in_each_soft_mode(SoftOptions::new(), |bed, options| {
         let (context, mut target) = (bed.new_context(bed.devices()), [0; 8]);
@@ -248,6 +268,20 @@ fn with_caching_off_each_event_is_destroyed_once_it_is_done_with() {
 
     assert_eq!(bed.monitor().calls_to("zeEventCreate"), 10);
     assert_eq!(bed.monitor().live(ObjectKind::Event), 0);
+}
+
+#[test]
+fn low_power_waits_get_interrupt_based_events_where_the_driver_has_them() {
+    use zectx_testkit::drivers::Profile::{Current, Old};
+
+    for (profile, low_power) in [(Current, true), (Current, false), (Old, true)] {
+        let bed = TestBed::soft(SoftOptions::new().profile(profile));
+        let event = queue(&bed, QueueOptions::new().with_low_power_waits(low_power)).marker(&[]).unwrap();
+        event.wait().unwrap();
+
+        let pool = bed.monitor().pool_of(event.native().unwrap()).unwrap();
+        assert_eq!((pool.interrupt_based, pool.counter_based), (low_power && profile == Current, profile == Current));
+    }
 }
 
 #[test]

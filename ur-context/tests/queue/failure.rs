@@ -79,6 +79,18 @@ fn a_failed_fence_query_or_event_reset_is_reported() {
 }
 
 #[test]
+fn a_waiter_reports_a_gate_that_the_driver_will_not_open() {
+    let bed = TestBed::soft(SoftOptions::new());
+    bed.monitor().fail_every_call("zeEventHostSignal", REFUSED);
+    let event = queue(&bed, QueueOptions::new()).host_callback(&[], || ()).unwrap();
+
+    assert!(event.wait().unwrap_err().to_string().contains("zeEventHostSignal"));
+
+    bed.monitor().clear_faults();
+    event.wait().unwrap();
+}
+
+#[test]
 fn a_lost_device_wakes_every_waiter_and_teardown_ends() {
     in_each_soft_mode(SoftOptions::new().devices(2), |bed, options| {
         let (first, second) = (queue_on(bed, 0, options), queue_on(bed, 1, options));

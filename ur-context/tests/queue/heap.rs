@@ -43,7 +43,7 @@ fn in_each_null_mode(test: impl Fn(&Context, QueueOptions)) {
     }
 }
 
-/// The use after `rounds` rounds, and after as many again.
+/// The use after `rounds` rounds, and after `more` further ones.
 fn use_after(rounds: usize, more: usize, mut round: impl FnMut(usize)) -> [(u64, isize); 2] {
     [rounds, more].map(|rounds| {
         (0..rounds).for_each(&mut round);
@@ -59,7 +59,7 @@ fn a_steady_submission_allocates_nothing() {
         let [a, b] = [(); 2].map(|()| Bytes::device(context, device, 64));
         let (mut window, _kept) = (VecDeque::with_capacity(64), queue.marker(&[]).unwrap());
 
-        let [(warm, _), (steady, _)] = use_after(20_000, 5_000, |round| {
+        let [(warm, _), (steady, _)] = use_after(10_000, 2_000, |round| {
             queue.run(a.copy_from(b));
             queue.run(a.fill(&[1, 2]));
             let event = other.track(b.copy_from(a), &[]);

@@ -70,12 +70,14 @@ fn borrowed_objects_stay_the_callers() {
 fn objects_that_are_handed_over_are_each_destroyed_once() {
     for (immediate, destroy) in [(true, "zeCommandListDestroy"), (false, "zeCommandQueueDestroy")] {
         for bed in soft_beds(&SoftOptions::new()) {
-            let (context, device, descriptor) =
-                (bed.new_context(bed.devices()), bed.device().native(), QueueDescriptor::default());
-            // These wrappers are never dropped, so they must not keep the driver's context alive.
-            // SAFETY: `context` outlives every use of the handle.
-            let native = unsafe {
-                level_zero::Context::adopt(context.platform().native(), context.native().raw(), Ownership::Borrowed)
+            let (driver, device, descriptor) =
+                (bed.platform().native(), bed.device().native(), QueueDescriptor::default());
+            let owner = level_zero::Context::new(driver).unwrap();
+            // SAFETY: `owner` outlives every use of the handle. The wrappers below are never dropped, and so get a
+            // context that destroys nothing.
+            let (native, context) = unsafe {
+                let context = Context::adopt(owner.raw(), Ownership::Borrowed, bed.devices(), bed.config());
+                (level_zero::Context::adopt(driver, owner.raw(), Ownership::Borrowed), context.unwrap())
             };
             let queue = if immediate {
                 NativeQueue::Immediate(
@@ -88,9 +90,10 @@ fn objects_that_are_handed_over_are_each_destroyed_once() {
             let pool = bed.monitor().pool_of(event.raw()).unwrap().handle;
 
             fill_through(&context, queue, &event, Ownership::Owned);
+            drop(context);
 
             assert_eq!(bed.monitor().calls_to(destroy), 1);
-            assert_eq!(bed.monitor().calls_to("zeEventDestroy"), 1);
+            assert_eq!(bed.monitor().calls_to("zeEventDestroy"), bed.monitor().calls_to("zeEventCreate"));
             // SAFETY: The pool is ours, and its event is gone.
             assert_eq!(unsafe { native.api().zeEventPoolDestroy.unwrap()(pool) }, 0);
         }
