@@ -98,25 +98,31 @@ impl Churn {
         self.live = self.live.iter().copied().step_by(self.live.len() / 1000).collect();
     }
 
+    /// Calls `step` with a random live block and a random size. Its state is in locals, so that it costs little.
     #[inline(always)]
-    fn draw(&mut self) -> (usize, usize) {
-        let bits = self.random.u64(..) as usize;
-        (((bits >> 32) * self.live.len()) >> 32, self.sizes[bits % Self::SIZES] as usize)
+    fn repeat(&mut self, steps: u64, step: impl Fn(&Allocator, &mut usize, usize)) {
+        let (live, sizes, mut random) = (&mut self.live[..], &self.sizes[..Self::SIZES], self.random.fork());
+        for _ in 0..steps {
+            let bits = random.u64(..) as usize;
+            step(&self.allocator, &mut live[((bits >> 32) * live.len()) >> 32], sizes[bits % Self::SIZES] as usize);
+        }
     }
 
     fn run(&mut self, steps: u64) {
-        for _ in 0..steps {
-            let (slot, size) = self.draw();
-            self.allocator.free(self.live[slot]);
-            self.live[slot] = self.allocator.allocate(size);
-        }
+        self.repeat(
+            steps,
+            #[inline(always)]
+            |allocator, block, size| {
+                allocator.free(*block);
+                *block = allocator.allocate(size);
+            },
+        );
     }
 
     fn query(&mut self, steps: u64) {
-        for _ in 0..steps {
-            let (slot, _) = self.draw();
-            black_box(self.allocator.context.block_info(std::ptr::without_provenance(self.live[slot] + 63)));
-        }
+        self.repeat(steps, |allocator, block, _| {
+            black_box(allocator.context.block_info(std::ptr::without_provenance(*block + 63)));
+        });
     }
 }
 

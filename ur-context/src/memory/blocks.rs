@@ -120,6 +120,24 @@ impl PoolSet {
             return Ok(block);
         }
         std::hint::cold_path();
+        self.allocate_uncached(context, place, size, align)
+    }
+
+    /// Large blocks come this way, so its arguments and its result stay in registers.
+    #[inline(never)]
+    fn allocate_uncached(
+        &self,
+        context: &ContextInner,
+        place: Place<'_>,
+        size: usize,
+        align: usize,
+    ) -> Result<NonNull<u8>> {
+        if context.memory.recorder.is_none()
+            && let Some(pool) = self.existing(context, place)
+            && let Some(block) = context.memory.heap.allocate_large(pool, size, align)
+        {
+            return Ok(block);
+        }
         self.allocate_with(context, place, size, AllocOptions::new().with_align(align))
     }
 
@@ -132,13 +150,15 @@ impl PoolSet {
         options: AllocOptions,
     ) -> Result<NonNull<u8>> {
         let (memory, pool) = (&context.memory, self.pool(context, place)?);
-        let block = memory.heap.allocate(pool, size, options).or_else(|error| {
-            exhaustion::retry(context, place, size, error, || memory.heap.allocate(pool, size, options))
-        });
+        let attempt = || memory.heap.allocate(pool, size, options);
+        let result = match attempt() {
+            Ok(block) if memory.recorder.is_none() => return Ok(block),
+            result => result.or_else(|error| exhaustion::retry(context, place, size, error, attempt)),
+        };
         if let Some(recorder) = &memory.recorder {
-            recorder.allocation(place, size, &block);
+            recorder.allocation(place, size, &result);
         }
-        block
+        result
     }
 }
 

@@ -137,25 +137,24 @@ impl Heap {
         unsafe { seat::last_cache(self.id)?.as_ref().gate.enter(f) }
     }
 
+    /// Serves a plain request above 1 MiB from the room that the pool has, by the shortest way. `None` means only that
+    /// [`allocate`](Self::allocate) has to be asked.
+    #[inline(always)]
+    pub fn allocate_large(&self, pool: &Pool, size: usize, align: usize) -> Option<NonNull<u8>> {
+        if !pool.is_plainly_large(size, align) || self.check_pool(pool).is_err() {
+            return None;
+        }
+        pool.lock(&self.map).allocate_plainly_large(size).map(pointer)
+    }
+
     /// Allocates a block. Its address and capacity are multiples of 256 bytes.
     ///
     /// # Errors
     ///
     /// The request is invalid, the provider fails, or there is no room even after every pool on the same account has
     /// given back what it can.
-    #[inline(always)]
     pub fn allocate(&self, pool: &Pool, size: usize, wishes: AllocOptions) -> Result<NonNull<u8>> {
         self.check_pool(pool)?;
-        if pool.is_plainly_large(size, wishes)
-            && let Some(address) = pool.lock(&self.map).allocate_plainly_large(size)
-        {
-            return Ok(pointer(address));
-        }
-        self.allocate_any(pool, size, wishes)
-    }
-
-    #[inline(never)]
-    fn allocate_any(&self, pool: &Pool, size: usize, wishes: AllocOptions) -> Result<NonNull<u8>> {
         if let Some(class) = pool.slab_class(size, wishes)
             && let Some(address) = pool.with_cache(|shelves| shelves.allocate(class, size))
         {

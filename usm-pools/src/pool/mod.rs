@@ -123,9 +123,8 @@ impl Pool {
 
     /// Whether a request is for a large block that shares a segment and needs no further checks.
     #[inline(always)]
-    pub(crate) fn is_plainly_large(&self, size: usize, wishes: AllocOptions) -> bool {
-        let is_plain = !wishes.exclusive && !wishes.exportable && is_default_alignment(wishes.align);
-        size > LARGEST && size <= self.shared_limit.load(Relaxed) && is_plain
+    pub(crate) fn is_plainly_large(&self, size: usize, align: usize) -> bool {
+        size > LARGEST && size <= self.shared_limit.load(Relaxed) && is_default_alignment(align)
     }
 
     pub(crate) fn label(&self) -> u64 {

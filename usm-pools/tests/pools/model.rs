@@ -80,7 +80,11 @@ impl Model {
         let size = random_size(&mut self.random, largest);
         let align = if self.random.u8(..5) == 0 { 1 << self.random.u32(..23) } else { 0 };
         let exclusive = self.random.u8(..30) == 0;
-        let cached = (!exclusive).then(|| self.heap.allocate_cached(pool as u64, size, align)).flatten();
+        let shortcut = || {
+            let small = self.heap.allocate_cached(pool as u64, size, align);
+            small.or_else(|| self.heap.allocate_large(&self.pools[pool], size, align))
+        };
+        let cached = (!exclusive).then(shortcut).flatten();
         let options = AllocOptions::new().with_align(align).with_exclusive(exclusive);
         let address = match cached.map_or_else(|| self.heap.allocate(&self.pools[pool], size, options), Ok) {
             Ok(block) => block.addr().get(),
