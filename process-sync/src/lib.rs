@@ -11,10 +11,12 @@
 //! assert!(!Birth::now().is_inherited());
 //! ```
 
+mod brief;
 mod fork;
 mod mutex;
 mod rank;
 
+pub use brief::{BriefGuard, BriefMutex};
 pub use fork::{Birth, PerProcess};
 pub use mutex::{Condvar, Mutex, MutexGuard};
 pub use rank::{Held, Rank};

@@ -18,7 +18,7 @@ use std::time::Duration;
 pub(crate) use after_work::AfterWork;
 use blocks::Blocks;
 pub(crate) use indirect::{IndirectLaunches, note_indirect_launch};
-use process_sync::{Mutex, Rank};
+use process_sync::{BriefMutex, Rank};
 pub(crate) use stamps::Stamps;
 
 use crate::context::ContextInner;
@@ -33,7 +33,7 @@ const SLOWEST_SWEEP: Duration = Duration::from_millis(640);
 pub(crate) struct State {
     /// Set while anything waits, so that an idle context takes no lock. Changed only under the lock.
     busy: AtomicBool,
-    pending: Mutex<Pending>,
+    pending: BriefMutex<Pending>,
 }
 
 #[derive(Default)]
@@ -45,7 +45,7 @@ struct Pending {
 
 impl Default for State {
     fn default() -> Self {
-        Self { busy: AtomicBool::new(false), pending: Mutex::new(Rank::RESOURCES.plus(12), Pending::default()) }
+        Self { busy: AtomicBool::new(false), pending: BriefMutex::new(Rank::RESOURCES.plus(12), Pending::default()) }
     }
 }
 

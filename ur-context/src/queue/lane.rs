@@ -10,13 +10,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use level_zero::{Appender, Events, ListKind};
-use process_sync::Birth;
+use process_sync::{Birth, BriefGuard, BriefMutex};
 
 use super::command::Op;
 use super::engine::Unit;
 use super::handle::NativeQueue;
 use super::lanes::Owner;
-use super::lock::{LaneGuard, LaneLock};
 use super::record::Ring;
 use super::stamp::{Point, Stamp, is_final};
 use super::stream::{Pin, Stream, Want};
@@ -29,7 +28,7 @@ use crate::{Context, Device, Error, Result};
 #[repr(C, align(64))]
 pub(super) struct Lane {
     pub(super) progress: Progress,
-    pub(super) core: LaneLock<Core>,
+    pub(super) core: BriefMutex<Core>,
     /// Whether commands must go through the queue's order lock, because one on another lane comes first.
     pub(super) diverted: AtomicBool,
     /// From this number on, commands were lost, or ran without work that they waited for, because of this error.
@@ -149,7 +148,7 @@ impl Lane {
     }
 
     #[cold]
-    fn keep_house(&self, guard: LaneGuard<'_, Core>) {
+    fn keep_house(&self, guard: BriefGuard<'_, Core>) {
         self.with_locked(guard, |stream, _| stream.keep_house(self));
     }
 
@@ -190,7 +189,7 @@ impl Lane {
     #[inline]
     fn with_locked<T>(
         &self,
-        mut guard: LaneGuard<'_, Core>,
+        mut guard: BriefGuard<'_, Core>,
         action: impl FnOnce(&mut Stream, &mut Ring) -> T,
     ) -> Option<T> {
         let core = &mut *guard;

@@ -11,14 +11,13 @@ use std::{array, iter};
 use cmdlist_cache::{BatchQueue, Lent};
 use event_cache::EventKey;
 use level_zero::{CommandList, CommandQueue, EventMode, ListKind, Ownership, QueueDescriptor};
-use process_sync::{Birth, Mutex};
+use process_sync::{Birth, BriefMutex, Mutex};
 use smallvec::SmallVec;
 
 use super::batches::Batches;
 use super::engine::{self, Unit};
 use super::handle::{NativeQueue, QueueInner};
 use super::lane::{Core, Lane, Progress};
-use super::lock::LaneLock;
 use super::record::Ring;
 use super::stamp::Stamp;
 use super::stream::{Lists, Stream};
@@ -274,7 +273,7 @@ impl Lanes {
         let core = Core { limit: 0, appender: MaybeUninit::uninit(), horizon: 0, ring: Ring::new(), stream };
         let lane = Arc::new(Lane {
             progress: Progress::new(self.kind),
-            core: LaneLock::new(core),
+            core: BriefMutex::new(rank::LANE, core),
             diverted: AtomicBool::new(true),
             fault: OnceLock::new(),
             birth: self.birth,

@@ -16,7 +16,6 @@ mod handle;
 mod initial;
 mod lane;
 mod lanes;
-mod lock;
 mod options;
 mod plan;
 mod profile;

@@ -1,4 +1,4 @@
-//! A lane's lock. Taking it costs one atomic exchange, and releasing it a plain store.
+//! A lock for hot paths. Taking it costs one atomic exchange, and releasing it a plain store.
 //!
 //! An ordinary mutex pays a second exchange to release, so that it cannot miss a thread that is just going to sleep.
 //! This one may miss it, and sleepers therefore wake by themselves every millisecond.
@@ -6,50 +6,70 @@
 use std::cell::UnsafeCell;
 use std::hint;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicU32, Ordering};
 
-use process_sync::Held;
 use rustix::thread::futex;
 
-use super::rank;
+use crate::{Held, Rank};
 
 const SPINS: u32 = 100;
 const LONGEST_SLEEP: futex::Timespec = futex::Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 
+/// A mutex for short sections that are seldom contended. It has a place in the lock order, and is not poisoned.
 #[repr(C)]
-pub(super) struct LaneLock<T> {
+pub struct BriefMutex<T> {
     locked: AtomicU32,
-    sleepers: AtomicU32,
+    sleepers: AtomicU16,
+    rank: Rank,
     value: UnsafeCell<T>,
 }
 
 // SAFETY: The value is reached only through a guard, of which there is one at a time.
-unsafe impl<T: Send> Sync for LaneLock<T> {}
+unsafe impl<T: Send> Sync for BriefMutex<T> {}
 
-impl<T> LaneLock<T> {
-    pub(super) fn new(value: T) -> Self {
-        Self { locked: AtomicU32::new(0), sleepers: AtomicU32::new(0), value: UnsafeCell::new(value) }
+impl<T> BriefMutex<T> {
+    /// Makes an unlocked mutex.
+    pub const fn new(rank: Rank, value: T) -> Self {
+        Self { locked: AtomicU32::new(0), sleepers: AtomicU16::new(0), rank, value: UnsafeCell::new(value) }
     }
 
-    #[inline]
-    pub(super) fn lock(&self) -> LaneGuard<'_, T> {
-        self.try_lock().unwrap_or_else(|| self.lock_contended())
+    /// Blocks until the mutex is ours.
+    ///
+    /// # Panics
+    ///
+    /// In a debug build, if this breaks the lock order.
+    #[inline(always)]
+    #[track_caller]
+    pub fn lock(&self) -> BriefGuard<'_, T> {
+        let _held = self.rank.enter();
+        if !self.acquire() {
+            self.acquire_contended();
+        }
+        BriefGuard { lock: self, _held }
+    }
+
+    /// Takes the mutex if it is free. The order does not apply, since this never waits.
+    #[inline(always)]
+    pub fn try_lock(&self) -> Option<BriefGuard<'_, T>> {
+        self.acquire().then(|| BriefGuard { lock: self, _held: self.rank.enter_without_blocking() })
+    }
+
+    /// The value, which an exclusive borrow needs no lock for.
+    pub fn get_mut(&mut self) -> &mut T {
+        self.value.get_mut()
     }
 
     #[inline(always)]
-    pub(super) fn try_lock(&self) -> Option<LaneGuard<'_, T>> {
-        let _held = rank::LANE.enter();
-        (self.locked.swap(1, Ordering::Acquire) == 0).then(|| LaneGuard { lock: self, _held })
+    fn acquire(&self) -> bool {
+        self.locked.swap(1, Ordering::Acquire) == 0
     }
 
     #[cold]
-    fn lock_contended(&self) -> LaneGuard<'_, T> {
+    fn acquire_contended(&self) {
         loop {
             for _ in 0..SPINS {
-                if self.locked.load(Ordering::Relaxed) == 0
-                    && let Some(guard) = self.try_lock()
-                {
-                    return guard;
+                if self.locked.load(Ordering::Relaxed) == 0 && self.acquire() {
+                    return;
                 }
                 hint::spin_loop();
             }
@@ -68,12 +88,14 @@ impl<T> LaneLock<T> {
     }
 }
 
-pub(super) struct LaneGuard<'a, T> {
-    lock: &'a LaneLock<T>,
+/// Holds a [`BriefMutex`] until it is dropped.
+#[must_use]
+pub struct BriefGuard<'a, T> {
+    lock: &'a BriefMutex<T>,
     _held: Held,
 }
 
-impl<T> Deref for LaneGuard<'_, T> {
+impl<T> Deref for BriefGuard<'_, T> {
     type Target = T;
 
     #[inline(always)]
@@ -83,7 +105,7 @@ impl<T> Deref for LaneGuard<'_, T> {
     }
 }
 
-impl<T> DerefMut for LaneGuard<'_, T> {
+impl<T> DerefMut for BriefGuard<'_, T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: We hold the lock.
@@ -91,7 +113,7 @@ impl<T> DerefMut for LaneGuard<'_, T> {
     }
 }
 
-impl<T> Drop for LaneGuard<'_, T> {
+impl<T> Drop for BriefGuard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         self.lock.locked.store(0, Ordering::Release);
@@ -109,7 +131,7 @@ mod tests {
 
     #[test]
     fn no_update_is_lost_even_when_holders_are_descheduled() {
-        let lock = LaneLock::new(0);
+        let lock = BriefMutex::new(Rank::LEAVES, 0);
         thread::scope(|scope| {
             for _ in 0..4 {
                 scope.spawn(|| {
