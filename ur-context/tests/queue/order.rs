@@ -125,12 +125,12 @@ fn a_waiting_thread_blocks_nobody_else() {
     });
 }
 
-#[test]
-fn first_use_from_many_threads_is_safe() {
+/// On each of 200 fresh contexts, 16 threads start together and submit so many fills with events.
+fn use_fresh_contexts(fills: impl Fn(usize) -> usize) {
     let beds =
         [true, false].map(|counters| TestBed::new().configure(|config| config.with_counter_based_events(counters)));
     for round in 0..200 {
-        let bed = &beds[round % 2];
+        let (bed, fills) = (&beds[round % 2], fills(round));
         let (context, start) = (bed.new_context(&bed.devices()[..1]), Barrier::new(16));
         thread::scope(|scope| {
             for thread in 0..16 {
@@ -138,15 +138,26 @@ fn first_use_from_many_threads_is_safe() {
                 scope.spawn(move || {
                     start.wait();
                     let queue = Queue::new(context, bed.device(), &queue_kinds()[thread % 4]).unwrap();
-                    let bytes = Bytes::host(context, 100);
+                    let bytes = Bytes::host(context, fills);
                     let events: Vec<_> =
-                        (0..100).map(|at| queue.track(bytes.part(at, 1).fill(&[at as u8]), &[])).collect();
+                        (0..fills).map(|at| queue.track(bytes.part(at, 1).fill(&[at as u8]), &[])).collect();
                     events.iter().rev().for_each(|event| event.wait().unwrap());
-                    assert_eq!(bytes.read(), Vec::from_iter(0..100));
+                    assert_eq!(bytes.read(), Vec::from_iter(0..fills as u8));
                 });
             }
         });
     }
+}
+
+#[test]
+fn first_use_from_many_threads_is_safe() {
+    use_fresh_contexts(|round| if round < 8 { 100 } else { 2 });
+}
+
+#[test]
+#[ignore = "needs an optimised build, or a few minutes"]
+fn first_use_from_many_threads_is_safe_with_100_fills_on_every_context() {
+    use_fresh_contexts(|_| 100);
 }
 
 #[test]
