@@ -153,6 +153,16 @@ fn an_event_in_an_open_batch_is_not_signalled_anew() {
 }
 
 #[test]
+fn the_events_of_a_dropped_queue_are_not_reused_before_its_work_ends() {
+    in_each_soft_mode(SoftOptions::new(), |bed, options| {
+        let _hold = bed.monitor().hold();
+        let native_event_of_a_new_queue = || queue(bed, options).marker(&[]).unwrap().native().unwrap();
+
+        assert_ne!(native_event_of_a_new_queue(), native_event_of_a_new_queue());
+    });
+}
+
+#[test]
 fn a_held_event_keeps_its_meaning_while_others_come_and_go() {
     in_each_soft_mode(SoftOptions::new(), |bed, options| {
         let queue = queue(bed, options);
