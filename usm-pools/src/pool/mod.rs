@@ -18,7 +18,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use crossbeam::utils::CachePadded;
-use process_sync::{Mutex, MutexGuard};
+use process_sync::{BriefGuard, BriefMutex, Mutex};
 
 use crate::cache::{Shelves, ThreadCache};
 use crate::class::{Class, LARGEST, PAGE, is_default_alignment};
@@ -44,7 +44,7 @@ pub struct Pool {
     pub(crate) heap: u64,
     /// Held by the one thread that grows the pool.
     pub(crate) growing: Mutex<()>,
-    state: CachePadded<Mutex<State>>,
+    state: CachePadded<BriefMutex<State>>,
 }
 
 pub(crate) struct State {
@@ -99,7 +99,7 @@ impl Pool {
             caches: [const { AtomicPtr::new(ptr::null_mut()) }; SEATS],
             heap,
             growing: Mutex::new(ranks::GROWING, ()),
-            state: Mutex::new(ranks::POOL, state).into(),
+            state: BriefMutex::new(ranks::POOL, state).into(),
         }
     }
 
@@ -164,7 +164,7 @@ fn shared_limit(source: &Source) -> usize {
 pub(crate) struct Locked<'a> {
     pub(crate) pool: &'a Pool,
     map: &'a AddressMap,
-    pub(crate) state: MutexGuard<'a, State>,
+    pub(crate) state: BriefGuard<'a, State>,
 }
 
 impl Locked<'_> {
