@@ -103,8 +103,8 @@ impl Lanes {
         let first_turn = if settings.compute_engine.is_none() { Shared::of(context).next_turn() } else { 0 };
         let unit = |lane: usize| Unit::home(device, options.engine, settings, first_turn + lane as u64);
         let mut units = [unit(0)?; HOME_LANES];
-        for lane in 1..=mask {
-            units[lane] = unit(lane)?;
+        for (lane, slot) in units.iter_mut().enumerate().take(mask + 1).skip(1) {
+            *slot = unit(lane)?;
         }
 
         let offloads = options.engine == Engine::Default

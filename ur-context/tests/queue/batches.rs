@@ -26,7 +26,7 @@ fn an_open_batch_goes_whenever_anyone_asks_about_one_of_its_events() {
         |_, event| thread::scope(|scope| scope.spawn(|| event.wait()).join().unwrap().unwrap()),
         |_, event| event.on_complete(drop).unwrap(),
         |_, event| assert!(event.native().is_ok()),
-        |bed, event| queue(bed, QueueOptions::new()).try_run(Command::Marker, &[event.clone()]).unwrap(),
+        |bed, event| queue(bed, QueueOptions::new()).try_run(Command::Marker, std::slice::from_ref(event)).unwrap(),
     ];
     let bed = with_vars(SoftOptions::new(), &[("UR_L0_BATCH_SIZE", "100")]);
     let queue = queue(&bed, batched());

@@ -50,7 +50,7 @@ fn a_command_waits_for_an_event_of_another_context() {
         let (sender, receiver) = std::sync::mpsc::channel::<()>();
         let held = producer.host_callback(&[], move || assert!(receiver.recv().is_err())).unwrap();
 
-        let behind = queue.marker(&[held.clone()]).unwrap();
+        let behind = queue.marker(std::slice::from_ref(&held)).unwrap();
         assert!(!is_complete(&behind));
 
         drop(sender);

@@ -78,7 +78,9 @@ fn the_profile_of_a_command_of_several_steps_covers_them_all() {
 fn a_timestamp_has_a_profile_on_any_queue() {
     in_each_mode(|bed, queue| {
         let before = queue.timestamp(&[]).unwrap();
-        queue.try_run(Bytes::device(bed.context(), bed.device(), 1 << 20).fill(&[1]), &[before.clone()]).unwrap();
+        queue
+            .try_run(Bytes::device(bed.context(), bed.device(), 1 << 20).fill(&[1]), std::slice::from_ref(&before))
+            .unwrap();
         let after = queue.timestamp(&[]).unwrap();
 
         let (before, after) = (times(&before), times(&after));
@@ -117,7 +119,7 @@ fn an_event_that_something_still_waits_on_is_not_reused() {
                 hold.seal();
                 (hold, event)
             });
-            let barrier = b.barrier(&[hold_a.1.clone()]).unwrap();
+            let barrier = b.barrier(std::slice::from_ref(&hold_a.1)).unwrap();
             b.flush().unwrap();
             hold_a.0.release();
             hold_a.1.wait().unwrap();

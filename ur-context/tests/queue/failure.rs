@@ -97,9 +97,10 @@ fn a_lost_device_wakes_every_waiter_and_teardown_ends() {
         let (sender, receiver) = mpsc::channel();
         let _hold = bed.monitor().hold();
         let held = first.marker(&[]).unwrap();
-        let bridged = second.marker(&[held.clone()]).unwrap();
-        let callback =
-            first.host_callback(&[held.clone()], || unreachable!("the work before it never finishes")).unwrap();
+        let bridged = second.marker(std::slice::from_ref(&held)).unwrap();
+        let callback = first
+            .host_callback(std::slice::from_ref(&held), || unreachable!("the work before it never finishes"))
+            .unwrap();
         held.on_complete(move |outcome| sender.send(outcome).unwrap()).unwrap();
 
         let outcomes = thread::scope(|scope| {
