@@ -7,7 +7,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::KEPT_EVENTS;
-use super::lane::Lane;
+use super::lane::{Core, Lane};
 use super::record::Ring;
 use super::stamp::{ATTEMPTS, has_stopped};
 use super::stream::{Pin, Stream};
@@ -26,16 +26,16 @@ impl Lane {
 
     /// Gives the events that callers still hold a life of their own, because the queue is going.
     pub(super) fn detach_events(&self) {
-        self.with_stream(|stream, ring| {
-            ring.dismantle(
-                || self.context_handle(),
-                |record| {
-                    if !self.has_retired(record.number()) {
-                        stream.pin(self.submitted(), Pin::Signal(Arc::clone(&record.signal)));
-                    }
-                },
-            );
-        });
+        // A spare lane that the service thread is releasing may have been closed by the context's teardown.
+        let Core { ring, stream, .. } = &mut *self.core.lock();
+        ring.dismantle(
+            || self.context_handle(),
+            |record| {
+                if let Some(stream) = stream.as_mut().filter(|_| !self.has_retired(record.number())) {
+                    stream.pin(self.submitted(), Pin::Signal(Arc::clone(&record.signal)));
+                }
+            },
+        );
     }
 
     /// Closes a lane whose queue has gone, if its work has ended, and says whether it is closed.
@@ -75,5 +75,28 @@ impl Lane {
         }
         self.retire(self.submitted());
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zectx_drivers::{ObjectKind, SoftDriver};
+
+    use crate::queue::Shared;
+    use crate::{Config, Context, Platform, Queue, QueueOptions, Result};
+
+    #[test]
+    fn a_spare_lane_that_closes_before_it_is_released_still_gives_its_events_back() -> Result<()> {
+        let driver = SoftDriver::default();
+        let context = Context::with_config(&Platform::linked(driver.linked())?.devices(), Config::default())?;
+        let queue = Queue::new(&context, &context.devices()[0], &QueueOptions::new())?;
+        queue.marker(&[])?.wait()?;
+        drop(queue);
+
+        Shared::of(context.inner()).lanes().iter().for_each(|lane| lane.wait_and_close());
+        drop(context);
+
+        assert_eq!(driver.live(ObjectKind::Event), 0);
+        Ok(())
     }
 }

@@ -56,7 +56,7 @@ impl Event {
     /// # Safety
     ///
     /// `raw` is a host-visible event of `context`, whose pool outlives it. Nobody resets or destroys it while the result
-    /// lives or a command waits on it, nor at all if it is [`Ownership::Owned`].
+    /// lives or a command or a callback waits on it, nor at all if it is [`Ownership::Owned`].
     pub unsafe fn adopt(context: &Context, raw: ze_event_handle_t, ownership: Ownership) -> Result<Self> {
         context.inner().check_process()?;
         if raw.is_null() {

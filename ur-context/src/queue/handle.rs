@@ -83,7 +83,7 @@ impl Queue {
     ///
     /// # Safety
     ///
-    /// The handle is of `context` and `device`. Nobody else appends to it during a call on the queue, and nobody
+    /// The handle is of `context` and `device`. Others append to it only as [`native`](Self::native) allows, and nobody
     /// destroys it while the queue lives, nor at all if it is [`Ownership::Owned`].
     pub unsafe fn adopt(
         context: &Context,
@@ -326,6 +326,9 @@ impl Queue {
     /// The list or driver queue that runs the queue's commands, or the first of those of an out-of-order queue. Work
     /// that is put there now follows all commands so far, and [`finish`](Self::finish) waits for it. The handle is valid
     /// while the queue lives, and from now on no transfer goes to a copy engine.
+    ///
+    /// Appends to an immediate list must not overlap with a call on the queue, nor with a call that makes another queue
+    /// or, before driver version 1.6, the host wait for a buffer that this queue used: that may add a marker here.
     ///
     /// # Errors
     ///

@@ -275,6 +275,16 @@ impl Lane {
         Ok(self.has_retired(number))
     }
 
+    /// As [`poll`](Self::poll), outside a call on the lane's queue, when a list that the caller has takes no marker.
+    pub(super) fn poll_from_outside(&self, number: u64) -> Result<bool> {
+        let poll = |stream: &mut Stream, _: &mut Ring| match self.kind {
+            ListKind::Immediate if stream.exposed => stream.observe(self),
+            _ => stream.poll(self, number),
+        };
+        self.noting_loss(self.with_stream(poll).unwrap_or(Ok(())))?;
+        Ok(self.has_retired(number))
+    }
+
     /// Blocks until this command has finished.
     pub(super) fn wait(&self, number: u64) -> Result<()> {
         if self.has_retired(number) { Ok(()) } else { self.noting_loss(self.wait_for_lists(number)) }

@@ -153,7 +153,9 @@ impl Lanes {
                 }
             }
         };
-        self.home[0] = OnceLock::from(self.assemble(context, &self.device, unit, lists, descriptor.in_order));
+        let lane = self.assemble(context, &self.device, unit, lists, descriptor.in_order);
+        lane.with_stream(|stream, _| stream.exposed = true);
+        self.home[0] = OnceLock::from(lane);
     }
 
     #[inline]
@@ -323,6 +325,7 @@ impl Lanes {
         for (position, lane) in self.all().enumerate() {
             lane.detach_events();
             if self.borrowed && position == 0 {
+                lane.watcher.end_host_task_on(lane);
                 lane.wait_and_close();
             }
             Shared::of(context).take_over(context, lane);

@@ -33,6 +33,7 @@ const HELD_EVENTS_PASSED: usize = 8;
 pub(super) enum WaitTarget {
     Marker(Arc<Signal>),
     Fence(Arc<Fence>),
+    List(Arc<Lent<CommandList>>),
 }
 
 impl WaitTarget {
@@ -40,6 +41,7 @@ impl WaitTarget {
         match self {
             Self::Marker(signal) => signal.wait(limit),
             Self::Fence(fence) => fence.wait(limit),
+            Self::List(list) => list.wait(limit),
         }
     }
 }
@@ -143,7 +145,7 @@ impl Stream {
     }
 
     /// Retires what the driver can say has finished, without giving it anything new.
-    fn observe(&mut self, lane: &Lane) -> Result<()> {
+    pub(super) fn observe(&mut self, lane: &Lane) -> Result<()> {
         match &mut self.lists {
             Lists::Batched(batches) => batches.reclaim(lane)?,
             Lists::Immediate { .. } if lane.has_retired(lane.submitted()) => {}
@@ -171,6 +173,10 @@ impl Stream {
         self.flush_through(lane, number)?;
         Ok(match &self.lists {
             Lists::Batched(batches) => batches.fence_for(number).map(|(last, fence)| (last, WaitTarget::Fence(fence))),
+            // A marker could overlap with an append of the caller's.
+            Lists::Immediate { list, waitable: true } if self.exposed => {
+                Some((lane.submitted(), WaitTarget::List(Arc::clone(list))))
+            }
             _ => self.marker_for(lane, number)?.map(|(marked, marker)| (marked, WaitTarget::Marker(marker))),
         })
     }

@@ -67,10 +67,11 @@ impl Stamp {
         self.lane.has_retired(self.number)
     }
 
-    /// Asks the driver whether the command has finished, and sees to it that a later poll will find it so.
+    /// Asks the driver whether the command has finished, and sees to it that a later poll will find it so. Only
+    /// on a caller's list, and a driver that cannot wait on lists, does that take a later marker or a `finish`.
     pub(crate) fn poll(&self) -> Result<bool> {
         self.lane.check_process()?;
-        Ok(self.is_retired() || self.lane.poll(self.number)?)
+        Ok(self.is_retired() || self.lane.poll_from_outside(self.number)?)
     }
 
     /// Blocks until the command has finished. It may also wait for some later commands of the lane.

@@ -71,6 +71,8 @@ pub(super) struct Stream {
     pub(super) cache_events: bool,
     /// The latest command at the last tidying.
     pub(super) tidied_at: u64,
+    /// Whether the caller has the handle, and may append to it at any time outside its calls on the queue.
+    pub(super) exposed: bool,
 }
 
 impl Stream {
@@ -87,6 +89,7 @@ impl Stream {
             events_before_polling: settings.event_cleanup_threshold.map(|most| most.min(EVENTS_BEFORE_POLLING)),
             cache_events: settings.cache_events,
             tidied_at: 0,
+            exposed: false,
         }
     }
 
@@ -221,7 +224,8 @@ impl Stream {
         }
     }
 
-    pub(super) fn native(&self) -> NativeQueue {
+    pub(super) fn native(&mut self) -> NativeQueue {
+        self.exposed = true;
         match &self.lists {
             Lists::Immediate { list, .. } => NativeQueue::Immediate(list.raw()),
             Lists::Batched(batches) => NativeQueue::Batched(batches.queue.queue().raw()),

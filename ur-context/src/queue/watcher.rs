@@ -206,6 +206,15 @@ impl Watcher {
         }
     }
 
+    /// As [`end_host_task`](Self::end_host_task), if the task is a command of `lane`, which it is about to wait for.
+    pub(super) fn end_host_task_on(&self, lane: &Arc<Lane>) {
+        let is_its_task =
+            self.agenda.lock().started.get(&RUNNING.get()).is_some_and(|gate| Arc::ptr_eq(&gate.lane, lane));
+        if is_its_task {
+            self.end_host_task();
+        }
+    }
+
     fn open(&self, agenda: &mut Agenda, gate: Gate) {
         match gate.signal.signal() {
             Err(error) if !is_final(&error) => {

@@ -1,6 +1,7 @@
 //! Driver objects that cross between a caller and the library.
 
 use std::mem::ManuallyDrop;
+use std::sync::mpsc;
 use std::time::Duration;
 
 use ur_context::level_zero::{self, CommandList, CommandQueue, EventMode, EventPool, Events, QueueDescriptor};
@@ -142,4 +143,44 @@ fn a_null_handle_is_refused() {
         [queue.unwrap_err(), Event::adopt(bed.context(), std::ptr::null_mut(), Ownership::Owned).unwrap_err()]
     };
     assert_eq!(errors.map(|error| error.kind()), [ErrorKind::InvalidInput; 2]);
+}
+
+#[test]
+fn looking_for_finished_work_appends_nothing_to_a_list_that_the_caller_has() {
+    for bed in soft_beds(&SoftOptions::new()) {
+        let (queue, bytes) = (queue(&bed, QueueOptions::new()), Bytes::device(bed.context(), bed.device(), 64));
+        queue.native().unwrap();
+        let hold = bed.monitor().hold();
+        queue.run(bytes.fill(&[1]));
+        let barriers = bed.monitor().calls_to("zeCommandListAppendBarrier");
+
+        // SAFETY: The block's only use is earlier in this queue.
+        unsafe { queue.free(bytes.start) }.unwrap();
+        // It stands in for the service thread, which asks about deferred frees in the same way.
+        bed.context().trim(0).unwrap();
+
+        let appended = bed.monitor().calls_to("zeCommandListAppendBarrier") - barriers;
+        hold.release();
+        assert_eq!(appended, 0);
+    }
+}
+
+#[test]
+fn a_host_callback_may_drop_the_last_handle_of_its_borrowed_queue() {
+    let bed = TestBed::soft(SoftOptions::new());
+    let list = CommandList::immediate(bed.context().native(), bed.device().native(), &Default::default()).unwrap();
+    let handle = NativeQueue::Immediate(list.raw());
+    // SAFETY: The list outlives the wrapper.
+    let queue = unsafe { Queue::adopt(bed.context(), bed.device(), handle, Ownership::Borrowed, &QueueOptions::new()) };
+    let (queue, (hand_over, handed_over), (done, is_done)) = (queue.unwrap(), mpsc::channel(), mpsc::channel());
+    let callback = move || {
+        drop(handed_over.recv());
+        done.send(()).unwrap();
+    };
+    let event = queue.host_callback(&[], callback).unwrap();
+
+    hand_over.send(queue).unwrap();
+
+    is_done.recv().unwrap();
+    assert!(is_complete(&event));
 }
