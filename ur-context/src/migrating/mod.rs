@@ -228,7 +228,8 @@ impl Queue {
     /// # Safety
     ///
     /// As [`submit`](Self::submit). The command reaches buffers through their
-    /// [`address_on`](MigratingBuffer::address_on) this queue's device, and only as `uses` says.
+    /// [`address_on`](MigratingBuffer::address_on) this queue's device, and only as `uses` says. No other thread is
+    /// submitting a write to any of the bytes that `uses` covers, for another device.
     pub unsafe fn submit_using(&self, command: Command<'_>, uses: &[BufferUse<'_>], waits: &[Event]) -> Result<Event> {
         // SAFETY: The requirements are the same.
         unsafe { self.submit_migrating(command, uses, waits) }.map(|(_, event)| event)

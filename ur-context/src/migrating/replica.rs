@@ -173,17 +173,26 @@ impl Replicas {
         ours.for_each(|replica| replica.base.free_after(context, replica.uses));
     }
 
-    fn give_back_adopted(&mut self, context: &Context, ownership: Ownership) -> Result<()> {
+    /// Submits the copies that bring the adopted replica up to date.
+    fn restore_adopted(&mut self, context: &Context) -> Result<()> {
         let whole = 0..self.size;
-        if ownership == Ownership::Borrowed && self.all[0].current.gaps(&whole).next().is_some() {
-            let home = self.all[0].device.as_ref().filter(|home| context.admits(home));
-            let queue = Queue::new(context, home.unwrap_or(&context.devices()[0]), &QueueOptions::default())?;
-            self.bring(0, &queue, &whole, &[])?;
+        if self.all[0].current.gaps(&whole).next().is_none() {
+            return Ok(());
         }
+        let home = self.all[0].device.as_ref().filter(|home| context.admits(home));
+        let queue = Queue::new(context, home.unwrap_or(&context.devices()[0]), &QueueOptions::default())?;
+        self.bring(0, &queue, &whole, &[])
+    }
+
+    fn give_back_adopted(&mut self, context: &Context, ownership: Ownership) -> Result<()> {
+        let restored = if ownership == Ownership::Borrowed { self.restore_adopted(context) } else { Ok(()) };
         let Replica { base: Address(base), uses, .. } = &self.all[0];
-        uses.wait()?;
+        // Whatever has failed, the caller may free the memory next.
+        if uses.iter().filter(|stamp| !stamp.wait_out()).count() > 0 {
+            uses.wait()?;
+        }
         match ownership {
-            Ownership::Borrowed => Ok(()),
+            Ownership::Borrowed => restored,
             // SAFETY: The block was handed over, and its work has finished.
             _ if context.block_info(base.as_ptr()).is_some() => unsafe { context.free(base.as_ptr()) },
             // SAFETY: As above.

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use ur_context::level_zero::sys;
 use ur_context::{
-    Access, Command, Device, Error, Event, MigratingBuffer, Order, Queue, QueueOptions, Result, Submission,
+    Access, Command, Device, Error, Event, MigratingBuffer, Order, Ownership, Place, Queue, QueueOptions, Result,
+    Submission,
 };
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::{AllocationKind, Peers, Profile, SoftOptions};
@@ -203,5 +204,29 @@ fn random_writes_and_reads_over_devices_give_the_bytes_of_a_sequential_run() -> 
         let all: Vec<Event> = earlier.into_iter().map(|(_, event)| event).collect();
         assert_eq!(read(&queues[0], &buffer, &all)?, model, "seed {seed}");
     }
+    Ok(())
+}
+
+#[test]
+fn the_last_drop_waits_for_a_borrowed_allocation_even_if_the_copy_back_fails() -> Result<()> {
+    let bed = two_linked_devices();
+    let [owner, other] = queues(&bed)?;
+    let block = bed.context().allocate(Place::Device(owner.device()), 64, 0)?;
+    // SAFETY: The block goes with the context.
+    let buffer = unsafe { MigratingBuffer::adopt(bed.context(), block, Ownership::Borrowed) }?;
+    fill(&other, &buffer, 0..32, 1, &[])?.wait()?;
+    let hold = bed.monitor().hold();
+    let held = fill(&owner, &buffer, 32..64, 2, &[])?;
+    bed.monitor().fail_every_call(COPY, sys::ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+
+    std::thread::scope(|scope| {
+        let dropper = scope.spawn(|| {
+            drop(buffer);
+            held.wait_timeout(Duration::ZERO)
+        });
+        bed.monitor().wait_until_blocked(1);
+        hold.release();
+        assert!(dropper.join().unwrap().unwrap());
+    });
     Ok(())
 }
