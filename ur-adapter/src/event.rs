@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
-use ur_context::{Error, Event, EventStatus};
+use ur_context::{Error, Event, EventStatus, Queue, QueueOptions};
 use ur_sys::*;
 
 use crate::abi::{Argument, Array, Failure, Info, Object, Out, Result, ensure};
@@ -61,6 +61,8 @@ pub(crate) fn wait(count: u32, handles: Array<ur_event_handle_t>) -> Result {
     // SAFETY: The caller's contract.
     let events = unsafe { view(handles.slice(count as usize)) };
     let events = events.ok_or_else(|| Failure::new(UR_RESULT_ERROR_INVALID_EVENT, "an event in the list is null"))?;
+    // Asking for the driver's event submits an open batch, which then runs while the earlier events are waited for.
+    events[1..].iter().try_for_each(|event| event.native().map(drop))?;
     Ok(events.iter().try_for_each(Event::wait)?)
 }
 
@@ -112,12 +114,18 @@ pub(crate) fn get_native_handle(event: Borrowed, mut native: Out<ur_native_handl
     native.set(event.native()? as usize)
 }
 
+/// A null handle asks for a finished event, which is how the SYCL runtime backs an event that has no command.
 pub(crate) fn create_with_native_handle(
     native: ur_native_handle_t,
     context: &Object<Context>,
     properties: Option<&ur_event_native_properties_t>,
     mut created: Out<ur_event_handle_t>,
 ) -> Result {
+    if native == 0 {
+        let event = Queue::new(&context.core, &context.core.devices()[0], &QueueOptions::new())?.marker(&[])?;
+        event.wait()?;
+        return created.set(hand_out(event, UR_COMMAND_EVENTS_WAIT));
+    }
     let ownership = ownership(properties.map(|properties| properties.isNativeHandleOwned));
     // SAFETY: The caller's contract: the handle is an event of this context.
     let event = unsafe { Event::adopt(&context.core, native as _, ownership) }?;

@@ -2,7 +2,7 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 
 use ur_context::{Access, BufferUse, Command};
 use ur_sys::*;
@@ -25,6 +25,14 @@ impl Buffer {
     }
 }
 
+/// A transfer of no bytes, at these offsets, only keeps its place in the queue.
+#[cold]
+fn transfer_nothing(queue: &Queue, kind: ur_command_t, ends: &[(&Buffer, usize)], order: Order<'_>) -> Result {
+    let inside = ends.iter().all(|(buffer, offset)| *offset <= buffer.core.size());
+    ensure(inside, UR_RESULT_ERROR_INVALID_SIZE, "the offset passes the end of the buffer")?;
+    order.submit(queue, kind, Command::Copy { dst: ptr::null_mut(), src: ptr::null(), size: 0 })
+}
+
 pub(crate) fn read(
     queue: &Object<Queue>,
     buffer: &Object<Buffer>,
@@ -34,6 +42,9 @@ pub(crate) fn read(
     Memory(dst): Memory,
     order: Order<'_>,
 ) -> Result {
+    if size == 0 {
+        return transfer_nothing(queue, UR_COMMAND_MEM_BUFFER_READ, &[(buffer, offset)], order.blocking(blocking));
+    }
     let (used, src) = buffer.part(queue, span(offset, size), Access::Read)?;
     order.blocking(blocking).submit_using(queue, UR_COMMAND_MEM_BUFFER_READ, Command::Copy { dst, src, size }, &[used])
 }
@@ -47,6 +58,9 @@ pub(crate) fn write(
     Memory(src): Memory,
     order: Order<'_>,
 ) -> Result {
+    if size == 0 {
+        return transfer_nothing(queue, UR_COMMAND_MEM_BUFFER_WRITE, &[(buffer, offset)], order.blocking(blocking));
+    }
     let (used, dst) = buffer.part(queue, span(offset, size), Access::Overwrite)?;
     order.blocking(blocking).submit_using(queue, UR_COMMAND_MEM_BUFFER_WRITE, Command::Copy { dst, src, size }, &[used])
 }
@@ -60,6 +74,9 @@ pub(crate) fn copy(
     size: usize,
     order: Order<'_>,
 ) -> Result {
+    if size == 0 {
+        return transfer_nothing(queue, UR_COMMAND_MEM_BUFFER_COPY, &[(from, from_offset), (to, to_offset)], order);
+    }
     let (read, src) = from.part(queue, span(from_offset, size), Access::Read)?;
     let (written, dst) = to.part(queue, span(to_offset, size), Access::Overwrite)?;
     order.submit_using(queue, UR_COMMAND_MEM_BUFFER_COPY, Command::Copy { dst, src, size }, &[read, written])

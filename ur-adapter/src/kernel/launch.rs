@@ -114,7 +114,8 @@ pub(crate) fn launch(
     ensure(count == 0 || given.is_some(), UR_RESULT_ERROR_INVALID_NULL_POINTER, "the arguments are null")?;
     // SAFETY: The caller's contract.
     let global = unsafe { padded(dimensions, global, 1) }?;
-    ensure(global[0].min(global[1]).min(global[2]) > 0, UR_RESULT_ERROR_INVALID_WORK_DIMENSION, "a global size is 0")?;
+    // The specification refuses an empty range, but SYCL allows one, and its runtime passes that on as it is.
+    let group = group.filter(|_| global[0].min(global[1]).min(global[2]) > 0);
 
     let mut arguments = Arguments { positional: SmallVec::new(), buffers: Vec::new() };
     // SAFETY: The caller's contract.

@@ -75,7 +75,7 @@ fn bad_buffers_and_ranges_get_the_specifications_codes() {
     assert_eq!(create(UR_MEM_FLAG_USE_HOST_POINTER, 8), UR_RESULT_ERROR_INVALID_HOST_PTR);
     assert_eq!([divide(0, 0, 0), divide(0, 4, 5), divide(0, usize::MAX, 2)], [UR_RESULT_ERROR_INVALID_BUFFER_SIZE; 3]);
     assert_eq!(divide(UR_MEM_FLAG_READ_WRITE, 0, 4), UR_RESULT_ERROR_INVALID_VALUE);
-    assert_eq!([read(1, 8), read(usize::MAX, 2)], [UR_RESULT_ERROR_INVALID_SIZE; 2]);
+    assert_eq!([read(1, 8), read(usize::MAX, 2), read(9, 0)], [UR_RESULT_ERROR_INVALID_SIZE; 3]);
     assert_eq!(
         ur!(Enqueue.pfnMemUnmap(queue, buffer, queue.cast(), 0, null(), null_mut())),
         UR_RESULT_ERROR_INVALID_MEM_OBJECT
@@ -211,4 +211,18 @@ fn a_borrowed_allocation_ends_with_the_buffers_last_bytes() {
     let owned = ur_mem_native_properties_t { isNativeHandleOwned: true, ..Default::default() };
     ok!(Mem.pfnRelease(make!(Mem.pfnBufferCreateWithNativeHandle(block as usize, bed.context, &owned))));
     assert_eq!(ur!(USM.pfnFree(bed.context, block)), UR_RESULT_ERROR_INVALID_MEM_OBJECT);
+}
+
+#[test]
+fn a_transfer_of_no_bytes_succeeds_and_changes_nothing() {
+    let bed = Bed::anywhere();
+    let (queue, buffer, mut byte) =
+        (bed.queue(), buffer_of(&bed, UR_MEM_FLAG_ALLOC_COPY_HOST_POINTER, &mut b"ab".to_owned()), b'-');
+    let host = (&raw mut byte).cast::<c_void>();
+
+    wait_and_release(make!(Enqueue.pfnMemBufferRead(queue, buffer, false, 2, 0, host, 0, null())));
+    wait_and_release(make!(Enqueue.pfnMemBufferWrite(queue, buffer, true, 0, 0, host, 0, null())));
+    wait_and_release(make!(Enqueue.pfnMemBufferCopy(queue, buffer, buffer, 0, 1, 0, 0, null())));
+
+    assert_eq!((byte, take(queue, buffer)), (b'-', b"ab".to_vec()));
 }

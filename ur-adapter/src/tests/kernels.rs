@@ -100,10 +100,7 @@ fn bad_launches_get_the_specifications_codes() {
     let sized = |global, group| launch(queue, kernel, global, group, &[pointer(block)]);
     let with = |index, kind| launch(queue, kernel, &[4], &[], &[argument(index, kind, 8, block)]);
 
-    assert_eq!(
-        [sized(&[], &[]), sized(&[1; 4], &[]), sized(&[4, 0], &[])],
-        [UR_RESULT_ERROR_INVALID_WORK_DIMENSION; 3]
-    );
+    assert_eq!([sized(&[], &[]), sized(&[1; 4], &[])], [UR_RESULT_ERROR_INVALID_WORK_DIMENSION; 2]);
     assert_eq!([sized(&[4], &[0]), sized(&[4], &[3])], [UR_RESULT_ERROR_INVALID_WORK_GROUP_SIZE; 2]);
     assert_eq!(with(u32::MAX, UR_EXP_KERNEL_ARG_TYPE_POINTER), UR_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX);
     assert_eq!(with(0, UR_EXP_KERNEL_ARG_TYPE_SAMPLER), UR_RESULT_ERROR_UNSUPPORTED_FEATURE);
@@ -210,4 +207,16 @@ fn borrowed_native_programs_and_kernels_launch_and_describe_themselves() {
     );
     ok!(Program.pfnRelease(program));
     [kernel, owner].into_iter().for_each(|kernel| ok!(Kernel.pfnRelease(kernel)));
+}
+
+#[test]
+fn a_launch_over_an_empty_range_runs_nothing() {
+    let bed = Bed::new();
+    let (queue, kernel, block) = (bed.queue(), kernel_of(built_program(&bed), c"add_one"), bed.device_block(64));
+    let sized = |global, group| launch(queue, kernel, global, group, &[pointer(block)]);
+
+    assert_eq!([sized(&[0], &[]), sized(&[0], &[4]), sized(&[4, 0], &[2, 0])], [UR_RESULT_SUCCESS; 3]);
+
+    assert_eq!(bed.driver.calls_to("zeCommandListAppendLaunchKernel"), 0);
+    ok!(Kernel.pfnRelease(kernel));
 }

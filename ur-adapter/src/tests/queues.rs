@@ -213,3 +213,37 @@ fn a_lost_device_is_reported_and_everything_can_still_be_released() {
     assert_eq!(ur!(Queue.pfnFinish(queue)), UR_RESULT_ERROR_DEVICE_LOST);
     ok!(Event.pfnRelease(event));
 }
+
+#[test]
+fn a_null_native_handle_gives_a_finished_event() {
+    let bed = Bed::anywhere();
+
+    let event = make!(Event.pfnCreateWithNativeHandle(0, bed.context, null()));
+
+    assert_eq!(status(event), UR_EVENT_STATUS_COMPLETE);
+    assert_ne!(make!(Event.pfnGetNativeHandle(event)), 0_usize);
+    wait_and_release(event);
+}
+
+#[test]
+fn a_wait_on_several_events_submits_all_their_batches_before_it_blocks() {
+    let bed = Bed::new();
+    let (batched, hold) = (bed.queue_on(bed.device, BATCHED), bed.driver.hold());
+    // The first command of an idle queue goes at once, and the second stays in an open batch.
+    let events = [bed.queue(), batched, batched].map(|queue| fill(queue, bed.device_block(8), 1, 8));
+    let driver = &bed.driver;
+
+    let submitted = std::thread::scope(|scope| {
+        let observer = scope.spawn(move || {
+            driver.wait_until_blocked(1);
+            let submitted = driver.calls_to("zeCommandQueueExecuteCommandLists");
+            hold.release();
+            submitted
+        });
+        ok!(Event.pfnWait(3, events.as_ptr()));
+        observer.join().unwrap()
+    });
+
+    assert_eq!(submitted, 2);
+    events.into_iter().for_each(wait_and_release);
+}

@@ -41,9 +41,14 @@ inline void kernels_on_usm(const std::string &name, sycl::queue &queue) {
       handler.parallel_for(sycl::range{count}, axpy);
     });
   }
+  step = queue.submit([&](sycl::handler &handler) {
+    handler.depends_on(step);
+    handler.set_args(Word{1}, x, y);
+    handler.parallel_for(sycl::range<1>{0}, axpy);
+  });
   Words wanted = counting(count, 0);
   for (Word &word : wanted) word *= 55;
-  expect_equal(name + ": ten launches", read_back(queue, y, count, {step}), wanted);
+  expect_equal(name + ": ten launches and an empty one", read_back(queue, y, count, {step}), wanted);
   queue.wait();
   for (Word *block : {x, y}) sycl::free(block, queue);
 }
@@ -61,6 +66,7 @@ inline void kernel_on_a_buffer(const std::string &name, sycl::queue &queue) {
 }
 
 inline void native_kernel() {
+  if (!sycl::get_native<backend>(sycl::event{})) throw std::runtime_error("an event without a command has no handle");
   on_each_kind_of_queue(kernels_on_usm);
   on_each_kind_of_queue(kernel_on_a_buffer);
 }
