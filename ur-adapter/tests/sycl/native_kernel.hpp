@@ -66,7 +66,9 @@ inline void kernel_on_a_buffer(const std::string &name, sycl::queue &queue) {
 }
 
 inline void native_kernel() {
-  if (!sycl::get_native<backend>(sycl::event{})) throw std::runtime_error("an event without a command has no handle");
   on_each_kind_of_queue(kernels_on_usm);
   on_each_kind_of_queue(kernel_on_a_buffer);
+  if (sycl::get_native<sycl::backend::ext_oneapi_level_zero>(sycl::event{}) == nullptr) {
+    throw std::runtime_error("an event without a command has no handle");
+  }
 }
