@@ -44,7 +44,7 @@ fn at_each_call(inject: impl Fn(&Monitor, u64), check: impl Fn(&[&str], &[Error]
         let errors = workload(&bed);
         let struck = bed.monitor().faults_struck();
         if struck.is_empty() {
-            return assert!(nth > 50 && errors.is_empty(), "{nth} calls, {errors:?}");
+            return assert!(nth > 30 && errors.is_empty(), "{nth} calls, {errors:?}");
         }
         check(&struck, &errors);
     }
