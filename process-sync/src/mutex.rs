@@ -1,7 +1,11 @@
 //! A mutex and a condition variable that take part in the lock order.
+//!
+//! They are the standard library's, whose sleepers only the kernel knows. Locks that keep one table of sleepers for
+//! the process, as `parking_lot`'s do, would leave a forked child with entries for threads that it does not have.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::{self, PoisonError, TryLockError};
 use std::time::Instant;
 
 use crate::{Held, Rank};
@@ -9,13 +13,13 @@ use crate::{Held, Rank};
 /// A mutex with a place in the lock order. It is not poisoned by a panic.
 pub struct Mutex<T> {
     rank: Rank,
-    inner: parking_lot::Mutex<T>,
+    inner: sync::Mutex<T>,
 }
 
 impl<T> Mutex<T> {
     /// Makes an unlocked mutex.
     pub const fn new(rank: Rank, value: T) -> Self {
-        Self { rank, inner: parking_lot::Mutex::new(value) }
+        Self { rank, inner: sync::Mutex::new(value) }
     }
 
     /// Blocks until the mutex is ours.
@@ -27,24 +31,28 @@ impl<T> Mutex<T> {
     #[track_caller]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         let held = self.rank.enter();
-        MutexGuard { inner: self.inner.lock(), _held: held }
+        MutexGuard { inner: Some(self.inner.lock().unwrap_or_else(PoisonError::into_inner)), _held: held }
     }
 
     /// Takes the mutex if it is free. The order does not apply, since this never waits.
     #[inline]
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        let inner = self.inner.try_lock()?;
-        Some(MutexGuard { inner, _held: self.rank.enter_without_blocking() })
+        let inner = match self.inner.try_lock() {
+            Ok(inner) => inner,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        Some(MutexGuard { inner: Some(inner), _held: self.rank.enter_without_blocking() })
     }
 
     /// The value, which an exclusive borrow needs no lock for.
     pub fn get_mut(&mut self) -> &mut T {
-        self.inner.get_mut()
+        self.inner.get_mut().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Gives up the mutex for its value.
     pub fn into_inner(self) -> T {
-        self.inner.into_inner()
+        self.inner.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -54,10 +62,12 @@ impl<T: fmt::Debug> fmt::Debug for Mutex<T> {
     }
 }
 
+const LOCKED: &str = "a guard lacks its lock only during a wait";
+
 /// Holds a [`Mutex`] until it is dropped.
 #[must_use]
 pub struct MutexGuard<'a, T> {
-    inner: parking_lot::MutexGuard<'a, T>,
+    inner: Option<sync::MutexGuard<'a, T>>,
     _held: Held,
 }
 
@@ -66,35 +76,38 @@ impl<T> Deref for MutexGuard<'_, T> {
 
     #[inline]
     fn deref(&self) -> &T {
-        &self.inner
+        self.inner.as_ref().expect(LOCKED)
     }
 }
 
 impl<T> DerefMut for MutexGuard<'_, T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
-        &mut self.inner
+        self.inner.as_mut().expect(LOCKED)
     }
 }
 
-/// A condition variable for [`Mutex`].
+/// A condition variable for [`Mutex`]. A wait may also end for no reason.
 #[derive(Debug, Default)]
-pub struct Condvar(parking_lot::Condvar);
+pub struct Condvar(sync::Condvar);
 
 impl Condvar {
     /// Makes one that nobody waits on.
     pub const fn new() -> Self {
-        Self(parking_lot::Condvar::new())
+        Self(sync::Condvar::new())
     }
 
     /// Unlocks the mutex until notified.
     pub fn wait<T>(&self, guard: &mut MutexGuard<'_, T>) {
-        self.0.wait(&mut guard.inner);
+        guard.inner = Some(self.0.wait(guard.inner.take().expect(LOCKED)).unwrap_or_else(PoisonError::into_inner));
     }
 
     /// Unlocks the mutex until notified or until the deadline. Returns whether the deadline passed.
     pub fn wait_until<T>(&self, guard: &mut MutexGuard<'_, T>, deadline: Instant) -> bool {
-        self.0.wait_until(&mut guard.inner, deadline).timed_out()
+        let (inner, left) = (guard.inner.take().expect(LOCKED), deadline.saturating_duration_since(Instant::now()));
+        let (inner, outcome) = self.0.wait_timeout(inner, left).unwrap_or_else(PoisonError::into_inner);
+        guard.inner = Some(inner);
+        outcome.timed_out()
     }
 
     /// Wakes every waiter.
@@ -105,6 +118,9 @@ impl Condvar {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Barrier;
+    use std::thread;
+
     use super::*;
 
     fn pair() -> (Mutex<()>, Mutex<()>) {
@@ -135,5 +151,42 @@ mod tests {
         let (outer, inner) = pair();
         let _inner = inner.lock();
         assert!(outer.try_lock().is_some());
+    }
+
+    /// Wakes a new thread that is asleep on `wake`, after calling `meanwhile`.
+    fn wake_a_sleeper(wake: &Condvar, meanwhile: impl FnOnce()) {
+        let (woken, has_the_lock) = (Mutex::new(Rank::LEAVES, false), Barrier::new(2));
+        thread::scope(|scope| {
+            let sleeper = scope.spawn(|| {
+                let mut woken = woken.lock();
+                has_the_lock.wait();
+                while !*woken {
+                    wake.wait(&mut woken);
+                }
+            });
+            has_the_lock.wait();
+            drop(woken.lock());
+            meanwhile();
+            *woken.lock() = true;
+            wake.notify_all();
+            sleeper.join().unwrap();
+        });
+    }
+
+    /// The child's threads get the stack and the thread-local storage of the one that sleeps in the parent.
+    #[test]
+    fn a_forked_child_can_wait_although_a_thread_of_its_parent_was_waiting() {
+        let mut status = -1;
+        // SAFETY: The child uses only locks of its own, and exits. The alarm ends it if it hangs.
+        wake_a_sleeper(&Condvar::new(), || unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::alarm(30);
+                [const { Condvar::new() }; 64].iter().for_each(|wake| wake_a_sleeper(wake, || ()));
+                libc::_exit(0);
+            }
+            libc::waitpid(child, &mut status, 0);
+        });
+        assert_eq!(status, 0);
     }
 }
