@@ -94,7 +94,9 @@ impl Heap {
         self.check_process()?;
         let source = Source::new(provider, account, options);
         let mut pools = self.pools.lock();
-        for pool in pools.iter().filter(|pool| Arc::strong_count(pool) == 1) {
+        // Threads still remember the caches of a pool that was on the hot path.
+        let suits = |pool: &Pool| pool.hot_path == options.hot_path;
+        for pool in pools.iter().filter(|pool| Arc::strong_count(pool) == 1 && suits(pool)) {
             let mut locked = pool.lock(&self.map);
             if locked.state.closed && locked.reserved() == 0 {
                 locked.reopen(source);

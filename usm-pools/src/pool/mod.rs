@@ -15,7 +15,7 @@ use std::fmt;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
 
 use crossbeam::utils::CachePadded;
 use process_sync::{BriefGuard, BriefMutex, Mutex};
@@ -38,7 +38,7 @@ pub struct Pool {
     /// The largest request that shares a segment with others, or 0.
     shared_limit: AtomicUsize,
     label: AtomicU64,
-    hot_path: AtomicBool,
+    pub(crate) hot_path: bool,
     /// By seat. They are owned by `State::caches`.
     caches: [AtomicPtr<ThreadCache>; SEATS],
     pub(crate) heap: u64,
@@ -81,7 +81,7 @@ struct Counts {
 impl Pool {
     pub(crate) fn new(heap: u64, source: Source) -> Self {
         let (shared_limit, label) = (shared_limit(&source).into(), source.options.label.into());
-        let hot_path = source.options.hot_path.into();
+        let hot_path = source.options.hot_path;
         let state = State {
             source: Arc::new(source),
             ranges: Ranges::new(),
@@ -142,7 +142,7 @@ impl Pool {
     pub(crate) fn with_cache<R>(&self, f: impl FnOnce(&mut Shelves) -> Option<R>) -> Option<R> {
         let seat = seat::current()?;
         let cache = self.cache(seat)?;
-        if self.hot_path.load(Relaxed) {
+        if self.hot_path {
             seat::remember(seat, self.heap, cache);
         }
         // SAFETY: The holder of a seat owns its caches, and no `f` comes back here.
@@ -173,7 +173,6 @@ impl Locked<'_> {
     pub(crate) fn reopen(&mut self, source: Source) {
         self.pool.shared_limit.store(shared_limit(&source), Relaxed);
         self.pool.label.store(source.options.label, Relaxed);
-        self.pool.hot_path.store(source.options.hot_path, Relaxed);
         self.state.source = Arc::new(source);
         self.state.closed = false;
         self.state.counts = Counts::default();

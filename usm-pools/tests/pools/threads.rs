@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
 
-use crate::{Addresses, MIB, Rig, random_size};
+use usm_pools::{Account, AllocOptions, PoolOptions};
+
+use crate::{Addresses, MIB, Rig, free, random_size};
 
 #[test]
 fn no_block_is_handed_out_twice_while_threads_trade_blocks_and_trim() {
@@ -103,4 +105,21 @@ fn more_threads_than_there_are_caches_are_all_served() {
         (0..600).map(spawn).collect::<Vec<_>>().into_iter().map(|thread| thread.join().unwrap()).collect()
     });
     assert_eq!((blocks.len(), rig.heap.stats(&rig.pool).blocks), (600, 0));
+}
+
+#[test]
+fn a_pool_that_is_off_the_hot_path_stays_off_it_after_another_has_closed() {
+    let Rig { heap, pool, provider } = Rig::new();
+    for _ in 0..2 {
+        free(&heap, heap.allocate(&pool, 100, AllocOptions::new()).unwrap().addr().get()).unwrap();
+    }
+    heap.close_pool(&pool).unwrap();
+    drop(pool);
+    let mut options = PoolOptions::default();
+    options.hot_path = false;
+
+    let watched = heap.add_pool(provider, Arc::new(Account::new(None, None)), options).unwrap();
+    heap.allocate(&watched, 100, AllocOptions::new()).unwrap();
+
+    assert_eq!(heap.allocate_cached(0, 100, 0), None);
 }
