@@ -14,7 +14,12 @@ use crate::{Device, MemoryKind, Place, Platform, Result};
 
 pub(super) const DEFAULT_ID: u64 = 0;
 const KINDS: [MemoryKind; 4] = [MemoryKind::Host, MemoryKind::Device, MemoryKind::Shared, MemoryKind::SharedReadOnly];
-const NO_THRESHOLD: usize = usize::MAX;
+/// Not `usize::MAX`, which is how callers say "keep everything".
+const NO_THRESHOLD: usize = usize::MAX - 1;
+
+fn threshold_word(bytes: Option<usize>) -> usize {
+    bytes.map_or(NO_THRESHOLD, |bytes| if bytes == NO_THRESHOLD { usize::MAX } else { bytes })
+}
 
 type Route = OnceLock<Arc<usm_pools::Pool>>;
 
@@ -66,7 +71,7 @@ impl PoolSet {
         options: PoolOptions,
         settings: &MemorySettings,
     ) -> Self {
-        let threshold = options.release_threshold.or(settings.release_threshold).unwrap_or(NO_THRESHOLD).into();
+        let threshold = threshold_word(options.release_threshold.or(settings.release_threshold)).into();
         let routes = (0..platform.device_count()).map(|_| Default::default()).collect();
         Self { id, context, options, host: Route::new(), routes, threshold }
     }
@@ -76,7 +81,7 @@ impl PoolSet {
     }
 
     pub(super) fn set_threshold(&self, bytes: Option<usize>) {
-        self.threshold.store(bytes.unwrap_or(NO_THRESHOLD), Relaxed);
+        self.threshold.store(threshold_word(bytes), Relaxed);
     }
 
     #[inline(always)]

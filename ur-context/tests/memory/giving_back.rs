@@ -105,3 +105,21 @@ fn the_end_of_a_context_returns_its_live_blocks_too() {
 
     assert_eq!(bed.monitor().memory().bytes, 0);
 }
+
+#[test]
+fn the_largest_release_threshold_keeps_everything_from_decay() {
+    let bed = TestBed::new().configure(|config| config.with_decay(Duration::from_millis(5)));
+    let (context, place) = (bed.context(), Place::Device(bed.device()));
+    let keeper = context.create_pool(&PoolOptions::new().with_release_threshold(usize::MAX)).unwrap();
+    free(context, keeper.allocate(place, 100, 0).unwrap().addr().get());
+    cycle(context, place, &[100]);
+
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while context.default_pool().stats().current.reserved != 0 {
+        assert!(Instant::now() < deadline, "the memory never went back");
+        thread::sleep(Duration::from_millis(1));
+    }
+
+    assert_eq!(keeper.release_threshold(), Some(usize::MAX));
+    assert_ne!(keeper.stats().current.reserved, 0);
+}
