@@ -18,7 +18,8 @@ use crate::{Config, Device, Error, Platform, Result, memory, ordered, queue, sha
 /// A driver context over some devices, with their memory pools and their caches of events and command lists.
 ///
 /// Clones share one context. Queues, events, buffers and modules each keep it alive, so they may be dropped in any
-/// order. The last drop waits for unfinished work and gives everything back to the driver.
+/// order. The last drop waits for unfinished work and gives everything back to the driver. If the driver will not say
+/// whether the work has finished, what it may still use is leaked instead, and no deleter is called.
 pub struct Context(ManuallyDrop<Arc<ContextInner>>);
 
 type Deleter = Box<dyn FnOnce() + Send>;
@@ -212,9 +213,14 @@ impl ContextInner {
     }
 
     #[cold]
-    fn shut_down(&self) {
+    fn shut_down(self: &Arc<Self>) {
         queue::drain(self);
         self.scheduler.close();
+        if !queue::all_stamps(self).is_empty() {
+            tracing::warn!("leaking the memory and the kernels of a context whose work may still run");
+            memory::shut_down(self);
+            return mem::forget(Arc::clone(self));
+        }
         let deleters = mem::take(&mut *self.deleters.lock());
         deleters.into_iter().for_each(|deleter| deleter());
         ordered::shut_down(self);

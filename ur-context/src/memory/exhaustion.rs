@@ -31,19 +31,14 @@ pub(super) fn withdraw(context: &ContextInner) {
     contexts().lock().retain(|known| !ptr::eq(known.as_ptr(), context));
 }
 
-/// Gives back all that is idle on a device's card, in every context. Says whether there was any. The caller holds no
-/// lock.
-pub(crate) fn reclaim(context: &ContextInner, device: &Device) -> bool {
-    release_finished(context) | trim_everywhere(context, Some(device))
-}
-
-/// Has the context's other parts give up what they no longer need. Says whether a waiting block was released.
-pub(super) fn release_finished(context: &ContextInner) -> bool {
+/// Has the context's other parts give up what they no longer need.
+pub(super) fn release_finished(context: &ContextInner) {
     context.sharing.trim();
     queue::reclaim(context);
-    ordered::reclaim(context)
+    ordered::reclaim(context);
 }
 
+/// Gives back all that is idle on a device's card, in every context. Says whether there was any.
 fn trim_everywhere(context: &ContextInner, device: Option<&Device>) -> bool {
     let card = |device: &Device| device.lineage().last();
     let competes = |label: Label| label.device(&context.platform).as_ref().and_then(card) == device.and_then(card);

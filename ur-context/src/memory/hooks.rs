@@ -57,7 +57,20 @@ impl Waiting {
         set.existing(context, place).is_some_and(|pool| self.0.fits(pool, size, align))
     }
 
-    /// Hands it out again, for a request that it fits. A plain free then passes it to `ordered::free_later`.
+    /// As [`fits`](Self::fits), however much of the block would be wasted.
+    pub(crate) fn holds(
+        &self,
+        context: &ContextInner,
+        pool: Option<&Pool>,
+        place: Place<'_>,
+        size: usize,
+        align: usize,
+    ) -> bool {
+        let set = pool.map_or(&context.memory.default, Pool::set);
+        set.existing(context, place).is_some_and(|pool| self.0.holds(pool, size, align))
+    }
+
+    /// Hands it out again, for a request that it holds. A plain free then passes it to `ordered::free_later`.
     #[inline]
     pub(crate) fn revive(self, context: &ContextInner, size: usize) -> NonNull<u8> {
         let block = context.memory.heap.revive(self.0, size);
@@ -119,13 +132,18 @@ pub(crate) struct Charge {
     context: Weak<ContextInner>,
 }
 
-/// The caller holds no lock.
-pub(crate) fn charge(context: &ContextInner, device: &Device, bytes: usize) -> Result<Charge> {
+/// Has `obtain` take `bytes` from the driver, making room as for a block. The caller holds no lock.
+pub(crate) fn charge<T>(
+    context: &ContextInner,
+    device: &Device,
+    bytes: usize,
+    obtain: impl Fn() -> level_zero::Result<T>,
+) -> Result<(T, Charge)> {
     let place = Place::Device(device);
     let pool = context.memory.default.pool(context, place)?;
-    let attempt = || context.memory.heap.charge(pool, bytes);
-    let charge = attempt().or_else(|error| exhaustion::retry(context, place, bytes, error, attempt))?;
-    Ok(Charge { charge: Some(charge), context: context.downgrade() })
+    let attempt = || context.memory.heap.charge(pool, bytes, || Ok(obtain()?));
+    let (memory, charge) = attempt().or_else(|error| exhaustion::retry(context, place, bytes, error, attempt))?;
+    Ok((memory, Charge { charge: Some(charge), context: context.downgrade() }))
 }
 
 impl Drop for Charge {

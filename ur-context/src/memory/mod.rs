@@ -21,7 +21,6 @@ use process_sync::{Mutex, Rank};
 use usm_pools::{Account, Heap};
 
 pub use blocks::BlockInfo;
-pub(crate) use exhaustion::reclaim;
 pub(crate) use giving_back::after_finish;
 pub(crate) use hooks::{Charge, Pin, Waiting, charge, defer_free, pin};
 pub use pool::{Pool, PoolOptions};

@@ -76,9 +76,27 @@ impl Blocks {
                 block
             }
         };
+        Some(self.revive(context, block, size))
+    }
+
+    /// Lends out the smallest waiting block that is `usable`, however long the search takes.
+    pub(super) fn lend_smallest(
+        &mut self,
+        context: &ContextInner,
+        size: usize,
+        usable: impl Fn(&Waiting, &Stamps) -> bool,
+    ) -> Option<NonNull<u8>> {
+        let block;
+        (block, self.last_stamps) = self.waiting(context).take_smallest(usable)?;
+        Some(self.revive(context, block, size))
+    }
+
+    /// For the block whose stamps are `last_stamps`.
+    #[inline]
+    fn revive(&mut self, context: &ContextInner, block: Waiting, size: usize) -> NonNull<u8> {
         let pointer = block.revive(context, size);
         self.last = Last::Lent(pointer.addr().get());
-        Some(pointer)
+        pointer
     }
 
     /// Hands a lent block's stamps over to an owner who tracks them from now on.

@@ -24,7 +24,7 @@ pub(crate) use stamps::Stamps;
 use crate::context::ContextInner;
 use crate::memory::Waiting;
 use crate::queue::all_stamps;
-use crate::{Place, Pool, Queue};
+use crate::{Error, Place, Pool, Queue, Result};
 
 /// The service thread looks for finished work after this long, and then ever less often while it finds none.
 const FIRST_SWEEP: Duration = Duration::from_millis(20);
@@ -106,6 +106,25 @@ fn reuse(queue: &Queue, pool: Option<&Pool>, place: Place<'_>, size: usize, alig
     context.ordered.is_busy().then(|| update(context, |pending| pending.blocks.lend(context, size, usable)))?
 }
 
+/// After a pool has failed: if it ran out of memory, any waiting block that is large enough and that `queue` may use.
+#[cold]
+fn reuse_rather_than(
+    error: Error,
+    queue: &Queue,
+    pool: Option<&Pool>,
+    place: Place<'_>,
+    size: usize,
+    align: usize,
+) -> Result<NonNull<u8>> {
+    if !matches!(error, Error::OutOfMemory(_)) {
+        return Err(error);
+    }
+    let context = queue.context().inner();
+    let usable =
+        |block: &Waiting, stamps: &Stamps| block.holds(context, pool, place, size, align) && stamps.precede(queue);
+    update(context, |pending| pending.blocks.lend_smallest(context, size, usable)).ok_or(error)
+}
+
 /// Takes over the stamps that a block from [`Queue::allocate`] came with.
 pub(crate) fn take_inherited(context: &ContextInner, block: NonNull<u8>) -> Stamps {
     context.ordered.pending.lock().blocks.take_inherited(block.addr().get())
@@ -156,9 +175,10 @@ fn schedule_sweep(context: &ContextInner, delay: Duration) -> bool {
     })
 }
 
-/// Releases everything, now that the context's own work has finished.
+/// Releases everything, now that the context's own work has finished. Blocks may still await other contexts' kernels.
 pub(crate) fn shut_down(context: &ContextInner) {
     let mut pending = mem::take(&mut *context.ordered.pending.lock());
-    pending.blocks.waiting(context).release_where(context, |_| true);
+    let waited_out = |stamps: &Stamps| stamps.iter().all(|stamp| stamp.is_retired() || stamp.wait_out());
+    pending.blocks.waiting(context).release_where(context, waited_out);
     context.platform.indirect_launches().prune();
 }

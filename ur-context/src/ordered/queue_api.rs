@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use super::{free_after_uses, reuse};
+use super::{free_after_uses, reuse, reuse_rather_than};
 use crate::{Place, Pool, Queue, Result, memory};
 
 impl Queue {
@@ -18,7 +18,9 @@ impl Queue {
     #[inline(always)]
     pub fn allocate(&self, place: Place<'_>, size: usize, align: usize) -> Result<NonNull<u8>> {
         self.context().inner().check_process()?;
-        reuse(self, None, place, size, align).map_or_else(|| self.context().allocate(place, size, align), Ok)
+        reuse(self, None, place, size, align)
+            .map_or_else(|| self.context().allocate(place, size, align), Ok)
+            .or_else(|error| reuse_rather_than(error, self, None, place, size, align))
     }
 
     /// As [`allocate`](Self::allocate), from a given pool.
@@ -31,7 +33,9 @@ impl Queue {
         if pool.context() != self.context() {
             return Err(crate::Error::invalid("pool", "it belongs to another context than the queue"));
         }
-        reuse(self, Some(pool), place, size, align).map_or_else(|| pool.allocate(place, size, align), Ok)
+        reuse(self, Some(pool), place, size, align)
+            .map_or_else(|| pool.allocate(place, size, align), Ok)
+            .or_else(|error| reuse_rather_than(error, self, Some(pool), place, size, align))
     }
 
     /// Frees a block after the commands submitted to this queue so far, without waiting for the device.

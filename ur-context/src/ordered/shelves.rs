@@ -58,6 +58,17 @@ impl Shelves {
         Some(found)
     }
 
+    /// The smallest block that is `usable`, of all that wait.
+    pub(super) fn take_smallest(&mut self, usable: impl Fn(&Waiting, &Stamps) -> bool) -> Option<(Waiting, Stamps)> {
+        let found = self.shelves.iter_mut().find_map(|shelf| {
+            let candidates = shelf.iter().enumerate().filter(|(_, (block, stamps))| usable(block, stamps));
+            let (index, _) = candidates.min_by_key(|(_, (block, _))| block.capacity())?;
+            shelf.remove(index)
+        })?;
+        self.blocks -= 1;
+        Some(found)
+    }
+
     /// Releases each shelf's oldest blocks, as far as they have retired.
     #[inline]
     pub(super) fn release_oldest(&mut self, context: &ContextInner) {

@@ -11,7 +11,7 @@ use level_zero::{MemoryAccess, VirtualMapping, VirtualRange};
 use super::free_memory::Reserved;
 use super::{Admitted, ParentOnly};
 use crate::memory::{self, Charge};
-use crate::{Context, Device, Error, MemoryKind, OutOfMemory, Place, Result};
+use crate::{Context, Device, Error, MemoryKind, Result};
 
 /// Memory of one device, for [`Context::map_virtual`]. Clones share it, and so does each mapping of it.
 #[derive(Clone)]
@@ -67,19 +67,8 @@ impl PhysicalMemory {
         if !size.is_multiple_of(context.page_size(device, size)?) {
             return Err(Error::InvalidSize { size, reason: "it is not a multiple of the page size" });
         }
-        let charge = memory::charge(context.inner(), device, size)?;
-        let create = || level_zero::PhysicalMemory::new(context.native(), device.native(), size);
-        let native = match create() {
-            Err(error) if error.is_out_of_memory() && memory::reclaim(context.inner(), device) => create(),
-            result => result,
-        };
-        let native = match native {
-            Ok(native) => Arc::new(native),
-            Err(error) => {
-                drop(charge);
-                return Err(refusal(context, device, size, error));
-            }
-        };
+        let create = || level_zero::PhysicalMemory::new(context.native(), device.native(), size).map(Arc::new);
+        let (native, charge) = memory::charge(context.inner(), device, size, create)?;
         let reserved = Reserved::new(device, size);
         let backing =
             Backing { device: device.clone(), size, _reserved: reserved, native, _charge: ParentOnly::new(charge) };
@@ -123,24 +112,6 @@ impl PhysicalMemory {
         let resident = residency.enter(MemoryKind::Device, Some(self.device()), start, size)?;
         Ok(Mapping { _resident: resident, native, _backing: Arc::clone(&self.backing) })
     }
-}
-
-/// The error for physical memory that the driver would not give, with the device's figures if it had no room.
-fn refusal(context: &Context, device: &Device, requested: usize, error: level_zero::Error) -> Error {
-    if !error.is_out_of_memory() {
-        return error.into();
-    }
-    let (usage, reading) = (context.memory_stats().of(Place::Device(device)).current, device.free_memory());
-    Error::from(OutOfMemory {
-        kind: MemoryKind::Device,
-        requested,
-        live: usage.live + usage.waiting,
-        idle: usage.cached,
-        free: Some(reading.free),
-        free_is_estimate: reading.is_estimate(),
-        budget: None,
-        cause: Some(error),
-    })
 }
 
 impl Mapping {

@@ -270,3 +270,23 @@ fn with_tracking_a_free_waits_for_kernels_that_may_reach_the_block() -> Result<(
     }
     Ok(())
 }
+
+#[test]
+fn the_end_of_a_context_waits_for_the_tracked_kernels_that_its_frees_await() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new()).configure(|config| config.with_indirect_access_tracking(true));
+    let (queue, kernel) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "add_one")?);
+    kernel.set_indirect_access(true)?;
+    let (other, place) = (bed.new_context(bed.devices()), Place::Device(bed.device()));
+    let (block, mut buffer) = (other.allocate(place, 100, 0)?, Buffer::new(bed.context(), place, 4)?);
+    let hold = bed.monitor().hold();
+    add_one(&queue, &kernel, &mut buffer)?;
+    // SAFETY: No command names the block.
+    unsafe { other.free(block.as_ptr()) }?;
+
+    let ending = thread::spawn(|| other.release());
+    bed.monitor().wait_until_blocked(1);
+
+    assert_eq!(bed.monitor().free_calls(), 0);
+    hold.release();
+    ending.join().unwrap()
+}

@@ -198,3 +198,48 @@ fn a_loop_that_runs_ahead_of_the_device_needs_one_block() -> Result<()> {
     assert!(bed.monitor().memory_of(AllocationKind::Device).peak_bytes <= 32 * MIB);
     Ok(())
 }
+
+#[test]
+fn a_queue_takes_a_much_larger_block_of_its_own_rather_than_run_out_of_memory() -> Result<()> {
+    for (options, kind) in
+        in_order_modes().flat_map(|options| [(options, MemoryKind::Device), (options, MemoryKind::Shared)])
+    {
+        for size in [100, 20 * MIB] {
+            let bed = TestBed::soft(SoftOptions::new()).configure(|config| config.with_budget(40 * MIB));
+            let (a, b, place) = (queue(&bed, &options)?, queue(&bed, &options)?, Place::new(kind, bed.device()));
+            let (block, _hold) = free_behind_held_fill(&bed, &a, place, 40 * MIB)?;
+
+            assert!(matches!(b.allocate(place, size, 0), Err(Error::OutOfMemory(_))));
+            assert_eq!(a.allocate(place, size, 0)?, block);
+
+            // SAFETY: This owner never used the block.
+            unsafe { bed.context().free(block.as_ptr()) }?;
+            assert_eq!(bed.context().trim(0)?, 0);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_context_whose_work_cannot_be_waited_for_keeps_its_memory() -> Result<()> {
+    for options in modes() {
+        let bed = TestBed::soft(SoftOptions::new());
+        bed.driver().allow_leaks();
+        let context = bed.new_context(bed.devices());
+        let queue = Queue::new(&context, bed.device(), &options)?;
+        let mut buffer = Buffer::<u8>::new(&context, Place::Host, 100)?;
+        let hold = bed.monitor().hold();
+        queue.fill(&mut buffer, 1)?;
+        queue.flush()?;
+        for call in ["zeCommandListHostSynchronize", "zeEventHostSynchronize", "zeFenceHostSynchronize"] {
+            bed.monitor().fail_every_call(call, level_zero::sys::ZE_RESULT_ERROR_UNKNOWN);
+        }
+
+        drop((buffer, queue, context));
+
+        assert_eq!(bed.monitor().free_calls(), 0);
+        hold.release();
+        bed.monitor().wait_until_idle();
+    }
+    Ok(())
+}

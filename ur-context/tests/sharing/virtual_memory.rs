@@ -182,3 +182,15 @@ fn a_range_that_is_wrong_is_refused_before_the_driver_sees_it() {
     let calls = ["zeVirtualMemMap", "zeVirtualMemUnmap", "zeVirtualMemFree"].map(|call| bed.monitor().calls_to(call));
     assert_eq!(calls, [1, 0, 0]);
 }
+
+#[test]
+fn physical_memory_that_the_driver_refuses_is_in_no_statistic() {
+    let bed = TestBed::soft(SoftOptions::new().capacity(64 * MIB as u64));
+
+    let refusal = PhysicalMemory::new(bed.context(), bed.device(), 128 * MIB).unwrap_err();
+
+    assert_eq!(refusal.kind(), ErrorKind::OutOfDeviceMemory);
+    let stats = bed.context().memory_stats();
+    assert_eq!((stats.peak_reserved, stats.driver_allocations, stats.driver_frees), (0, 0, 0));
+    assert_eq!(stats.total().peak, Default::default());
+}

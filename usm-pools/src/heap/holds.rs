@@ -71,22 +71,31 @@ impl Heap {
         }
     }
 
-    /// Counts memory that was obtained elsewhere against a pool's budgets, and as one of its driver allocations.
+    /// Counts the memory that `obtain` gets elsewhere against a pool's budgets, and as one of its driver allocations.
+    /// As with a provider, `obtain` is called within the budgets, and again after idle memory has gone back.
     ///
     /// # Errors
     ///
-    /// It would exceed a budget even after everything idle has gone back.
-    pub fn charge(&self, pool: &Arc<Pool>, bytes: usize) -> Result<Charge> {
+    /// `obtain` fails, or there is no room even after everything idle has gone back. Nothing has been counted.
+    pub fn charge<T>(&self, pool: &Arc<Pool>, bytes: usize, obtain: impl Fn() -> Result<T>) -> Result<(T, Charge)> {
         self.check_pool(pool)?;
         if bytes > crate::pool::MAX_SIZE {
             return Err(Error::InvalidSize(bytes));
         }
         let source = pool.lock(&self.map).state.source.clone();
-        source.charge(bytes).or_else(|_| self.retry_reclaiming(&source.account, || source.charge(bytes)))?;
+        let attempt = || {
+            let _transfer = source.account.transfer();
+            source.charge(bytes)?;
+            obtain().inspect_err(|_| source.refund(bytes))
+        };
+        let memory = match attempt() {
+            Err(error) if error.is_exhaustion() => self.retry_reclaiming(&source.account, attempt),
+            result => result,
+        }?;
         let mut locked = pool.lock(&self.map);
         self.count_reserved(&mut locked, bytes);
         locked.tally().live.add(bytes);
-        Ok(Charge { pool: pool.clone(), bytes })
+        Ok((memory, Charge { pool: pool.clone(), bytes }))
     }
 
     /// Ends a charge.

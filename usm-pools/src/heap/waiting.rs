@@ -58,11 +58,14 @@ impl Waiting {
     /// Whether the block suits a valid request to `pool`, wasting no more than a fifth of itself.
     #[inline]
     pub fn fits(&self, pool: &Pool, size: usize, align: usize) -> bool {
+        self.holds(pool, size, align) && self.reusable < size + size / 4 + GRANULE
+    }
+
+    /// Whether the block could serve a valid request to `pool`, however much of itself that wastes.
+    #[inline]
+    pub fn holds(&self, pool: &Pool, size: usize, align: usize) -> bool {
         let mask = align.saturating_sub(1);
-        ptr::eq(self.pool.as_ptr(), pool)
-            && (align | self.address) & mask == 0
-            && size.wrapping_sub(1) < self.reusable
-            && self.reusable < size + size / 4 + GRANULE
+        ptr::eq(self.pool.as_ptr(), pool) && (align | self.address) & mask == 0 && size.wrapping_sub(1) < self.reusable
     }
 }
 
@@ -102,7 +105,7 @@ impl Heap {
         Ok(Waiting { heap, pool, address, requested, reusable, was_revived, record: Record::Range(id) })
     }
 
-    /// Makes a waiting block live again, for a request that it [fits](Waiting::fits). Only
+    /// Makes a waiting block live again, for a request that it [holds](Waiting::holds). Only
     /// [`defer_free`](Self::defer_free) frees it again.
     ///
     /// # Panics
