@@ -50,7 +50,7 @@ pub use context::Context;
 pub use device::Device;
 pub use error::{Error, ErrorKind, OutOfMemory, Result};
 pub use kernel::*;
-pub use level_zero::{self, FreePolicy, Ownership};
+pub use level_zero::{self, DeviceProperties, FreePolicy, Ownership, QueueGroup};
 pub use memory::*;
 pub use migrating::*;
 pub use place::{MemoryKind, Place};
