@@ -162,6 +162,11 @@ pub(crate) fn fill(
     order.submit(queue, UR_COMMAND_USM_FILL, Command::Fill { dst, pattern, size })
 }
 
+/// The specification refuses a hint about no bytes, but SYCL allows one, and its runtime passes that on as it is.
+fn check_hinted_range(context: &Context, start: *const u8, size: usize) -> Result {
+    if size == 0 { Ok(()) } else { check_range(context, start, size) }
+}
+
 /// Level Zero prefetches only towards a device. The other direction is a hint too, and so only keeps its place.
 pub(crate) fn prefetch(
     queue: &Object<Queue>,
@@ -171,7 +176,7 @@ pub(crate) fn prefetch(
     order: Order<'_>,
 ) -> Result {
     check_flags(flags, UR_USM_MIGRATION_FLAGS_MASK)?;
-    check_range(&queue.context, start, size)?;
+    check_hinted_range(&queue.context, start, size)?;
     let size = if flags & UR_USM_MIGRATION_FLAG_DEVICE_TO_HOST == 0 { size } else { 0 };
     order.submit(queue, UR_COMMAND_USM_PREFETCH, Command::Prefetch { start, size })
 }
@@ -197,7 +202,7 @@ pub(crate) fn advise(
         (UR_USM_ADVICE_FLAG_CLEAR_PREFERRED_LOCATION_HOST, Advice::ClearPreferHost),
     ];
     check_flags(flags, UR_USM_ADVICE_FLAGS_MASK)?;
-    check_range(&queue.context, start, size)?;
+    check_hinted_range(&queue.context, start, size)?;
     for (_, advice) in ADVICE.into_iter().filter(|(flag, _)| flags & flag != 0) {
         // SAFETY: The caller's contract: the memory stays allocated.
         unsafe { queue.core.submit(Command::Advise { start, size, advice }, &[]) }?;

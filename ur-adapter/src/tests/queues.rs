@@ -176,6 +176,18 @@ fn prefetch_and_every_advice_are_accepted_for_shared_memory() {
 }
 
 #[test]
+fn a_hint_about_no_bytes_is_accepted_and_not_passed_on() {
+    let bed = Bed::new();
+    let (queue, block) = (bed.queue(), bed.device_block(64));
+
+    wait_and_release(make!(Enqueue.pfnUSMPrefetch(queue, block, 0, 0, 0, null())));
+    wait_and_release(make!(Enqueue.pfnUSMAdvise(queue, block, 0, UR_USM_ADVICE_FLAG_SET_READ_MOSTLY)));
+
+    let hints = ["zeCommandListAppendMemoryPrefetch", "zeCommandListAppendMemAdvise"];
+    assert_eq!(hints.map(|call| bed.driver.calls_to(call)), [0; 2]);
+}
+
+#[test]
 fn borrowed_native_queues_and_events_work_and_stay_their_owners() {
     for (flags, immediate) in [(UR_QUEUE_FLAG_SUBMISSION_IMMEDIATE, 1), (BATCHED, 0)] {
         let bed = Bed::new();
