@@ -20,9 +20,11 @@ macro_rules! call {
 
 /// A zeroed descriptor or properties structure with its type tag, and any fields that are given.
 macro_rules! tagged {
-    ($structure:ident, $tag:ident $(, $field:ident : $value:expr)* $(,)?) => {
-        $crate::sys::$structure { stype: $crate::sys::$tag, $($field: $value,)* ..Default::default() }
-    };
+    ($structure:ident, $tag:ident $(, $field:ident : $value:expr)* $(,)?) => {{
+        #[allow(clippy::needless_update, clippy::let_and_return, reason = "some uses give every field")]
+        let structure = $crate::sys::$structure { stype: $crate::sys::$tag, $($field: $value,)* ..Default::default() };
+        structure
+    }};
 }
 
 /// Asks `list` for a count, then has it fill that many copies of `blank`.
