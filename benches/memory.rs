@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use criterion::{Criterion, SamplingMode};
-use ur_context::{Config, Context, Device, Place, Platform, Queue, QueueOptions};
+use ur_context::{Command, Config, Context, Device, Place, Platform, Queue, QueueOptions};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -35,6 +35,7 @@ const RATIOS: &[(&str, &str, Option<f64>)] = &[
     ("128 blocks of 128 KiB", "Arc clone and drop", None),
     ("host pair", "Arc clone and drop", None),
     ("queue-ordered pair", "Arc clone and drop", None),
+    ("the same, behind a copy", "Arc clone and drop", None),
     ("shared pair", "Arc clone and drop", None),
 ];
 
@@ -219,6 +220,16 @@ fn pairs(cases: &mut Cases) {
         unsafe { queue.free(block.as_ptr()) }.expect("a live block");
     };
     cases.measure("queue-ordered pair", |count| timed(|| (0..count).for_each(ordered_pair)));
+    let scratch = std::ptr::without_provenance_mut::<u8>(allocator.allocate(KIB));
+    let behind_a_copy = |step: u64| {
+        if step.is_multiple_of(1024) {
+            // SAFETY: Both ranges are in the block, and the null driver touches neither.
+            unsafe { queue.submit(Command::Copy { dst: scratch, src: scratch.wrapping_add(8), size: 8 }, &[]) }
+                .expect("a copy");
+        }
+        ordered_pair(step);
+    };
+    cases.measure("the same, behind a copy", |count| timed(|| (0..count).for_each(behind_a_copy)));
     cases.measure("free on another thread", |count| hand_over(&allocator, count));
     let burst =
         |_| [128 * KIB; 128].map(|size| allocator.allocate(size)).into_iter().for_each(|block| allocator.free(block));

@@ -65,6 +65,13 @@ impl Class {
         Self(BY_LAST_GRANULE[(size - 1) / GRANULE % BY_LAST_GRANULE.len()])
     }
 
+    /// The class with this [`index`](Self::index).
+    #[inline]
+    pub(crate) fn at(index: usize) -> Self {
+        assert!(index < CLASSES);
+        Self(index as u8)
+    }
+
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         (0..CLASSES as u8).map(Self)
     }
@@ -72,7 +79,7 @@ impl Class {
     #[inline(always)]
     pub(crate) fn index(self) -> usize {
         let index = usize::from(self.0);
-        // SAFETY: Only `of` and `all` make classes, and `index_of` rises to `CLASSES - 1` over the table.
+        // SAFETY: Only `of`, `at` and `all` make classes, and `index_of` rises to `CLASSES - 1` over the table.
         unsafe { std::hint::assert_unchecked(index < CLASSES) };
         index
     }

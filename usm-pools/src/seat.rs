@@ -85,7 +85,7 @@ pub(crate) fn remember(seat: usize, heap: u64, cache: &ThreadCache) {
 }
 
 /// This thread's seat, claimed on first use. There is none once its thread-local storage is gone.
-#[inline]
+#[inline(always)]
 pub(crate) fn current() -> Option<usize> {
     let thread = thread_pointer();
     let preferred = preferred_by(thread);

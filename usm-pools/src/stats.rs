@@ -153,11 +153,13 @@ pub(crate) struct Tally {
 
 impl Tally {
     /// Moves a thread's figures into its pool's.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn absorb(&mut self, part: &mut Self) {
-        let part = std::mem::take(part);
-        self.live.absorb(part.live);
-        self.waiting.absorb(part.waiting);
+        if part.live.peak | part.live.below_peak | part.waiting.peak | part.waiting.below_peak != 0 {
+            let part = std::mem::take(part);
+            self.live.absorb(part.live);
+            self.waiting.absorb(part.waiting);
+        }
     }
 
     pub(crate) fn reset_peaks(&mut self) {

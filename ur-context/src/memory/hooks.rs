@@ -16,7 +16,7 @@ pub(crate) struct Waiting(usm_pools::Waiting);
 /// # Safety
 ///
 /// The caller gives the block up, and no other thread frees it at the same time.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn defer_free(context: &ContextInner, block: *mut u8) -> Result<Waiting> {
     // SAFETY: The caller's promise is the same.
     let waiting = unsafe { context.memory.heap.defer_free(block) }.map_err(translate)?;
@@ -44,7 +44,7 @@ impl Waiting {
     }
 
     /// Whether it could serve this request. `None` is the default pool. An invalid request fits nothing.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fits(
         &self,
         context: &ContextInner,
@@ -71,7 +71,7 @@ impl Waiting {
     }
 
     /// Hands it out again, for a request that it holds. A plain free then passes it to `ordered::free_later`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn revive(self, context: &ContextInner, size: usize) -> NonNull<u8> {
         let block = context.memory.heap.revive(self.0, size);
         if let Some(recorder) = &context.memory.recorder {

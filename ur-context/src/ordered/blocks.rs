@@ -36,7 +36,7 @@ impl Blocks {
     }
 
     /// Keeps a block until what it inherited, and what `add_uses` adds to that, has retired.
-    #[inline]
+    #[inline(always)]
     pub(super) fn put(&mut self, context: &ContextInner, block: Waiting, add_uses: impl FnOnce(&mut Stamps)) {
         let address = block.as_ptr().addr().get();
         if !matches!(self.last, Last::Lent(last) if last == address) {
@@ -55,7 +55,7 @@ impl Blocks {
     }
 
     /// Lends out a waiting block that is `usable`. On a miss, blocks that are known to be done go back to the pools.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lend(
         &mut self,
         context: &ContextInner,
@@ -92,7 +92,7 @@ impl Blocks {
     }
 
     /// For the block whose stamps are `last_stamps`.
-    #[inline]
+    #[inline(always)]
     fn revive(&mut self, context: &ContextInner, block: Waiting, size: usize) -> NonNull<u8> {
         let pointer = block.revive(context, size);
         self.last = Last::Lent(pointer.addr().get());

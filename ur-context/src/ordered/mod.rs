@@ -57,7 +57,7 @@ impl State {
 }
 
 /// Changes what is pending, and sees to it that the service thread comes back for whatever still waits.
-#[inline]
+#[inline(always)]
 fn update<T>(context: &ContextInner, change: impl FnOnce(&mut Pending) -> T) -> T {
     let mut pending = context.ordered.pending.lock();
     let outcome = change(&mut pending);
@@ -70,7 +70,7 @@ fn update<T>(context: &ContextInner, change: impl FnOnce(&mut Pending) -> T) -> 
 }
 
 /// Frees a block once the uses that `add_uses` adds, and any that it inherited, have finished.
-#[inline]
+#[inline(always)]
 fn free_after_uses(context: &ContextInner, block: Waiting, add_uses: impl FnOnce(&mut Stamps)) {
     update(context, |pending| {
         pending.blocks.put(context, block, |stamps| {

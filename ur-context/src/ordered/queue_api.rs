@@ -18,8 +18,11 @@ impl Queue {
     #[inline(always)]
     pub fn allocate(&self, place: Place<'_>, size: usize, align: usize) -> Result<NonNull<u8>> {
         self.context().inner().check_process()?;
-        reuse(self, None, place, size, align)
-            .map_or_else(|| self.context().allocate(place, size, align), Ok)
+        if let Some(block) = reuse(self, None, place, size, align) {
+            return Ok(block);
+        }
+        self.context()
+            .allocate(place, size, align)
             .or_else(|error| reuse_rather_than(error, self, None, place, size, align))
     }
 
@@ -53,11 +56,17 @@ impl Queue {
     /// waits for. No other thread frees it at the same time.
     #[inline(always)]
     pub unsafe fn free(&self, block: *mut u8) -> Result<()> {
-        let context = self.context().inner();
         if block.is_null() || self.is_known_idle() {
             // SAFETY: The caller gives the block up, and no command of this queue is unfinished.
             return unsafe { self.context().free(block) };
         }
+        // SAFETY: The caller gives the block up.
+        unsafe { self.free_behind_work(block) }
+    }
+
+    #[inline(never)]
+    unsafe fn free_behind_work(&self, block: *mut u8) -> Result<()> {
+        let context = self.context().inner();
         // SAFETY: The caller gives the block up.
         let block = unsafe { memory::defer_free(context, block) }?;
         free_after_uses(context, block, |stamps| stamps.add_work_of(self));

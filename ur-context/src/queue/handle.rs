@@ -387,10 +387,12 @@ impl Queue {
     /// Adds those to `stamps`, moving on in place any that is of the same lane.
     #[inline]
     pub(crate) fn add_stamps_to(&self, stamps: &mut SmallVec<[Stamp; 2]>) {
-        self.0.lanes.all().for_each(|lane| match stamps.iter_mut().find(|stamp| Arc::ptr_eq(&stamp.lane, lane)) {
-            Some(stamp) => stamp.number = lane.submitted(),
-            None => stamps.extend(lane.latest()),
-        });
+        for lane in self.0.lanes.all() {
+            match stamps.iter_mut().find(|stamp| Arc::ptr_eq(&stamp.lane, lane)) {
+                Some(stamp) => stamp.number = lane.submitted(),
+                None => stamps.extend(lane.latest()),
+            }
+        }
     }
 
     /// Whether there are none.

@@ -204,10 +204,12 @@ impl Lanes {
         self.home[position].get()
     }
 
+    #[inline]
     pub(super) fn homes(&self) -> impl Iterator<Item = &Arc<Lane>> {
         self.home[..=self.mask].iter().filter_map(OnceLock::get)
     }
 
+    #[inline]
     fn sides(&self) -> impl Iterator<Item = &Side> {
         iter::successors(self.sides.get(), |side| side.next.get()).map(|side| &**side)
     }

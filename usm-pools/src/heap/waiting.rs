@@ -21,14 +21,12 @@ pub struct Waiting {
     requested: usize,
     /// 0 for a block that has to go back to its provider.
     reusable: usize,
-    was_revived: bool,
-    record: Record,
-}
-
-#[derive(Clone, Copy, Debug)]
-enum Record {
-    Small(Class, SmallBlock),
-    Range(u32),
+    // Whole words only. With a narrower field the compiler moves the value in overlapping pieces, and each load of one
+    // then stalls on the stores before it.
+    was_revived: usize,
+    small: Option<SmallBlock>,
+    /// A small block's class, or else the id of the range.
+    number: usize,
 }
 
 // SAFETY: The pointers are followed only by the heap that made them, which is `Sync`.
@@ -52,7 +50,7 @@ impl Waiting {
     /// Whether its last user had it from [`Heap::revive`].
     #[inline]
     pub fn was_revived(&self) -> bool {
-        self.was_revived
+        self.was_revived != 0
     }
 
     /// Whether the block suits a valid request to `pool`, wasting no more than a fifth of itself.
@@ -79,7 +77,7 @@ impl Heap {
     /// # Safety
     ///
     /// No other thread frees the block at the same time.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn defer_free(&self, block: *mut u8) -> Result<Waiting> {
         self.check_process()?;
         let (heap, address) = (self.id, block.addr());
@@ -91,18 +89,20 @@ impl Heap {
             tally.live.subtract(requested);
             tally.waiting.add(requested);
         });
-        let (pool, record) = (slab.pool().into(), Record::Small(slab.class(), block));
-        Ok(Waiting { heap, pool, address, requested, reusable: slab.block_size(), was_revived, record })
+        let (pool, reusable, number) = (slab.pool().into(), slab.block_size(), slab.class().index());
+        let (was_revived, small) = (was_revived.into(), Some(block));
+        Ok(Waiting { heap, pool, address, requested, reusable, was_revived, small, number })
     }
 
+    #[inline(always)]
     fn defer_large(&self, address: usize) -> Result<Waiting> {
         let (mut locked, id) = self.live_large_block(address)?;
         let range = *locked.range(id);
         locked.change_large(id, Status::Waiting, range.requested);
         let reusable = if range.area == Area::Direct { 0 } else { range.size };
         let (heap, pool, requested) = (self.id, locked.pool.into(), range.requested);
-        let was_revived = range.status == Status::Revived;
-        Ok(Waiting { heap, pool, address, requested, reusable, was_revived, record: Record::Range(id) })
+        let was_revived = (range.status == Status::Revived).into();
+        Ok(Waiting { heap, pool, address, requested, reusable, was_revived, small: None, number: id as usize })
     }
 
     /// Makes a waiting block live again, for a request that it [holds](Waiting::holds). Only
@@ -111,19 +111,19 @@ impl Heap {
     /// # Panics
     ///
     /// If it is too small, or in a forked child.
-    #[inline]
+    #[inline(always)]
     pub fn revive(&self, waiting: Waiting, size: usize) -> NonNull<u8> {
         assert!(size.wrapping_sub(1) < waiting.reusable, "the waiting block does not fit");
         let pool = self.pool_of(&waiting).expect("a child revives none of its parent's blocks");
-        match waiting.record {
-            Record::Small(_, block) => {
+        match waiting.small {
+            Some(block) => {
                 block.set_revived(size);
                 self.tally(pool, |tally| {
                     tally.waiting.subtract(waiting.requested);
                     tally.live.add(size);
                 });
             }
-            Record::Range(id) => pool.lock(&self.map).change_large(id, Status::Revived, size),
+            None => pool.lock(&self.map).change_large(waiting.number as u32, Status::Revived, size),
         }
         waiting.as_ptr()
     }
@@ -135,7 +135,8 @@ impl Heap {
     /// The block is not used afterwards.
     pub unsafe fn release(&self, waiting: Waiting) {
         let Ok(pool) = self.pool_of(&waiting) else { return };
-        if let Record::Small(class, block) = waiting.record {
+        let small = waiting.small.map(|block| (Class::at(waiting.number), block));
+        if let Some((class, block)) = small {
             let cached = pool.with_cache(|shelves| {
                 shelves.bins[class.index()].push(block)?;
                 shelves.tally.waiting.subtract(waiting.requested);
@@ -147,12 +148,12 @@ impl Heap {
             }
         }
         let mut locked = pool.lock(&self.map);
-        match waiting.record {
-            Record::Small(class, block) => {
+        match small {
+            Some((class, block)) => {
                 locked.tally().waiting.subtract(waiting.requested);
                 locked.free_small(class, block);
             }
-            Record::Range(id) => locked.change_large(id, Status::Free, 0),
+            None => locked.change_large(waiting.number as u32, Status::Free, 0),
         }
         self.unlock_quietly(locked);
     }
