@@ -36,6 +36,8 @@ pub(crate) struct ContextInner {
     pub(crate) sharing: sharing::State,
     pub(crate) memory: memory::State,
     pub(crate) native: level_zero::Context,
+    /// All that `Queue::write` has staged so far, wrapping around.
+    pub(crate) staged_bytes: AtomicUsize,
     handles: AtomicUsize,
     deleters: Mutex<Vec<Deleter>>,
 }
@@ -112,6 +114,7 @@ impl Context {
             work: queue::State::new(&parts)?,
             ordered: ordered::State::default(),
             birth: Birth::now(),
+            staged_bytes: AtomicUsize::new(0),
             handles: AtomicUsize::new(1),
             deleters: Mutex::new(Rank::LEAVES, Vec::new()),
             platform,

@@ -4,19 +4,24 @@
 //! holds the address of a borrowed slice, whatever fails. Two pieces take turns, so that the host's copy of one
 //! overlaps the device's copy of the other.
 
+use std::sync::atomic::Ordering;
+
 use bytemuck::Pod;
 
 use super::commands::{check_lengths, copy_span};
 use super::slice::Span;
 use super::{Buffer, Slice, SliceMut};
-use crate::{Place, Queue, Result};
+use crate::{Place, Queue, Result, ordered};
 
 /// Large enough to reach the bus's full speed, and small enough to stay in the host's cache.
 const PIECE: usize = 1 << 20;
+/// Writes that run this far ahead of the device wait for it, so that pinned memory does not pile up.
+const MOST_STAGED: usize = 32 << 20;
 
 impl Queue {
     /// Copies a slice into a buffer, or into a part of one. The slice is free again on return, while the device may
-    /// still be copying. Only a slice of more than 2 MiB waits for the queue's earlier work.
+    /// still be copying. It waits for the queue's earlier work only for a slice of more than 2 MiB, or when more
+    /// than 32 MiB of host memory already awaits the device.
     ///
     /// # Errors
     ///
@@ -30,6 +35,9 @@ impl Queue {
             stage.stage(piece)?;
             // SAFETY: The spans are of one size, and `dst` came from an exclusive borrow.
             unsafe { copy_span(self, dst.part(index * PIECE, piece.len()), Span::whole(stage).part(0, piece.len())) }?;
+        }
+        if self.is_far_behind(src.len()) {
+            stages[0].host_view()?;
         }
         Ok(())
     }
@@ -67,6 +75,16 @@ impl Queue {
         let mut elements = vec![T::zeroed(); src.span.size / size_of::<T>()];
         self.read(&mut elements, src)?;
         Ok(elements)
+    }
+
+    /// Counts a write, and now and then looks at how much staging memory still awaits the device.
+    fn is_far_behind(&self, written: usize) -> bool {
+        let (context, written) = (self.context(), written.next_multiple_of(256));
+        let before = context.inner().staged_bytes.fetch_add(written, Ordering::Relaxed);
+        before % PIECE + written >= PIECE && {
+            ordered::release_retired(context.inner());
+            context.default_pool().place_stats(Place::Host).current.waiting > MOST_STAGED
+        }
     }
 
     /// Staging for the first two pieces of `size` bytes.

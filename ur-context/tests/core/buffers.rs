@@ -222,6 +222,23 @@ fn a_slice_is_out_of_the_devices_hands_when_a_transfer_returns() -> Result<()> {
 }
 
 #[test]
+fn writes_that_run_ahead_of_the_device_do_not_pile_up_pinned_memory() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let queue = queue(&bed, &QueueOptions::new())?;
+    let (mut buffer, data) = (device_buffer::<u8>(&bed, MIB)?, vec![1; MIB]);
+
+    let hold = bed.monitor().hold();
+    thread::scope(|scope| {
+        let writer = scope.spawn(|| (0..100).try_for_each(|_| queue.write(&mut buffer, &data)));
+        bed.monitor().wait_until_blocked(1);
+        let staged = bed.context().memory_stats().of(Place::Host).current.waiting;
+        hold.release();
+        assert!((32 * MIB..=34 * MIB).contains(&staged), "{staged} bytes");
+        writer.join().unwrap()
+    })
+}
+
+#[test]
 fn a_lost_device_gives_no_host_view() -> Result<()> {
     let bed = TestBed::soft(SoftOptions::new());
     let mut buffer = Buffer::<u8>::new(bed.context(), Place::Host, 64)?;
