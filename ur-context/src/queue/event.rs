@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{fmt, process};
 
@@ -233,7 +233,8 @@ impl Event {
     /// Frees a detached record, whose last handle has gone.
     #[cold]
     unsafe fn free(record: NonNull<Record>) {
-        fence(Ordering::Acquire);
+        // SAFETY: The record is still whole. The load does a fence's work, in a way that the thread sanitizer follows.
+        unsafe { record.as_ref() }.handles.load(Ordering::Acquire);
         // SAFETY: Nobody else can reach it.
         let mut record = unsafe { Box::from_raw(record.as_ptr()) };
         // The context may end with this handle, and its events must be gone by then.

@@ -101,7 +101,8 @@ impl Progress {
 
     #[inline]
     pub(super) fn retire(&self, number: u64) {
-        self.retired.fetch_max(number, Ordering::AcqRel);
+        // Not `fetch_max`, which the thread sanitizer does not see, and which writes even if nothing changes.
+        let _ = self.retired.fetch_update(Ordering::AcqRel, Ordering::Acquire, |old| (old < number).then_some(number));
     }
 }
 
