@@ -1,7 +1,7 @@
 //! Platforms. Each is a driver with the handles of all its devices, and lives until the process ends.
 
 use std::ffi::{CStr, c_char};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use process_sync::{Mutex, PerProcess, Rank};
 use ur_sys::*;
@@ -38,7 +38,8 @@ impl Platform {
             tree.extend(device.sub_devices().into_iter().chain(device.compute_slices()));
             next += 1;
         }
-        let platform: Registered = Box::leak(Box::new(Object::new(Self { core, devices: OnceLock::new() })));
+        // SAFETY: The count that `into_raw` keeps is never given back, so the object lives for good.
+        let platform: Registered = unsafe { &*Arc::into_raw(Object::new(Self { core, devices: OnceLock::new() })) };
         platform.devices.get_or_init(|| tree.into_iter().map(|core| Object::new(Device { core, platform })).collect());
         registry.push(platform);
         platform
