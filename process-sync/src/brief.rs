@@ -1,25 +1,28 @@
 //! A lock for hot paths. Taking it costs one atomic exchange, and releasing it a plain store.
 //!
 //! An ordinary mutex pays a second exchange to release, so that it cannot miss a thread that is just going to sleep.
-//! This one may miss it, and sleepers therefore wake by themselves every millisecond.
+//! This one may miss it, so a sleeper also wakes by itself: after a millisecond, and then ever less often.
 
 use std::cell::UnsafeCell;
 use std::hint;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicU16, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
+use rustix::io::Errno;
 use rustix::thread::futex;
 
 use crate::{Held, Rank};
 
 const SPINS: u32 = 100;
-const LONGEST_SLEEP: futex::Timespec = futex::Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+const FIRST_SLEEP_NANOS: i64 = 1_000_000;
+const LONGEST_SLEEP_NANOS: i64 = 32 * FIRST_SLEEP_NANOS;
 
 /// A mutex for short sections that are seldom contended. It has a place in the lock order, and is not poisoned.
 #[repr(C)]
 pub struct BriefMutex<T> {
     locked: AtomicU32,
-    sleepers: AtomicU16,
+    /// Whether the next release should wake a thread.
+    contended: AtomicBool,
     rank: Rank,
     value: UnsafeCell<T>,
 }
@@ -30,7 +33,7 @@ unsafe impl<T: Send> Sync for BriefMutex<T> {}
 impl<T> BriefMutex<T> {
     /// Makes an unlocked mutex.
     pub const fn new(rank: Rank, value: T) -> Self {
-        Self { locked: AtomicU32::new(0), sleepers: AtomicU16::new(0), rank, value: UnsafeCell::new(value) }
+        Self { locked: AtomicU32::new(0), contended: AtomicBool::new(false), rank, value: UnsafeCell::new(value) }
     }
 
     /// Blocks until the mutex is ours.
@@ -66,25 +69,31 @@ impl<T> BriefMutex<T> {
 
     #[cold]
     fn acquire_contended(&self) {
+        let spin = |_| {
+            hint::spin_loop();
+            self.locked.load(Ordering::Relaxed) == 0 && self.acquire()
+        };
+        if (0..SPINS).any(spin) {
+            return;
+        }
+        let mut sleep = futex::Timespec { tv_sec: 0, tv_nsec: FIRST_SLEEP_NANOS };
         loop {
-            for _ in 0..SPINS {
-                if self.locked.load(Ordering::Relaxed) == 0 && self.acquire() {
-                    return;
-                }
-                hint::spin_loop();
+            // It stays set when we get the lock, so that our own release wakes the next sleeper.
+            self.contended.store(true, Ordering::SeqCst);
+            if self.acquire() {
+                return;
             }
-            self.sleepers.fetch_add(1, Ordering::SeqCst);
-            // However the sleep ends, the next step is to try again.
-            let _ = futex::wait(&self.locked, futex::Flags::PRIVATE, 1, Some(&LONGEST_SLEEP));
-            // A waker clears the count, so that the holder makes one system call and not one for each command.
-            let _ = self.sleepers.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| count.checked_sub(1));
+            let timed_out = futex::wait(&self.locked, futex::Flags::PRIVATE, 1, Some(&sleep)) == Err(Errno::TIMEDOUT);
+            // Hundreds of sleepers that all woke every millisecond would keep a descheduled holder from running.
+            sleep.tv_nsec = if timed_out { (2 * sleep.tv_nsec).min(LONGEST_SLEEP_NANOS) } else { FIRST_SLEEP_NANOS };
         }
     }
 
     #[cold]
     fn wake(&self) {
-        self.sleepers.store(0, Ordering::Relaxed);
-        let _ = futex::wake(&self.locked, futex::Flags::PRIVATE, i32::MAX as u32);
+        self.contended.store(false, Ordering::SeqCst);
+        // Nobody may be asleep, and whoever is wakes by itself in the end.
+        let _ = futex::wake(&self.locked, futex::Flags::PRIVATE, 1);
     }
 }
 
@@ -117,7 +126,7 @@ impl<T> Drop for BriefGuard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         self.lock.locked.store(0, Ordering::Release);
-        if self.lock.sleepers.load(Ordering::Relaxed) != 0 {
+        if self.lock.contended.load(Ordering::Relaxed) {
             self.lock.wake();
         }
     }
