@@ -10,7 +10,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use process_sync::{Condvar, Mutex, MutexGuard, PerProcess, Rank};
+use process_sync::{Condvar, Mutex, PerProcess, Rank};
 
 use crate::context::ContextInner;
 
@@ -23,7 +23,7 @@ pub(crate) struct Scheduler(Arc<Client>);
 #[derive(Default)]
 struct Client {
     context: OnceLock<Weak<ContextInner>>,
-    /// Changed and decisively read only under the agenda's lock, once the service exists.
+    /// Read and changed only under the agenda's lock.
     closed: AtomicBool,
 }
 
@@ -85,7 +85,10 @@ impl Scheduler {
         self.0.closed.store(true, Ordering::Relaxed);
         let ours = |client: &Arc<Client>| Arc::ptr_eq(client, &self.0);
         let cancelled: Vec<_> = agenda.jobs.extract_if(.., |_, job| ours(&job.client)).collect();
-        service.wait_while_running(&mut agenda, ours);
+        // A job that ends its own context cannot wait for itself.
+        while !agenda.is_this_thread() && agenda.running.as_ref().is_some_and(ours) {
+            service.changed.wait(&mut agenda);
+        }
         drop(agenda);
         drop(cancelled);
     }
@@ -133,13 +136,6 @@ impl Service {
             agenda = self.agenda.lock();
             agenda.running = None;
             self.changed.notify_all();
-        }
-    }
-
-    /// Waits out a running job of a matching client, unless we are that job.
-    fn wait_while_running(&self, agenda: &mut MutexGuard<'_, Agenda>, matches: impl Fn(&Arc<Client>) -> bool) {
-        while !agenda.is_this_thread() && agenda.running.as_ref().is_some_and(&matches) {
-            self.changed.wait(agenda);
         }
     }
 }

@@ -18,12 +18,7 @@ impl Queue {
     #[inline(always)]
     pub fn allocate(&self, place: Place<'_>, size: usize, align: usize) -> Result<NonNull<u8>> {
         self.context().inner().check_process()?;
-        if let Some(block) = reuse(self, None, place, size, align) {
-            return Ok(block);
-        }
-        self.context()
-            .allocate(place, size, align)
-            .or_else(|error| reuse_rather_than(error, self, None, place, size, align))
+        self.reuse_or_allocate(None, place, size, align)
     }
 
     /// As [`allocate`](Self::allocate), from a given pool.
@@ -36,9 +31,26 @@ impl Queue {
         if pool.context() != self.context() {
             return Err(crate::Error::invalid("pool", "it belongs to another context than the queue"));
         }
-        reuse(self, Some(pool), place, size, align)
-            .map_or_else(|| pool.allocate(place, size, align), Ok)
-            .or_else(|error| reuse_rather_than(error, self, Some(pool), place, size, align))
+        self.reuse_or_allocate(Some(pool), place, size, align)
+    }
+
+    /// `None` is the default pool.
+    #[inline(always)]
+    fn reuse_or_allocate(
+        &self,
+        pool: Option<&Pool>,
+        place: Place<'_>,
+        size: usize,
+        align: usize,
+    ) -> Result<NonNull<u8>> {
+        if let Some(block) = reuse(self, pool, place, size, align) {
+            return Ok(block);
+        }
+        let fresh = match pool {
+            Some(pool) => pool.allocate(place, size, align),
+            None => self.context().allocate(place, size, align),
+        };
+        fresh.or_else(|error| reuse_rather_than(error, self, pool, place, size, align))
     }
 
     /// Frees a block after the commands submitted to this queue so far, without waiting for the device.
