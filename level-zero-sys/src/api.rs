@@ -1,5 +1,6 @@
 //! The table through which every driver call goes, and how the system's loader fills it.
 
+use std::ffi::c_void;
 use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
@@ -7,6 +8,9 @@ use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use crate::bindings::*;
 
 const LOADER: &str = "libze_loader.so.1";
+
+/// The loader's own `zelLoaderTranslateHandle`. Its first argument is the kind of handle, with 0 for a driver.
+type TranslateHandle = Option<unsafe extern "C" fn(u32, *mut c_void, *mut *mut c_void) -> ze_result_t>;
 
 macro_rules! entry_points {
     ($($name:ident: $pointer:ty,)*) => {
@@ -19,6 +23,8 @@ macro_rules! entry_points {
         #[allow(non_snake_case)]
         pub struct Api {
             $(#[doc = concat!("`", stringify!($name), "`")] pub $name: $pointer,)*
+            /// `zelLoaderTranslateHandle`, which gives the driver's own handle for one that the loader has wrapped.
+            pub zelLoaderTranslateHandle: TranslateHandle,
         }
 
         impl Api {
@@ -26,6 +32,10 @@ macro_rules! entry_points {
                 Self {
                     // SAFETY: The type is the one that the headers give this symbol, and the loader is never closed.
                     $($name: unsafe { loader.get::<$pointer>(stringify!($name)) }.ok().and_then(|symbol| *symbol),)*
+                    // SAFETY: The type is the one that `ze_loader.h` gives this symbol, and the loader is never closed.
+                    zelLoaderTranslateHandle: unsafe { loader.get::<TranslateHandle>("zelLoaderTranslateHandle") }
+                        .ok()
+                        .and_then(|symbol| *symbol),
                 }
             }
         }

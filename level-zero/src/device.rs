@@ -21,7 +21,7 @@ struct Inner {
 
 // SAFETY: Every call on a device handle may be made from any thread at any time.
 unsafe impl Send for Inner {}
-// SAFETY: As above.
+// SAFETY: The handle is only passed to such calls, and never changes.
 unsafe impl Sync for Inner {}
 
 /// The facts about a device that memory and queues depend on, read once.
@@ -130,6 +130,24 @@ impl Device {
         let api = self.driver().api();
         // SAFETY: The handle is live, and `items` is null or has room for `count` handles.
         Self::list(self.driver(), |count, items| unsafe { call!(api.zeDeviceGetSubDevices(self.raw(), count, items)) })
+    }
+
+    /// The card that this device is a tile of. The driver names none under `ZE_FLAT_DEVICE_HIERARCHY=FLAT`.
+    ///
+    /// # Errors
+    ///
+    /// The driver refuses to name or describe it.
+    pub fn root_device(&self) -> Result<Option<Self>> {
+        let (api, mut root) = (self.driver().api(), ptr::null_mut());
+        // SAFETY: The handle is live, and the output is writable.
+        match unsafe { call!(api.zeDeviceGetRootDevice(self.raw(), &mut root)) } {
+            // The version does not tell: Intel's drivers that report 1.6 have this call of 1.7.
+            Err(error) if error.result() == sys::ZE_RESULT_ERROR_UNSUPPORTED_FEATURE || error.is_uninitialized() => {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+            Ok(()) => (!root.is_null()).then(|| Self::describe(self.driver(), root)).transpose(),
+        }
     }
 
     /// Whether this device can reach the memory of `owner`.

@@ -1,13 +1,15 @@
 //! Finding drivers, and what each one offers.
 
-use std::sync::Arc;
+use std::ffi::{CStr, c_void};
+use std::ptr::NonNull;
+use std::sync::{Arc, OnceLock};
 use std::{fmt, ptr};
 
 use process_sync::Birth;
 
 use crate::call::{count_then_fill, text};
 use crate::sys::{self, Api, LinkedDriver, LoadError, ze_driver_handle_t};
-use crate::{Device, Error, Result};
+use crate::{Device, DriverRelease, Error, Result};
 
 /// Why there is no device to work with.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -58,13 +60,14 @@ struct Inner {
     birth: Birth,
     api_version: ApiVersion,
     version: u32,
+    release: OnceLock<DriverRelease>,
     extensions: Vec<String>,
     linked: Option<LinkedDriver>,
 }
 
 // SAFETY: Every call on a driver handle may be made from any thread at any time.
 unsafe impl Send for Inner {}
-// SAFETY: As above.
+// SAFETY: The handle is only passed to such calls, and never changes.
 unsafe impl Sync for Inner {}
 
 impl Driver {
@@ -121,6 +124,7 @@ impl Driver {
             birth: Birth::now(),
             api_version: ApiVersion { major: (packed >> 16) as u16, minor: packed as u16 },
             version: properties.driverVersion,
+            release: OnceLock::new(),
             extensions: extensions.iter().map(|extension| text(&extension.name)).collect(),
             linked,
         })))
@@ -150,9 +154,21 @@ impl Driver {
         self.0.api_version >= ApiVersion { major: 1, minor }
     }
 
-    /// The driver's own version. Intel packs it as `major << 24 | minor << 16 | build`.
+    /// The driver's `driverVersion`. Intel's is always 1.3 and a build, so compare [`release`](Self::release) instead.
     pub fn version(&self) -> u32 {
         self.0.version
+    }
+
+    /// The driver's real version: the one that Intel's driver gives as text, or else its `driverVersion`.
+    pub fn release(&self) -> &DriverRelease {
+        match self.0.release.get() {
+            Some(release) => release,
+            // The driver is asked outside the cell, so that a fork cannot find it held for long.
+            None => {
+                let release = DriverRelease::of(self);
+                self.0.release.get_or_init(|| release)
+            }
+        }
     }
 
     /// The names of the driver's extensions.
@@ -194,6 +210,23 @@ impl Driver {
         self.0.raw
     }
 
+    /// A function of the driver that the loader does not know. It takes the [`unwrapped`](Self::unwrapped) handle.
+    pub(crate) fn extension_function(&self, name: &CStr) -> Option<NonNull<c_void>> {
+        let (api, mut function) = (self.api(), ptr::null_mut());
+        // SAFETY: The handle is live, the name ends with a NUL, and the output is writable.
+        unsafe { call!(api.zeDriverGetExtensionFunctionAddress(self.raw(), name.as_ptr(), &mut function)) }.ok()?;
+        NonNull::new(function)
+    }
+
+    /// The handle as the driver itself knows it. A loader with several drivers, such as an NPU's, may wrap handles.
+    pub(crate) fn unwrapped(&self) -> ze_driver_handle_t {
+        const DRIVER_HANDLE: u32 = 0;
+        let (api, mut own) = (self.api(), ptr::null_mut());
+        // SAFETY: The handle is a live driver of this loader, and the output is writable.
+        let translated = unsafe { call!(api.zelLoaderTranslateHandle(DRIVER_HANDLE, self.raw().cast(), &mut own)) };
+        translated.map_or(self.raw(), |()| own.cast())
+    }
+
     /// The instance behind a driver that did not come from the loader.
     pub(crate) fn instance(&self) -> Option<&LinkedDriver> {
         self.0.linked.as_ref()
@@ -219,7 +252,7 @@ fn start(api: &Api) -> Result<Vec<ze_driver_handle_t>> {
     });
     match current {
         Ok(handles) if !handles.is_empty() => Ok(handles),
-        // SAFETY: As above. The two ways to start may be mixed.
+        // SAFETY: `items` is null or has room for `count` handles. The two ways to start may be mixed.
         _ => unsafe {
             call!(api.zeInit(sys::ZE_INIT_FLAG_GPU_ONLY))?;
             count_then_fill(ptr::null_mut(), |count, items| call!(api.zeDriverGet(count, items)))

@@ -20,21 +20,26 @@
 mod call;
 mod context;
 mod device;
+mod device_extensions;
 mod driver;
 mod error;
 mod kernel;
 mod memory;
 mod module;
+mod release;
 mod sharing;
+mod sysman;
 mod work;
 
 pub use context::{Context, Ownership, TeardownLog};
 pub use device::{Device, DeviceProperties, QueueGroup};
+pub use device_extensions::{BlockAccess, XeTopology};
 pub use driver::{ApiVersion, DiscoveryError, Driver};
 pub use error::{Error, Result};
 pub use kernel::Kernel;
 pub use level_zero_sys as sys;
 pub use memory::{AllocationProperties, AllocationRequest, FreePolicy, MemoryType};
 pub use module::{Module, ModuleFormat, ModuleInput};
+pub use release::DriverRelease;
 pub use sharing::*;
 pub use work::*;

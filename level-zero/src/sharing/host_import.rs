@@ -1,12 +1,12 @@
 //! Ordinary host memory that the driver has pinned, so that devices copy it without staging.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::mem;
 use std::ptr::{self, NonNull};
 
 use super::Address;
 use crate::sys::{self, ze_driver_handle_t, ze_result_t};
-use crate::{Context, Driver, Error, Result};
+use crate::{Context, Error, Result};
 
 type ImportPointer = unsafe extern "C" fn(ze_driver_handle_t, *mut c_void, usize) -> ze_result_t;
 type ReleasePointer = unsafe extern "C" fn(ze_driver_handle_t, *mut c_void) -> ze_result_t;
@@ -62,15 +62,15 @@ impl HostImport {
         const IMPORT: &str = "zexDriverImportExternalPointer";
         let driver = context.driver();
         let (Some(import), Some(release)) = (
-            extension_function(driver, c"zexDriverImportExternalPointer"),
-            extension_function(driver, c"zexDriverReleaseImportedPointer"),
+            driver.extension_function(c"zexDriverImportExternalPointer"),
+            driver.extension_function(c"zexDriverReleaseImportedPointer"),
         ) else {
             return Err(Error::new(&IMPORT, sys::ZE_RESULT_ERROR_UNSUPPORTED_FEATURE));
         };
         // SAFETY: These are the types that Intel's header gives the two names, and the caller vouches for the range.
         unsafe {
             let import = mem::transmute::<NonNull<c_void>, ImportPointer>(import);
-            Error::check(&IMPORT, import(driver.raw(), base.as_ptr().cast(), size))?;
+            Error::check(&IMPORT, import(driver.unwrapped(), base.as_ptr().cast(), size))?;
             let release = Some(mem::transmute::<NonNull<c_void>, ReleasePointer>(release));
             Ok(Self { base: Address(base), release, context: context.clone() })
         }
@@ -84,17 +84,10 @@ impl Drop for HostImport {
         context.release(|api| unsafe {
             match self.release {
                 Some(release) => {
-                    Error::check(&"zexDriverReleaseImportedPointer", release(context.driver().raw(), base))
+                    Error::check(&"zexDriverReleaseImportedPointer", release(context.driver().unwrapped(), base))
                 }
                 None => call!(api.zeMemFree(context.raw(), base)),
             }
         });
     }
-}
-
-fn extension_function(driver: &Driver, name: &CStr) -> Option<NonNull<c_void>> {
-    let (api, mut function) = (driver.api(), ptr::null_mut());
-    // SAFETY: The handle is live, the name ends with a NUL, and the output is writable.
-    unsafe { call!(api.zeDriverGetExtensionFunctionAddress(driver.raw(), name.as_ptr(), &mut function)) }.ok()?;
-    NonNull::new(function)
 }

@@ -16,8 +16,8 @@ const UNIFIED_RUNTIME_CREDIT: &str = "\
 // The headers are Copyright (C) 2022 Intel Corporation, under Apache-2.0 WITH LLVM-exception.
 ";
 
-/// The Sysman calls that find a device and read its memory. The table takes every core call.
-const SYSMAN_CALLS: [&str; 8] = [
+/// The Sysman calls that find a device and read its memory, clocks, fans and power. The table takes every core call.
+const SYSMAN_CALLS: [&str; 15] = [
     "zesInit",
     "zesDriverGet",
     "zesDriverGetDeviceByUuidExp",
@@ -26,6 +26,13 @@ const SYSMAN_CALLS: [&str; 8] = [
     "zesDeviceEnumMemoryModules",
     "zesMemoryGetProperties",
     "zesMemoryGetState",
+    "zesDeviceEnumFrequencyDomains",
+    "zesFrequencyGetProperties",
+    "zesFrequencyGetState",
+    "zesDeviceEnumFans",
+    "zesFanGetState",
+    "zesDeviceGetCardPowerDomain",
+    "zesPowerGetProperties",
 ];
 
 fn main() -> Result<()> {
