@@ -15,8 +15,11 @@ mod brief;
 mod fork;
 mod mutex;
 mod rank;
+mod signals;
+pub mod unranked;
 
 pub use brief::{BriefGuard, BriefMutex};
 pub use fork::{Birth, PerProcess};
 pub use mutex::{Condvar, Mutex, MutexGuard};
 pub use rank::{Held, Rank};
+pub use signals::with_signals_blocked;

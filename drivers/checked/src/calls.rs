@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use process_sync::unranked::{Condvar, Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use zectx_front::Error;
 
@@ -73,7 +73,7 @@ impl Calls {
         let mut state = self.state.lock();
         *state.counts.entry(call).or_default() += 1;
         if !state.stops.is_empty() && !claims_its_object(call) {
-            self.stop(&mut state, call);
+            state = self.stop(state, call);
         }
         // The front ends a build log by itself, so no failure could be delivered with the log written off.
         if state.faults.is_empty() || call == "zeModuleBuildLogDestroy" {
@@ -92,15 +92,15 @@ impl Calls {
     }
 
     pub(crate) fn stop_if_held(&self) {
-        self.stop(&mut self.state.lock(), CURRENT.get());
+        drop(self.stop(self.state.lock(), CURRENT.get()));
     }
 
-    fn stop(&self, state: &mut MutexGuard<'_, State>, call: &str) {
-        let Some(stop) = state.stops.iter_mut().find(|stop| !stop.entered && stop.call == call) else { return };
+    fn stop<'a>(&self, mut state: MutexGuard<'a, State>, call: &str) -> MutexGuard<'a, State> {
+        let Some(stop) = state.stops.iter_mut().find(|stop| !stop.entered && stop.call == call) else { return state };
         stop.entered = true;
         let id = stop.id;
         self.changed.notify_all();
-        self.changed.wait_while(state, |state| state.stops.iter().any(|stop| stop.id == id));
+        self.changed.wait_while(state, None, |state| state.stops.iter().any(|stop| stop.id == id))
     }
 
     pub(crate) fn add_stop(&self, call: &str) -> u64 {
@@ -134,8 +134,6 @@ impl Calls {
     }
 
     fn eventually(&self, holds: impl Fn(&State) -> bool) -> bool {
-        let mut state = self.state.lock();
-        self.changed.wait_while_until(&mut state, |state| !holds(state), Instant::now() + PATIENCE);
-        holds(&state)
+        holds(&self.changed.wait_while(self.state.lock(), Some(Instant::now() + PATIENCE), |state| !holds(state)))
     }
 }

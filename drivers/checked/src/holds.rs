@@ -23,7 +23,7 @@ pub(crate) struct Holding {
     pub(crate) scope: Scope,
     /// The queues and immediate lists that already wait for it.
     pub(crate) caught: Vec<Id>,
-    pub(crate) gates: Vec<Weak<dyn Opens>>,
+    pub(crate) latches: Vec<Weak<dyn Opens>>,
 }
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ pub(crate) struct Holds {
 
 impl Holding {
     pub(crate) fn open(&self) {
-        self.gates.iter().filter_map(Weak::upgrade).for_each(|gate| gate.open());
+        self.latches.iter().filter_map(Weak::upgrade).for_each(|latch| latch.open());
     }
 }
 
@@ -51,7 +51,7 @@ impl Hold {
         let mut holds = monitor.0.holds.lock();
         holds.made += 1;
         let id = holds.made;
-        holds.active.push(Holding { id, scope, caught: Vec::new(), gates: Vec::new() });
+        holds.active.push(Holding { id, scope, caught: Vec::new(), latches: Vec::new() });
         Self { monitor: monitor.clone(), id }
     }
 

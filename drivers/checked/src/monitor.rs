@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use level_zero_sys::*;
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
 use zectx_front::{Address, DeviceId, DriverInfo, Error, Result};
 
 use crate::calls::{CURRENT, Calls, Fault};

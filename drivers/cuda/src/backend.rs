@@ -18,13 +18,13 @@ use crate::list::{self, List};
 use crate::mapping::PhysicalMemory;
 use crate::mark::{Deadline, MarkKind};
 use crate::module::Module;
-use crate::stream::Stream;
+use crate::stream::CudaStream;
 use crate::{Cuda, ipc};
 
 impl Backend for Cuda {
     type Context = Arc<Context>;
     type PhysicalMemory = PhysicalMemory;
-    type Queue = Arc<Stream>;
+    type Queue = Arc<CudaStream>;
     type List = List;
     type Fence = Arc<Signal>;
     type EventPool = EventPool;
@@ -44,7 +44,9 @@ impl Backend for Cuda {
     fn global_timestamps(&self, device: DeviceId) -> Result<(u64, u64)> {
         let stream = match self.clock_streams[device].get() {
             Some(stream) => stream,
-            None => Stream::new(&self.gpus[device], None).map(|new| self.clock_streams[device].get_or_init(|| new))?,
+            None => {
+                CudaStream::new(&self.gpus[device], None).map(|new| self.clock_streams[device].get_or_init(|| new))?
+            }
         };
         let ticks = stream.read_clock()?;
         let host = clock_gettime(ClockId::MonotonicRaw);
@@ -177,16 +179,16 @@ impl Backend for Cuda {
         Ok(context.mappings.lock().access(address, size, page_size))
     }
 
-    fn create_queue(&self, context: &Arc<Context>, desc: &QueueDesc) -> Result<Arc<Stream>> {
+    fn create_queue(&self, context: &Arc<Context>, desc: &QueueDesc) -> Result<Arc<CudaStream>> {
         context.new_stream(desc)
     }
 
-    unsafe fn execute(&self, queue: &Arc<Stream>, lists: &[&List], fence: Option<&Arc<Signal>>) -> Result {
+    unsafe fn execute(&self, queue: &Arc<CudaStream>, lists: &[&List], fence: Option<&Arc<Signal>>) -> Result {
         // SAFETY: The contracts are the same.
         unsafe { list::execute(queue, lists, &[], fence.cloned()) }
     }
 
-    fn wait_queue(&self, queue: &Arc<Stream>, timeout: Timeout) -> Result {
+    fn wait_queue(&self, queue: &Arc<CudaStream>, timeout: Timeout) -> Result {
         queue.wait(Deadline::after(timeout))
     }
 
@@ -226,7 +228,7 @@ impl Backend for Cuda {
         unsafe { list.append_lists(lists, signal, waits) }
     }
 
-    fn create_fence(&self, _: &Arc<Stream>, signalled: bool) -> Result<Arc<Signal>> {
+    fn create_fence(&self, _: &Arc<CudaStream>, signalled: bool) -> Result<Arc<Signal>> {
         Ok(Signal::new(MarkKind::default(), false, signalled))
     }
 

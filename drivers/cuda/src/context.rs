@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use std::sync::{Arc, Weak};
 
 use level_zero_sys::*;
-use parking_lot::{Mutex, RwLock};
+use process_sync::unranked::{Mutex, RwLock};
 use zectx_front::{
     Address, AllocationDesc, AllocationInfo, DeviceId, Error, FreePolicy, IpcHandle, MemoryKind, QueueDesc, Result,
 };
@@ -15,7 +15,7 @@ use crate::gpu::Gpu;
 use crate::ipc::Opened;
 use crate::mapping::Mappings;
 use crate::mark::Deadline;
-use crate::stream::Stream;
+use crate::stream::CudaStream;
 
 /// A context. Whatever memory is left in it is freed with it.
 pub struct Context {
@@ -27,7 +27,7 @@ pub struct Context {
     deferred: Mutex<Vec<Allocation>>,
     opened: Mutex<Vec<Opened>>,
     pub(crate) mappings: Mutex<Mappings>,
-    streams: Mutex<Vec<Weak<Stream>>>,
+    streams: Mutex<Vec<Weak<CudaStream>>>,
 }
 
 impl Context {
@@ -52,12 +52,12 @@ impl Context {
         self.gpus.iter().find(|gpu| gpu.is_started()).unwrap_or(&self.gpus[0])
     }
 
-    pub(crate) fn new_stream(&self, desc: &QueueDesc) -> Result<Arc<Stream>> {
+    pub(crate) fn new_stream(&self, desc: &QueueDesc) -> Result<Arc<CudaStream>> {
         let gpu = self.gpu(desc.device);
         if gpu.info.queue_groups.get(desc.ordinal as usize).is_none_or(|group| desc.index >= group.queues) {
             return Err(Error::INVALID_ARGUMENT);
         }
-        let stream = Stream::new(gpu, Some(desc))?;
+        let stream = CudaStream::new(gpu, Some(desc))?;
         let mut streams = self.streams.lock();
         if streams.len() == streams.capacity() {
             streams.retain(|stream| stream.strong_count() != 0);

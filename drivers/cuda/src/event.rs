@@ -7,11 +7,11 @@
 use std::sync::{Arc, Weak};
 
 use level_zero_sys::*;
-use parking_lot::{Condvar, Mutex};
+use process_sync::unranked::{Condvar, Mutex};
 use zectx_front::{Error, EventPoolDesc, Result};
 
 use crate::mark::{Deadline, Mark, MarkKind};
-use crate::stream::{self, Stream};
+use crate::stream::{self, CudaStream};
 
 /// How a signal was set: at a place in a stream, by the host (`None`), or by a failure.
 pub(crate) type Outcome = Result<Option<Arc<Mark>>>;
@@ -20,7 +20,7 @@ pub(crate) type Outcome = Result<Option<Arc<Mark>>>;
 struct State {
     outcome: Option<Outcome>,
     /// Streams whose next command waits for the signal to be set.
-    held: Vec<Weak<Stream>>,
+    held: Vec<Weak<CudaStream>>,
 }
 
 /// What a command sets and others wait for. Its lock is taken after a stream's, never before.
@@ -39,7 +39,7 @@ impl Signal {
     }
 
     /// The outcome. Without one yet, `stream` will be resumed when there is.
-    pub(crate) fn outcome_or_hold(&self, stream: &Arc<Stream>) -> Option<Outcome> {
+    pub(crate) fn outcome_or_hold(&self, stream: &Arc<CudaStream>) -> Option<Outcome> {
         let mut state = self.state.lock();
         if state.outcome.is_none() {
             state.held.push(Arc::downgrade(stream));
@@ -48,7 +48,7 @@ impl Signal {
     }
 
     /// Sets the signal, unless it is set already, and adds the streams that it held to `released`.
-    pub(crate) fn set(&self, outcome: Outcome, released: &mut Vec<Weak<Stream>>) {
+    pub(crate) fn set(&self, outcome: Outcome, released: &mut Vec<Weak<CudaStream>>) {
         let mut state = self.state.lock();
         state.outcome.get_or_insert(outcome);
         released.append(&mut state.held);
@@ -61,8 +61,7 @@ impl Signal {
 
     /// Waits until the signal is set and its mark, if it has one, is reached.
     pub(crate) fn wait(&self, deadline: Deadline) -> Outcome {
-        let mut state = self.state.lock();
-        deadline.wait_while(&self.changed, &mut state, |state| state.outcome.is_none())?;
+        let state = deadline.wait_while(&self.changed, &self.state, |state| state.outcome.is_none())?;
         let mark = state.outcome.clone().unwrap_or(Ok(None))?;
         drop(state);
         mark.as_ref().map_or(Ok(()), |mark| mark.wait(deadline))?;

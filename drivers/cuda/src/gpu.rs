@@ -7,7 +7,8 @@ use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 
 use level_zero_sys::*;
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
+use process_sync::with_signals_blocked;
 use zectx_front::{DeviceId, DeviceInfo, Error, QueueGroup, Result};
 
 use crate::OpenError;
@@ -36,12 +37,12 @@ pub(crate) fn gpus() -> std::result::Result<&'static [Gpu], OpenError> {
 fn discover() -> std::result::Result<Vec<Gpu>, OpenError> {
     let cu: &Calls = Box::leak(Box::new(Calls::load()?));
     // SAFETY: The flags must be 0.
-    let status = unsafe { (cu.cuInit)(0) };
+    let status = with_signals_blocked(|| unsafe { (cu.cuInit)(0) });
     if status.check().is_err() {
         let mut text = c"unknown error".as_ptr();
         // SAFETY: On success the output is a static string.
         let known = unsafe { (cu.cuGetErrorString)(status, &mut text) }.check().is_ok();
-        // SAFETY: As above.
+        // SAFETY: The call succeeded, so `text` is a terminated string that CUDA never frees.
         let reason = if known { unsafe { CStr::from_ptr(text) }.to_string_lossy() } else { "unknown error".into() };
         return Err(OpenError::NoDevice(format!("cuInit gave {}, {reason}", status.0)));
     }
@@ -54,7 +55,7 @@ fn discover() -> std::result::Result<Vec<Gpu>, OpenError> {
 fn enumerate(cu: &'static Calls) -> Result<Vec<Gpu>> {
     // SAFETY: The output is valid.
     let count = output(|count| unsafe { (cu.cuDeviceGetCount)(count) })?;
-    // SAFETY: As above, and the ordinal is below the count.
+    // SAFETY: The output is valid, and the ordinal is below the count.
     let devices = (0..count).map(|ordinal| output(|raw| unsafe { (cu.cuDeviceGet)(raw, ordinal) }));
     let devices = devices.collect::<Result<Vec<_>>>()?;
     let gpu = |(id, &raw)| {
@@ -149,7 +150,9 @@ impl Gpu {
             return Ok(context);
         }
         // SAFETY: The device exists, and the output is valid.
-        let context = output(|context| unsafe { (self.cu.cuDevicePrimaryCtxRetain)(context, self.raw) })?;
+        let retain = |context| unsafe { (self.cu.cuDevicePrimaryCtxRetain)(context, self.raw) };
+        // CUDA starts threads of its own here.
+        let context = with_signals_blocked(|| output(retain))?;
         self.context.get_or_init(|| context);
         for other in gpus().map_err(|_| Error::UNINITIALIZED)?.iter().filter(|other| other.is_started()) {
             self.reach(other)?;

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
 use smallvec::SmallVec;
 use zectx_front::{Argument, Error, KernelInfo, Result};
 

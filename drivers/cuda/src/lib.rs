@@ -33,7 +33,7 @@ use level_zero_sys::{LinkedDriver, ZE_IPC_PROPERTY_FLAG_MEMORY};
 use zectx_front::{DeviceInfo, DriverInfo, Extension, MemoryModule, SysmanDevice, api_version};
 
 use crate::gpu::Gpu;
-use crate::stream::Stream;
+use crate::stream::CudaStream;
 
 /// The software driver's test kernels as PTX, with the same names and arguments, so that one test runs on both.
 pub const TEST_KERNELS: &[u8] = include_bytes!("test_kernels.ptx");
@@ -67,7 +67,7 @@ pub struct Cuda {
     gpus: &'static [Gpu],
     info: DriverInfo,
     /// For each GPU, an idle stream on which to read its clock.
-    clock_streams: Vec<OnceLock<Arc<Stream>>>,
+    clock_streams: Vec<OnceLock<Arc<CudaStream>>>,
 }
 
 impl Cuda {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
 use smallvec::SmallVec;
 use zectx_front::{Command, Error, ListDesc, Result};
 
@@ -11,7 +11,7 @@ use crate::event::{Event, Signal};
 use crate::gpu::Gpu;
 use crate::kernel::Kernel;
 use crate::mark::Deadline;
-use crate::stream::{Step, Stream};
+use crate::stream::{CudaStream, Step};
 use crate::work::Work;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ struct Recording {
 }
 
 enum Target {
-    Immediate(Arc<Stream>),
+    Immediate(Arc<CudaStream>),
     Regular(Mutex<Recording>),
 }
 
@@ -42,7 +42,7 @@ impl List {
         Ok(Self { context: context.clone(), gpu: context.gpu(desc.device), target })
     }
 
-    fn stream(&self) -> Result<&Arc<Stream>> {
+    fn stream(&self) -> Result<&Arc<CudaStream>> {
         match &self.target {
             Target::Immediate(stream) => Ok(stream),
             Target::Regular(_) => Err(Error::INVALID_ARGUMENT),
@@ -156,7 +156,7 @@ fn signalling(event: Option<&Event>, append: impl FnOnce(Option<Arc<Signal>>) ->
 ///
 /// The lists' memory stays valid until they have run.
 pub(crate) unsafe fn execute(
-    stream: &Arc<Stream>,
+    stream: &Arc<CudaStream>,
     lists: &[&List],
     waits: &[&Event],
     signal: Option<Arc<Signal>>,

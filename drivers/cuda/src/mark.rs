@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::ptr;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use process_sync::unranked::{Condvar, Mutex, MutexGuard};
 use zectx_front::{Address, Error, Result};
 
 use crate::gpu::{Current, Gpu};
@@ -172,18 +172,18 @@ impl Deadline {
         }
     }
 
-    /// Waits on the host while `blocked` holds.
-    pub(crate) fn wait_while<T>(
+    /// Locks `value`, and waits on the host while `blocked` holds for it.
+    pub(crate) fn wait_while<'a, T>(
         self,
-        changed: &parking_lot::Condvar,
-        guard: &mut parking_lot::MutexGuard<T>,
+        changed: &Condvar,
+        value: &'a Mutex<T>,
         blocked: impl Fn(&T) -> bool,
-    ) -> Result {
-        match self {
-            Self::Never => changed.wait_while(guard, |value| blocked(value)),
-            Self::Now => {}
-            Self::At(end) => drop(changed.wait_while_until(guard, |value| blocked(value), end)),
-        }
-        if blocked(guard) { Err(Error::NOT_READY) } else { Ok(()) }
+    ) -> Result<MutexGuard<'a, T>> {
+        let guard = match self {
+            Self::Never => changed.wait_while(value.lock(), None, &blocked),
+            Self::Now => value.lock(),
+            Self::At(end) => changed.wait_while(value.lock(), Some(end), &blocked),
+        };
+        if blocked(&guard) { Err(Error::NOT_READY) } else { Ok(guard) }
     }
 }

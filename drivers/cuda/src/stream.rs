@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use level_zero_sys::*;
-use parking_lot::{Condvar, Mutex};
+use process_sync::unranked::{Condvar, Mutex};
 use smallvec::SmallVec;
 use zectx_front::{Address, Error, QueueDesc, Result};
 
@@ -43,7 +43,7 @@ struct Backlog {
 }
 
 /// A queue, or the queue behind an immediate list.
-pub struct Stream {
+pub struct CudaStream {
     pub(crate) gpu: &'static Gpu,
     raw: Handle,
     synchronous: bool,
@@ -53,7 +53,7 @@ pub struct Stream {
 
 /// Issues what the signals that were just set have released, and what that releases in turn.
 #[inline]
-pub(crate) fn resume(mut released: Vec<Weak<Stream>>) {
+pub(crate) fn resume(mut released: Vec<Weak<CudaStream>>) {
     while let Some(stream) = released.pop() {
         if let Some(stream) = stream.upgrade() {
             stream.drain(&mut stream.backlog.lock(), &mut released);
@@ -61,7 +61,7 @@ pub(crate) fn resume(mut released: Vec<Weak<Stream>>) {
     }
 }
 
-impl Stream {
+impl CudaStream {
     pub(crate) fn new(gpu: &'static Gpu, desc: Option<&QueueDesc>) -> Result<Arc<Self>> {
         let _current = gpu.enter()?;
         let (mut least, mut greatest) = (0, 0);
@@ -70,7 +70,7 @@ impl Stream {
         // CUDA's default priority is its least, so low and normal are the same.
         let is_urgent = desc.is_some_and(|desc| desc.priority == ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_HIGH);
         let priority = if is_urgent { greatest } else { least };
-        // SAFETY: As above.
+        // SAFETY: A context is current, the output is valid, and the priority is one that CUDA named.
         let raw =
             output(|raw| unsafe { (gpu.cu.cuStreamCreateWithPriority)(raw, sys::STREAM_NON_BLOCKING, priority) })?;
         let synchronous = desc.is_some_and(|desc| desc.synchronous);
@@ -125,7 +125,7 @@ impl Stream {
         if self.synchronous { self.wait(Deadline::Never) } else { Ok(()) }
     }
 
-    fn drain(self: &Arc<Self>, backlog: &mut Backlog, released: &mut Vec<Weak<Stream>>) {
+    fn drain(self: &Arc<Self>, backlog: &mut Backlog, released: &mut Vec<Weak<CudaStream>>) {
         while let Some(step) = backlog.held.front() {
             let Some(outcome) = backlog.failure.map(Err).or_else(|| self.try_issue(step)) else { break };
             backlog.failure = outcome.as_ref().err().copied();
@@ -168,10 +168,7 @@ impl Stream {
     /// Waits until nothing is held and all that was issued has run.
     #[inline]
     pub(crate) fn wait(&self, deadline: Deadline) -> Result {
-        let mut backlog = self.backlog.lock();
-        deadline.wait_while(&self.progressed, &mut backlog, |backlog| !backlog.held.is_empty())?;
-        let failure = backlog.failure;
-        drop(backlog);
+        let failure = deadline.wait_while(&self.progressed, &self.backlog, |backlog| !backlog.held.is_empty())?.failure;
         let (_current, cu) = (self.gpu.enter()?, self.gpu.cu);
         // SAFETY: The stream is alive.
         deadline.wait(|| unsafe { (cu.cuStreamSynchronize)(self.raw) }, || unsafe { (cu.cuStreamQuery)(self.raw) })?;
@@ -181,7 +178,7 @@ impl Stream {
     /// Waits until no held step may touch `range`.
     pub(crate) fn wait_until_issued(&self, range: &Range<Address>, deadline: Deadline) -> Result {
         let is_held = |backlog: &Backlog| backlog.held.iter().any(|step| step.work.may_touch(range));
-        deadline.wait_while(&self.progressed, &mut self.backlog.lock(), is_held)
+        deadline.wait_while(&self.progressed, &self.backlog, is_held).map(drop)
     }
 
     /// The GPU's clock, read after all earlier work of this stream.
@@ -204,7 +201,7 @@ pub(crate) unsafe fn read_clock(current: &Current, stream: Handle) -> Result<u64
     Ok(mark.times()?.1)
 }
 
-impl Drop for Stream {
+impl Drop for CudaStream {
     fn drop(&mut self) {
         if let Ok(_current) = self.gpu.enter() {
             // SAFETY: The stream is ours, and CUDA lets its work finish.

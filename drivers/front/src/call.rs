@@ -127,7 +127,7 @@ impl<'a, B: Backend> Call<'a, B> {
         let mut parts = SmallVec::new();
         // SAFETY: By the module's contract.
         for &handle in unsafe { self.slice(handles, count as usize) }? {
-            // SAFETY: As above.
+            // SAFETY: Each element is null or a handle, by the module's contract.
             parts.push(part(unsafe { self.get(handle) }?));
         }
         Ok(parts)

@@ -5,6 +5,7 @@ use std::iter;
 use std::sync::{Arc, OnceLock};
 
 use level_zero_sys::*;
+use process_sync::PerProcess;
 
 use crate::call::{guard, list};
 use crate::handle::Instance;
@@ -15,8 +16,9 @@ pub mod tables {
     pub use crate::tables::*;
 }
 
-/// The one instance of a shared library, or `None` if it could not start.
-pub type Slot<B> = OnceLock<Option<Arc<Instance<B>>>>;
+/// The one instance of a shared library, or `None` if it could not start. A forked child starts its own, as on Intel's
+/// driver.
+pub type Slot<B> = PerProcess<OnceLock<Option<Arc<Instance<B>>>>>;
 
 /// A shared library, for the calls that have no handle to find their instance by.
 pub trait Library {
@@ -36,7 +38,8 @@ pub trait Library {
 /// Starts the library's driver on first use. A result code cannot say why that failed, so standard error does.
 fn instance<L: Library>() -> Result<&'static Instance<L::Backend>> {
     let report = |reason| drop(writeln!(std::io::stderr(), "{}: {reason}", L::NAME));
-    L::slot().get_or_init(|| L::start().map(Instance::new).map_err(report).ok()).as_deref().ok_or(Error::UNINITIALIZED)
+    let slot = L::slot().get_or_init(OnceLock::new);
+    slot.get_or_init(|| L::start().map(Instance::new).map_err(report).ok()).as_deref().ok_or(Error::UNINITIALIZED)
 }
 
 fn sysman<L: Library>() -> Result<&'static Instance<L::Backend>> {
@@ -154,8 +157,9 @@ pub fn nothing(_: ze_api_version_t, _: *mut ()) {}
 
 /// Exports a back end from a `cdylib`, as a driver that `ZE_ENABLE_ALT_DRIVERS` can name.
 ///
-/// It takes the back end's type, and a function that returns `Result<Arc<Backend>, impl Display>`. That runs once,
-/// when the loader initialises the driver. Its error goes to standard error, and the driver stays uninitialised.
+/// It takes the back end's type, and a function that returns `Result<Arc<Backend>, impl Display>`. That runs once in
+/// each process, when the loader initialises the driver. Its error goes to standard error, and the driver stays
+/// uninitialised.
 ///
 /// The symbols are global, so use this once, in a crate that builds nothing but the shared library.
 #[macro_export]

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use level_zero_sys::*;
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
 
 use crate::{Backend, DeviceId, EventDesc, ListDesc, Misuse, QueueDesc};
 
@@ -31,7 +31,7 @@ struct HeaderPointer(NonNull<Header>);
 
 // SAFETY: A header holds atomics, and a pointer that is never written after its creation.
 unsafe impl Send for HeaderPointer {}
-// SAFETY: As above.
+// SAFETY: Threads that share a header change only its atomics.
 unsafe impl Sync for HeaderPointer {}
 
 impl Drop for HeaderPointer {

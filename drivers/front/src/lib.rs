@@ -34,7 +34,8 @@ use std::ptr;
 use std::sync::Arc;
 
 use level_zero_sys::{Api, LinkedDriver};
-use parking_lot::Mutex;
+use process_sync::PerProcess;
+use process_sync::unranked::Mutex;
 
 pub use backend::{Backend, Timeout};
 pub use command::{Command, Region};
@@ -49,8 +50,9 @@ pub use tables::CALLS;
 /// Makes a back end a driver within this process. Instances share nothing but their type's table of entry points,
 /// which lacks the calls that take no handle, such as `zeInit`.
 pub fn link<B: Backend>(backend: Arc<B>) -> LinkedDriver {
-    static TABLES: Mutex<BTreeMap<TypeId, &'static Api>> = Mutex::new(BTreeMap::new());
-    let api = *TABLES.lock().entry(TypeId::of::<B>()).or_insert_with(|| Box::leak(Box::new(tables::api::<B>())));
+    static TABLES: PerProcess<Mutex<BTreeMap<TypeId, &'static Api>>> = PerProcess::new();
+    let tables = TABLES.get_or_init(Mutex::default);
+    let api = *tables.lock().entry(TypeId::of::<B>()).or_insert_with(|| Box::leak(Box::new(tables::api::<B>())));
     let instance = handle::Instance::new(backend);
     let sysman = if instance.backend.info().sysman.is_empty() { ptr::null_mut() } else { instance.driver() };
     // SAFETY: The table's calls are those of `B`, and the handles lead to `instance`.

@@ -135,11 +135,9 @@ fn ordinal(text: &str) -> Parsed<u64> {
     number(text).ok().filter(|nth| *nth > 0).ok_or("a call's number, counted from 1".into())
 }
 
-/// As in the pool settings, a lone K, M, G or T is a power of 1024.
 fn size(text: &str) -> Parsed<u64> {
-    let unit = if text.to_lowercase().ends_with(['k', 'm', 'g', 't']) { "iB" } else { "" };
-    let size = format!("{text}{unit}").parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
-    size.filter(|size| *size < u64::MAX).ok_or("a size such as 4096, 512M or 1.5 GiB".into())
+    let size = size_text::parse_size(text).map(|size| size as u64);
+    size.map_err(|error| format!("a size such as 4096, 512M or 1.5 GiB, but {}", error.problem()))
 }
 
 fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
@@ -202,7 +200,7 @@ mod tests {
 
     #[test]
     fn values_may_be_typed_as_people_do() {
-        for capacity in ["1536M", " 1.5g ", "1.5 GiB", "1610612736"] {
+        for capacity in ["1536M", "1536MB", " 1.5g ", "1.5 GiB", "1610612736"] {
             let backend = start(&[
                 ("ZECTX_SOFT_CAPACITY", capacity),
                 ("ZECTX_SOFT_DEVICES", " 3"),

@@ -1,6 +1,6 @@
 //! The devices' clock, which follows the host's until a test stops it.
 
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
 pub(crate) struct Clock {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use level_zero_sys::ze_kernel_indirect_access_flags_t;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
 use zectx_front::{Address, Argument, DeviceInfo, Error, KernelInfo, ModuleInput, Result};
 
 use crate::abi;

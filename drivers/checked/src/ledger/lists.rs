@@ -7,7 +7,7 @@ use zectx_front::{
 
 use super::events::Defect;
 use super::graph::Access;
-use super::submit::{Stream, Submission};
+use super::submit::{QueueState, Submission};
 use super::{Id, Ledger, NodeId, Verdict, refusal, require};
 use crate::{ListInfo, ObjectKind};
 
@@ -81,7 +81,7 @@ impl Ledger {
 
     pub(crate) fn add_queue(&mut self, context: Id, desc: &QueueDesc) -> Id {
         let id = self.create(ObjectKind::Queue, Some(context));
-        self.streams.insert(id, Stream::new(*desc));
+        self.queues.insert(id, QueueState::new(*desc));
         id
     }
 
@@ -103,7 +103,7 @@ impl Ledger {
         let id = self.create(kind, Some(context));
         let list = ListState { desc: *desc, closed: false, recorded: Vec::new(), queue: desc.immediate, commands: 0 };
         self.lists.insert(id, list);
-        self.streams.extend(desc.immediate.map(|queue| (id, Stream::new(queue))));
+        self.queues.extend(desc.immediate.map(|queue| (id, QueueState::new(queue))));
         id
     }
 
@@ -142,7 +142,7 @@ impl Ledger {
     pub(super) fn forget_list(&mut self, id: Id) {
         self.clear_list(id);
         self.lists.remove(&id);
-        self.streams.remove(&id);
+        self.queues.remove(&id);
     }
 
     fn clear_list(&mut self, id: Id) {

@@ -22,7 +22,7 @@ use self::lists::{KernelState, ListState};
 use self::memory::Block;
 pub(crate) use self::memory::Origin;
 use self::sharing::Export;
-use self::submit::Stream;
+use self::submit::QueueState;
 pub(crate) use self::submit::Submission;
 use crate::{AllocationKind, MemoryUse, ObjectKind, Rule};
 
@@ -98,7 +98,7 @@ pub(crate) struct Ledger {
     graph: Graph,
     device_handles: FxHashMap<DeviceId, usize>,
     contexts: FxHashMap<Id, Vec<DeviceId>>,
-    streams: FxHashMap<Id, Stream>,
+    queues: FxHashMap<Id, QueueState>,
     fences: FxHashMap<Id, FenceState>,
     kernels: FxHashMap<Id, KernelState>,
     blocks: BTreeMap<Address, Block>,
@@ -197,7 +197,7 @@ impl Ledger {
         self.objects.remove(&id);
         match kind {
             ObjectKind::Context => drop(self.contexts.remove(&id)),
-            ObjectKind::Queue => drop(self.streams.remove(&id)),
+            ObjectKind::Queue => drop(self.queues.remove(&id)),
             ObjectKind::RegularList | ObjectKind::ImmediateList => self.forget_list(id),
             ObjectKind::Fence => drop(self.fences.remove(&id)),
             ObjectKind::EventPool => drop(self.pools.remove(&id)),

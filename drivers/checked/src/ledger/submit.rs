@@ -11,19 +11,19 @@ use super::{Id, Ledger, NodeId, Verdict, require};
 use crate::Rule;
 
 /// A queue or an immediate list.
-pub(super) struct Stream {
+pub(super) struct QueueState {
     desc: QueueDesc,
     /// Commands start in order: this node ends when the next may start.
-    gate: NodeId,
-    /// The jobs that nothing in this stream is ordered after yet.
+    started: NodeId,
+    /// The jobs that nothing in this queue is ordered after yet.
     open: Vec<NodeId>,
     /// The latest command of the list that is being submitted.
     previous: NodeId,
 }
 
-impl Stream {
+impl QueueState {
     pub(super) fn new(desc: QueueDesc) -> Self {
-        Self { desc, gate: 0, open: Vec::new(), previous: 0 }
+        Self { desc, started: 0, open: Vec::new(), previous: 0 }
     }
 }
 
@@ -46,32 +46,32 @@ impl Ledger {
         }
     }
 
-    fn stream_mut(&mut self, id: Id) -> &mut Stream {
-        self.streams.get_mut(&id).expect("the front lends only live queues and lists")
+    fn queue_mut(&mut self, id: Id) -> &mut QueueState {
+        self.queues.get_mut(&id).expect("the front lends only live queues and lists")
     }
 
-    /// Nodes that end only once all that the stream holds has.
+    /// Nodes that end only once all that the queue holds has.
     pub(crate) fn all_submitted(&mut self, id: Id) -> Vec<NodeId> {
-        if self.streams[&id].open.len() > 1 {
+        if self.queues[&id].open.len() > 1 {
             let join = self.graph.new_id();
-            let after = std::mem::replace(&mut self.stream_mut(id).open, vec![join]);
+            let after = std::mem::replace(&mut self.queue_mut(id).open, vec![join]);
             self.graph.add(join, Node { after, ..Node::default() });
         }
-        let stream = &self.streams[&id];
-        stream.open.iter().copied().chain([stream.gate]).collect()
+        let queue = &self.queues[&id];
+        queue.open.iter().copied().chain([queue.started]).collect()
     }
 
-    fn check_runnable(&self, stream: Id, lists: &[Id]) -> Verdict {
-        let queue = self.streams[&stream].desc;
+    fn check_runnable(&self, queue: Id, lists: &[Id]) -> Verdict {
+        let desc = self.queues[&queue].desc;
         require!(!lists.is_empty(), Argument, INVALID_SIZE, "there are no lists");
         for (position, id) in lists.iter().enumerate() {
             let list = &self.lists[id];
             require!(list.desc.immediate.is_none(), Lists, INVALID_ARGUMENT, "an immediate list never goes to a queue");
             require!(list.closed, Lists, INVALID_ARGUMENT, "the list is not closed");
-            self.check_same_context(stream, *id)?;
-            let served = self.serves(list.desc.device, queue.device);
+            self.check_same_context(queue, *id)?;
+            let served = self.serves(list.desc.device, desc.device);
             require!(served, Ownership, INVALID_ARGUMENT, "the list is for another device than the queue");
-            let (ours, theirs) = (list.desc.ordinal, queue.ordinal);
+            let (ours, theirs) = (list.desc.ordinal, desc.ordinal);
             require!(
                 ours == theirs,
                 Lists,
@@ -100,7 +100,7 @@ impl Ledger {
             let state = self.fences[&fence];
             let after = self.all_submitted(queue);
             self.graph.add(state.node, Node { after, uses: vec![fence, queue], ..Node::default() });
-            self.stream_mut(queue).open = vec![state.node];
+            self.queue_mut(queue).open = vec![state.node];
             self.fences.insert(fence, FenceState { signalled: true, ..state });
             submission.nodes.push(state.node);
             submission.fence = Some((fence, state));
@@ -116,7 +116,7 @@ impl Ledger {
         signal: Option<Id>,
         waits: &[Id],
     ) -> Verdict<Submission> {
-        require!(self.streams.contains_key(&list), Lists, INVALID_ARGUMENT, "only an immediate list runs other lists");
+        require!(self.queues.contains_key(&list), Lists, INVALID_ARGUMENT, "only an immediate list runs other lists");
         self.check_runnable(list, lists)?;
         self.check_events(list, signal, waits)?;
         let mut submission = Submission::default();
@@ -129,14 +129,14 @@ impl Ledger {
         Ok(submission)
     }
 
-    fn submit_lists(&mut self, stream: Id, lists: &[Id], submission: &mut Submission) {
+    fn submit_lists(&mut self, queue: Id, lists: &[Id], submission: &mut Submission) {
         for &list in lists {
-            self.list_mut(list).queue = Some(self.streams[&stream].desc);
+            self.list_mut(list).queue = Some(self.queues[&queue].desc);
             // In-order lists order their own commands, and say nothing of the lists before them.
-            self.stream_mut(stream).previous = 0;
-            self.submit(stream, list, Append::default(), submission);
+            self.queue_mut(queue).previous = 0;
+            self.submit(queue, list, Append::default(), submission);
             for append in self.lists[&list].recorded.clone() {
-                self.submit(stream, list, append, submission);
+                self.submit(queue, list, append, submission);
             }
         }
     }
@@ -145,10 +145,10 @@ impl Ledger {
         self.submit(list, list, append, submission);
     }
 
-    fn submit(&mut self, stream_id: Id, list: Id, append: Append, submission: &mut Submission) {
-        let mut start = self.start_of(stream_id, list, &append);
+    fn submit(&mut self, queue_id: Id, list: Id, append: Append, submission: &mut Submission) {
+        let mut start = self.start_of(queue_id, list, &append);
         let device = start.device;
-        let mut uses = [&[stream_id, list], &append.uses[..], append.reset.as_slice()].concat();
+        let mut uses = [&[queue_id, list], &append.uses[..], append.reset.as_slice()].concat();
         let id = match append.signal {
             None => self.graph.new_id(),
             Some(Binding::Counter(node)) => node,
@@ -158,17 +158,17 @@ impl Ledger {
             }
         };
         if append.shape == Shape::Job {
-            let gate = self.graph.new_id();
-            self.graph.add(gate, start);
-            self.graph.add(id, Node { after: vec![gate], uses, device, accesses: append.accesses });
-            submission.nodes.push(gate);
-            self.add_job(stream_id, gate, id);
+            let started = self.graph.new_id();
+            self.graph.add(started, start);
+            self.graph.add(id, Node { after: vec![started], uses, device, accesses: append.accesses });
+            submission.nodes.push(started);
+            self.add_job(queue_id, started, id);
         } else {
             start.uses.extend(uses);
             self.graph.add(id, start);
-            self.stream_mut(stream_id).gate = id;
+            self.queue_mut(queue_id).started = id;
         }
-        self.stream_mut(stream_id).previous = id;
+        self.queue_mut(queue_id).previous = id;
         submission.nodes.push(id);
         if let Some(event) = append.reset {
             self.device_reset(event, id, submission);
@@ -179,16 +179,16 @@ impl Ledger {
     }
 
     /// The node that ends when an append may start.
-    fn start_of(&mut self, stream: Id, list: Id, append: &Append) -> Node {
+    fn start_of(&mut self, queue: Id, list: Id, append: &Append) -> Node {
         let in_order = self.lists[&list].desc.in_order;
-        let stream = self.stream_mut(stream);
-        let mut start = Node { after: vec![stream.gate], device: stream.desc.device, ..Node::default() };
+        let queue = self.queue_mut(queue);
+        let mut start = Node { after: vec![queue.started], device: queue.desc.device, ..Node::default() };
         if in_order {
-            start.after.push(stream.previous);
-            stream.open.pop_if(|last| *last == stream.previous);
+            start.after.push(queue.previous);
+            queue.open.pop_if(|last| *last == queue.previous);
         }
         if append.shape == Shape::FullBarrier {
-            start.after.append(&mut stream.open);
+            start.after.append(&mut queue.open);
         }
         for &wait in &append.waits {
             start.after.push(match wait {
@@ -205,15 +205,15 @@ impl Ledger {
         start
     }
 
-    fn add_job(&mut self, stream: Id, gate: NodeId, job: NodeId) {
-        let stream = self.streams.get_mut(&stream).expect("the front lends only live queues and lists");
-        stream.gate = gate;
+    fn add_job(&mut self, queue: Id, started: NodeId, job: NodeId) {
+        let queue = self.queues.get_mut(&queue).expect("the front lends only live queues and lists");
+        queue.started = started;
         // Jobs that the host saw end are dropped whenever the vector would have to grow, at a constant average cost.
-        if stream.open.len() == stream.open.capacity() {
-            stream.open.retain(|node| self.graph.nodes.contains_key(node));
-            stream.open.reserve(stream.open.len());
+        if queue.open.len() == queue.open.capacity() {
+            queue.open.retain(|node| self.graph.nodes.contains_key(node));
+            queue.open.reserve(queue.open.len());
         }
-        stream.open.push(job);
+        queue.open.push(job);
     }
 
     /// Gives the node that the command takes.

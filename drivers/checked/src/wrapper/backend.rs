@@ -73,16 +73,23 @@ impl<B: Backend> Backend for Checked<B> {
             _ => Rule::Argument,
         };
         self.monitor.report(rule, call, misuse.to_string());
+        self.inner.misused(call, misuse);
     }
 
     fn handed_out(&self, object: &dyn Any, handle: *mut c_void) {
-        let id = (object.downcast_ref::<Self::List>().map(|list| list.id))
-            .or_else(|| object.downcast_ref::<Self::EventPool>().map(|pool| pool.id))
-            .or_else(|| object.downcast_ref::<Self::Event>().map(|event| event.id));
-        if let Some(id) = id {
+        let name = |id: Id, inner: &dyn Any| {
             self.ledger().name_object(id, handle.expose_provenance());
+            self.inner.handed_out(inner, handle);
+        };
+        if let Some(list) = object.downcast_ref::<Self::List>() {
+            name(list.id, &list.inner.list);
+        } else if let Some(pool) = object.downcast_ref::<Self::EventPool>() {
+            name(pool.id, &pool.inner);
+        } else if let Some(event) = object.downcast_ref::<Self::Event>() {
+            name(event.id, &event.inner);
         } else if let Some(&device) = object.downcast_ref() {
             self.ledger().name_device(device, handle.expose_provenance());
+            self.inner.handed_out(object, handle);
         }
     }
 
@@ -103,13 +110,13 @@ impl<B: Backend> Backend for Checked<B> {
     }
 
     fn create_context(&self, devices: &[DeviceId]) -> Result<Self::Context> {
-        let home = Home { context: self.inner.create_context(devices)?, gates: Default::default() };
+        let home = Home { context: self.inner.create_context(devices)?, latches: Default::default() };
         Ok(Tracked::new(self.ledger().create_context(devices), Arc::new(home)))
     }
 
     fn destroy_context(&self, context: &Self::Context) -> Result {
         self.destroy(context, |home| {
-            home.gates.lock().clear();
+            home.latches.lock().clear();
             self.inner.destroy_context(&home.context)
         })
     }
@@ -294,8 +301,8 @@ impl<B: Backend> Backend for Checked<B> {
             submission,
             Some((queue.id, desc)),
             || {
-                self.hold_back((queue.id, desc), lists, |gate| {
-                    gate.block_queue(&first.home.context, inner, &first.desc)
+                self.hold_back((queue.id, desc), lists, |latch| {
+                    latch.block_queue(&first.home.context, inner, &first.desc)
                 })
             },
             // SAFETY: The caller makes the same promise.
@@ -347,12 +354,12 @@ impl<B: Backend> Backend for Checked<B> {
         let named = command.map(|event| &event.id, |kernel| &kernel.id);
         let submission =
             self.judge(|ledger| ledger.append(list.id, named, signal.map(|event| event.id), &ids(waits)))?;
-        let (inner, stream) = (&list.inner.list, list.inner.desc.immediate.as_ref().map(|queue| (list.id, queue)));
+        let (inner, queue) = (&list.inner.list, list.inner.desc.immediate.as_ref().map(|queue| (list.id, queue)));
         let command = command.map(|event| &event.inner, |kernel| &kernel.inner);
         self.pass_on(
             submission,
-            stream,
-            || stream.map_or(Ok(false), |stream| self.hold_back(stream, &[list], |gate| gate.block_list(inner))),
+            queue,
+            || queue.map_or(Ok(false), |queue| self.hold_back(queue, &[list], |latch| latch.block_list(inner))),
             // SAFETY: The caller makes the same promise.
             || unsafe { self.inner.append(inner, command, signal.map(|event| &event.inner), &inners(waits)) },
         )
@@ -368,12 +375,12 @@ impl<B: Backend> Backend for Checked<B> {
         let _claim = self.claim_as(list, true)?;
         let signal_id = signal.map(|event| event.id);
         let submission = self.judge(|ledger| ledger.append_lists(list.id, &ids(lists), signal_id, &ids(waits)))?;
-        let (inner, stream) = (&list.inner.list, list.inner.desc.immediate.as_ref().map(|queue| (list.id, queue)));
+        let (inner, queue) = (&list.inner.list, list.inner.desc.immediate.as_ref().map(|queue| (list.id, queue)));
         let (all, signal) = ([&[list], lists].concat(), signal.map(|event| &event.inner));
         self.pass_on(
             submission,
-            stream,
-            || stream.map_or(Ok(false), |stream| self.hold_back(stream, &all, |gate| gate.block_list(inner))),
+            queue,
+            || queue.map_or(Ok(false), |queue| self.hold_back(queue, &all, |latch| latch.block_list(inner))),
             // SAFETY: The caller makes the same promise.
             || unsafe { self.inner.append_lists(inner, &inner_lists(lists), signal, &inners(waits)) },
         )

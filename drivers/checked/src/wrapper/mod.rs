@@ -3,16 +3,16 @@
 //! The ledger's lock is never held across a call of the back end.
 
 mod backend;
-mod gate;
+mod latch;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering};
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use process_sync::unranked::{Mutex, MutexGuard};
 use zectx_front::{Backend, Error, ListDesc, QueueDesc, Result, Timeout};
 
-use self::gate::Gate;
+use self::latch::Latch;
 use crate::calls::{CURRENT, OWED};
 use crate::ledger::{Id, Ledger, Submission, Verdict};
 use crate::{Monitor, Rule};
@@ -31,9 +31,9 @@ pub struct Tracked<T> {
     claims: AtomicIsize,
 }
 
-/// A context, which its lists share for the sake of its gates.
+/// A context, which its lists share for the sake of its latches.
 pub struct Home<B: Backend> {
-    gates: Mutex<Vec<Arc<Gate<B>>>>,
+    latches: Mutex<Vec<Arc<Latch<B>>>>,
     context: B::Context,
 }
 
@@ -146,15 +146,15 @@ impl<B: Backend> Checked<B> {
         result
     }
 
-    /// Passes on an append or a submission that the ledger has entered. `stream` is `None` for a mere recording.
+    /// Passes on an append or a submission that the ledger has entered. `queue` is `None` for a mere recording.
     fn pass_on(
         &self,
         submission: Submission,
-        stream: Option<(Id, &QueueDesc)>,
+        queue: Option<(Id, &QueueDesc)>,
         hold_back: impl FnOnce() -> Result<bool>,
         call: impl FnOnce() -> Result,
     ) -> Result {
-        let synchronous = stream.filter(|(_, desc)| desc.synchronous);
+        let synchronous = queue.filter(|(_, desc)| desc.synchronous);
         let nodes = synchronous.map_or_else(Vec::new, |(id, _)| self.ledger().all_submitted(id));
         let result = match hold_back() {
             Ok(true) if synchronous.is_some() => self.monitor.0.calls.blocking(call),

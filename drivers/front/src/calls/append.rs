@@ -142,7 +142,7 @@ unsafe fn append_with_waits<B: Backend>(
     count: u32,
     waits: *mut ze_event_handle_t,
 ) -> Result {
-    // SAFETY: As in `append`.
+    // SAFETY: The caller's wait handles are null or valid, and its memory outlives the command.
     unsafe { call.backend().append(list, command, signal, &call.all(waits, count, |event| &event.inner)?) }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
 use zectx_front::{Error, Result};
 
 use crate::SoftOptions;

@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use parking_lot::{Mutex, RwLock};
+use process_sync::unranked::{Mutex, RwLock};
 use zectx_front::{Address, AllocationDesc, AllocationInfo, DeviceId, Error, MemoryKind, Result};
 
 use self::capacity::{Capacity, Charge};

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::ptr;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use zectx_front::{Error, Result};

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use level_zero_sys::*;
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
 use zectx_front::{Address, AllocationInfo, DeviceId, Error, MemoryKind, Result};
 

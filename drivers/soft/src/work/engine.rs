@@ -1,6 +1,6 @@
 //! The threads that run submitted work, one for each queue group of each device that has been given any.
 //!
-//! One lock covers all streams, and is not held while a job runs. An engine with nothing to do sleeps, and ends after
+//! One lock covers all pipelines, and is not held while a job runs. An engine with nothing to do sleeps, and ends after
 //! a while, so an idle driver has no threads.
 
 use std::collections::{BTreeMap, HashMap};
@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use process_sync::unranked::{Condvar, Mutex, MutexGuard};
 use zectx_front::{DeviceId, Error, Result, Timeout};
 
 use super::Machine;
 use super::event::Signal;
-use super::stream::{Started, Step, Stream};
+use super::pipeline::{Pipeline, Started, Step};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(2);
 
@@ -21,16 +21,16 @@ const IDLE_LIFETIME: Duration = Duration::from_secs(2);
 pub(super) type EngineId = (DeviceId, u32);
 
 #[derive(Clone, Copy)]
-pub(super) struct StreamId {
+pub(super) struct PipelineId {
     pub(super) engine: EngineId,
     pub(super) number: u64,
 }
 
 #[derive(Default)]
 struct Engine {
-    /// The streams that have work.
-    streams: BTreeMap<u64, Stream>,
-    /// The stream whose job ran last, so that each gets its turn.
+    /// The pipelines that have work.
+    pipelines: BTreeMap<u64, Pipeline>,
+    /// The pipeline whose job ran last, so that each gets its turn.
     last_served: u64,
     wake: Arc<Condvar>,
     /// It sleeps, and nothing has happened since that could give it work.
@@ -48,8 +48,8 @@ struct State {
 }
 
 impl State {
-    fn stream(&mut self, id: StreamId) -> Option<&mut Stream> {
-        self.engines.get_mut(&id.engine)?.streams.get_mut(&id.number)
+    fn pipeline(&mut self, id: PipelineId) -> Option<&mut Pipeline> {
+        self.engines.get_mut(&id.engine)?.pipelines.get_mut(&id.number)
     }
 }
 
@@ -75,8 +75,10 @@ impl Scheduler {
                 _ if state.halted && state.running_jobs == 0 => return Err(Error::DEVICE_LOST),
                 _ if !state.halted && done() => return Ok(()),
                 Some(deadline) if !state.halted && Instant::now() >= deadline => return Err(Error::NOT_READY),
-                Some(deadline) if !state.halted => drop(self.progress.wait_until(&mut state, deadline)),
-                _ => self.progress.wait(&mut state),
+                _ => {
+                    let deadline = deadline.filter(|_| !state.halted);
+                    state = self.progress.wait(state, deadline);
+                }
             }
         }
     }
@@ -92,7 +94,7 @@ impl Scheduler {
     pub(crate) fn wait_until_idle(&self) {
         let mut state = self.state.lock();
         state.watching_jobs += 1;
-        self.progress.wait_while(&mut state, |state| state.engines.values().any(|engine| !engine.asleep));
+        state = self.progress.wait_while(state, None, |state| state.engines.values().any(|engine| !engine.asleep));
         state.watching_jobs -= 1;
     }
 
@@ -101,10 +103,10 @@ impl Scheduler {
         self.wait_until(timeout, || signal.has_reached(target))
     }
 
-    /// Waits for what the stream holds now, and not for what other threads add meanwhile.
-    pub(super) fn wait_stream(&self, id: StreamId, timeout: Timeout) -> Result {
+    /// Waits for what the pipeline holds now, and not for what other threads add meanwhile.
+    pub(super) fn wait_pipeline(&self, id: PipelineId, timeout: Timeout) -> Result {
         let mut state = self.state.lock();
-        let drained = state.stream(id).map_or_else(|| Signal::new(true), Stream::drained);
+        let drained = state.pipeline(id).map_or_else(|| Signal::new(true), Pipeline::drained);
         drop(state);
         self.wait_signal(&drained, timeout)
     }
@@ -118,7 +120,7 @@ impl Scheduler {
     /// Wakes all who might be waiting for a signal that has just completed.
     fn announce(&self, state: &mut State) {
         self.progress.notify_all();
-        state.engines.values_mut().filter(|engine| !engine.streams.is_empty()).for_each(Engine::rouse);
+        state.engines.values_mut().filter(|engine| !engine.pipelines.is_empty()).for_each(Engine::rouse);
     }
 
     /// Drops all unfinished work for good, and returns once no engine touches memory any more.
@@ -129,7 +131,7 @@ impl Scheduler {
         self.progress.notify_all();
         drop(state);
         for engine in engines.into_values() {
-            engine.wake.notify_one();
+            engine.wake.notify_all();
             if let Some(thread) = engine.thread {
                 let _ = thread.join();
             }
@@ -139,7 +141,7 @@ impl Scheduler {
 }
 
 impl Machine {
-    pub(super) fn submit(self: &Arc<Self>, id: StreamId, steps: Vec<Step>, fence: Option<Arc<Signal>>) -> Result {
+    pub(super) fn submit(self: &Arc<Self>, id: PipelineId, steps: Vec<Step>, fence: Option<Arc<Signal>>) -> Result {
         let mut state = self.scheduler.state.lock();
         if state.halted {
             drop(state);
@@ -148,10 +150,11 @@ impl Machine {
         let engine = state.engines.entry(id.engine).or_default();
         if engine.thread.is_none() {
             let machine = self.clone();
-            let thread = thread::Builder::new().name("zectx-engine".into()).spawn(move || machine.serve(id.engine));
+            let builder = thread::Builder::new().name("zectx-engine".into());
+            let thread = process_sync::with_signals_blocked(|| builder.spawn(move || machine.serve(id.engine)));
             engine.thread = Some(thread.map_err(|_| Error::OUT_OF_HOST_MEMORY)?);
         }
-        engine.streams.entry(id.number).or_default().push(steps, fence);
+        engine.pipelines.entry(id.number).or_default().push(steps, fence);
         engine.rouse();
         Ok(())
     }
@@ -165,19 +168,21 @@ impl Machine {
             let signalled = engine.advance(|| self.clock.ticks());
             let next = engine.pick(random.as_mut().map(|(random, _)| random));
             engine.asleep = next.is_none() && !signalled;
-            let (wake, idle) = (engine.wake.clone(), engine.streams.is_empty());
+            let (wake, idle) = (engine.wake.clone(), engine.pipelines.is_empty());
             if signalled {
                 self.scheduler.announce(&mut state);
             } else if state.watching_jobs > 0 {
                 self.scheduler.progress.notify_all();
             }
             match next {
-                Some((stream, job)) => self.run(&mut state, StreamId { engine: id, number: stream }, job),
+                Some((pipeline, job)) => state = self.run(state, PipelineId { engine: id, number: pipeline }, job),
                 None if signalled => {}
-                None if !idle => wake.wait(&mut state),
+                None if !idle => state = wake.wait(state, None),
                 None => {
-                    let expired = wake.wait_for(&mut state, IDLE_LIFETIME).timed_out();
-                    if expired && state.engines.get(&id).is_some_and(|engine| engine.streams.is_empty()) {
+                    let end = Instant::now() + IDLE_LIFETIME;
+                    state = wake.wait(state, Some(end));
+                    if Instant::now() >= end && state.engines.get(&id).is_some_and(|engine| engine.pipelines.is_empty())
+                    {
                         state.engines.remove(&id);
                         return;
                     }
@@ -186,51 +191,54 @@ impl Machine {
         }
     }
 
-    fn run(&self, state: &mut MutexGuard<'_, State>, id: StreamId, Started { number, job, signal }: Started) {
+    fn run<'a>(&'a self, mut state: MutexGuard<'a, State>, id: PipelineId, started: Started) -> MutexGuard<'a, State> {
+        let Started { number, job, signal } = started;
         let delay = state.random.as_mut().map(|(random, longest)| longest.mul_f64(random.f64()));
         state.running_jobs += 1;
-        let times = MutexGuard::unlocked(state, || {
-            delay.into_iter().for_each(thread::sleep);
-            job.run(self)
-        });
+        drop(state);
+        delay.into_iter().for_each(thread::sleep);
+        let times = job.run(self);
+        let mut state = self.scheduler.state.lock();
         state.running_jobs -= 1;
-        if let Some(stream) = state.stream(id) {
-            stream.finish(number);
+        if let Some(pipeline) = state.pipeline(id) {
+            pipeline.finish(number);
         }
         if state.halted {
             self.scheduler.progress.notify_all();
         }
         if let Some(signal) = signal {
             signal.complete(times);
-            self.scheduler.announce(state);
+            self.scheduler.announce(&mut state);
         }
+        state
     }
 }
 
 impl Engine {
     fn rouse(&mut self) {
         self.asleep = false;
-        self.wake.notify_one();
+        self.wake.notify_all();
     }
 
     fn advance(&mut self, now: impl Fn() -> u64) -> bool {
         let mut signalled = false;
-        self.streams.retain(|_, stream| {
-            signalled |= stream.advance(&now);
-            !stream.is_idle()
+        self.pipelines.retain(|_, pipeline| {
+            signalled |= pipeline.advance(&now);
+            !pipeline.is_idle()
         });
         signalled
     }
 
-    /// Takes the newest started job of the next stream, which is the order most likely to expose a missing barrier.
+    /// Takes the newest started job of the next pipeline, which is the order most likely to expose a missing barrier.
     fn pick(&mut self, mut random: Option<&mut fastrand::Rng>) -> Option<(u64, Started)> {
-        let ready = || self.streams.iter().filter(|(_, stream)| !stream.started.is_empty()).map(|(number, _)| *number);
+        let ready =
+            || self.pipelines.iter().filter(|(_, pipeline)| !pipeline.started.is_empty()).map(|(number, _)| *number);
         let number = match &mut random {
             Some(random) => random.choice(ready().collect::<Vec<_>>()),
             None => ready().rfind(|number| *number < self.last_served).or_else(|| ready().next_back()),
         }?;
         self.last_served = number;
-        let started = &mut self.streams.get_mut(&number)?.started;
+        let started = &mut self.pipelines.get_mut(&number)?.started;
         let index = random.map_or(started.len() - 1, |random| random.usize(..started.len()));
         Some((number, started.swap_remove(index)))
     }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
 
 /// Something that commands complete and others wait for. It changes only under the scheduler's lock, or before any
 /// waiter can care, so no wake-up is lost.

@@ -90,7 +90,8 @@ impl Job {
             return;
         }
         let start = self.spans[0].bytes(0, size, true);
-        // SAFETY: The span has `size` bytes, as above, and each step copies from its filled part to the rest.
+        // SAFETY: The span has `size` bytes of our own live memory or of memory that the caller vouched for, and each
+        // step copies from its filled part to the rest.
         unsafe {
             start.copy_from_nonoverlapping(pattern.as_ptr(), filled);
             while filled < size {

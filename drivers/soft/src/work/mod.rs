@@ -4,21 +4,21 @@ mod engine;
 mod event;
 mod job;
 mod launch;
-mod stream;
+mod pipeline;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
 use zectx_front::{Command, Error, ListDesc, QueueDesc, Result, Timeout};
 
-use self::engine::{Scheduler, StreamId};
+use self::engine::{PipelineId, Scheduler};
 pub(crate) use self::event::Signal;
 pub(crate) use self::event::{Event, EventPool, Fence};
 use self::job::{Job, Work, one_row};
 pub use self::launch::IndirectAccess;
 use self::launch::Launch;
-use self::stream::{After, Step};
+use self::pipeline::{After, Step};
 use crate::SoftOptions;
 use crate::clock::Clock;
 use crate::memory::Memory;
@@ -35,12 +35,12 @@ pub(crate) struct Machine {
     pub(crate) clock: Clock,
     pub(crate) scheduler: Scheduler,
     pub(crate) judge: OnceLock<Judge>,
-    next_stream: AtomicU64,
+    next_pipeline: AtomicU64,
 }
 
 /// Behind `ze_command_queue_handle_t`.
 pub struct Queue {
-    stream: StreamId,
+    pipeline: PipelineId,
     synchronous: bool,
 }
 
@@ -90,15 +90,15 @@ impl Machine {
             clock: Clock::new(options.timer_frequency),
             scheduler: Scheduler::new(options.random_delays),
             judge: OnceLock::new(),
-            next_stream: AtomicU64::new(0),
+            next_pipeline: AtomicU64::new(0),
             options,
             topology,
         }
     }
 
     pub(crate) fn create_queue(&self, desc: &QueueDesc) -> Queue {
-        let number = self.next_stream.fetch_add(1, Ordering::Relaxed);
-        Queue { stream: StreamId { engine: (desc.device, desc.ordinal), number }, synchronous: desc.synchronous }
+        let number = self.next_pipeline.fetch_add(1, Ordering::Relaxed);
+        Queue { pipeline: PipelineId { engine: (desc.device, desc.ordinal), number }, synchronous: desc.synchronous }
     }
 
     pub(crate) fn create_list(&self, desc: &ListDesc) -> List {
@@ -149,11 +149,11 @@ impl Machine {
     }
 
     pub(crate) fn wait_queue(&self, queue: &Queue, timeout: Timeout) -> Result {
-        self.scheduler.wait_stream(queue.stream, timeout)
+        self.scheduler.wait_pipeline(queue.pipeline, timeout)
     }
 
     fn submit_to(self: &Arc<Self>, queue: &Queue, steps: Vec<Step>, fence: Option<Arc<Signal>>) -> Result {
-        self.submit(queue.stream, steps, fence)?;
+        self.submit(queue.pipeline, steps, fence)?;
         if queue.synchronous { self.wait_queue(queue, None) } else { Ok(()) }
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::event::Signal;
 use super::job::Job;
 
-/// The earlier commands of its stream that a command waits for.
+/// The earlier commands of its pipeline that a command waits for.
 #[derive(Clone, Copy)]
 pub(super) enum After {
     Nothing,
@@ -25,7 +25,7 @@ pub(super) struct Step {
     pub(super) signal: Option<Arc<Signal>>,
 }
 
-/// A job that may run, with its number in its stream.
+/// A job that may run, with its number in its pipeline.
 pub(super) struct Started {
     pub(super) number: u64,
     pub(super) job: Job,
@@ -33,7 +33,7 @@ pub(super) struct Started {
 }
 
 #[derive(Default)]
-pub(super) struct Stream {
+pub(super) struct Pipeline {
     waiting: VecDeque<Step>,
     /// The number of the first waiting step.
     next: u64,
@@ -46,13 +46,13 @@ pub(super) struct Stream {
     drained: Option<(u64, Arc<Signal>)>,
 }
 
-impl Stream {
+impl Pipeline {
     pub(super) fn push(&mut self, steps: impl IntoIterator<Item = Step>, fence: Option<Arc<Signal>>) {
         self.waiting.extend(steps);
         self.fences.extend(fence.map(|fence| (self.next + self.waiting.len() as u64, fence)));
     }
 
-    /// A signal that completes once all that the stream holds now has finished.
+    /// A signal that completes once all that the pipeline holds now has finished.
     pub(super) fn drained(&mut self) -> Arc<Signal> {
         let end = self.next + self.waiting.len() as u64;
         match &self.drained {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use level_zero_sys::*;
-use parking_lot::Mutex;
+use process_sync::unranked::Mutex;
 use zectx_front::{Backend, Command, EventDesc, EventPoolDesc, ListDesc, QueueDesc, Result};
 
 use super::{Checked, Home, List};
@@ -11,7 +11,7 @@ use crate::holds::{Opens, Scope};
 use crate::ledger::Id;
 
 /// One hold's event in one context. It lasts as long as the context, since work may be waiting on it until then.
-pub(super) struct Gate<B: Backend> {
+pub(super) struct Latch<B: Backend> {
     hold: u64,
     backend: Arc<B>,
     event: B::Event,
@@ -20,14 +20,14 @@ pub(super) struct Gate<B: Backend> {
     lists: Mutex<Vec<B::List>>,
 }
 
-impl<B: Backend> Opens for Gate<B> {
+impl<B: Backend> Opens for Latch<B> {
     fn open(&self) {
         // It fails only on a lost device, where nothing waits any more.
         let _ = self.backend.signal_event(&self.event);
     }
 }
 
-impl<B: Backend> Drop for Gate<B> {
+impl<B: Backend> Drop for Latch<B> {
     fn drop(&mut self) {
         for list in self.lists.get_mut().drain(..) {
             let _ = self.backend.destroy_list(&list);
@@ -42,13 +42,13 @@ impl<B: Backend> Checked<B> {
     /// before. Returns whether there was one.
     pub(super) fn hold_back(
         &self,
-        (stream, desc): (Id, &QueueDesc),
+        (queue, desc): (Id, &QueueDesc),
         lists: &[&List<B>],
-        wait_for: impl Fn(&Gate<B>) -> Result,
+        wait_for: impl Fn(&Latch<B>) -> Result,
     ) -> Result<bool> {
         let mut holds = self.monitor.0.holds.lock();
         let mut held = false;
-        for holding in holds.active.iter_mut().filter(|holding| !holding.caught.contains(&stream)) {
+        for holding in holds.active.iter_mut().filter(|holding| !holding.caught.contains(&queue)) {
             let catches = match &holding.scope {
                 Scope::All => !desc.synchronous,
                 Scope::Devices(devices) => !desc.synchronous && devices.contains(&desc.device),
@@ -56,20 +56,20 @@ impl<B: Backend> Checked<B> {
                 Scope::Sealed => false,
             };
             if let (true, [list, ..]) = (catches, lists) {
-                let gate = self.gate(&list.inner.home, holding.id)?;
-                holding.gates.push(Arc::downgrade(&gate) as _);
-                holding.caught.push(stream);
-                wait_for(&gate)?;
+                let latch = self.latch(&list.inner.home, holding.id)?;
+                holding.latches.push(Arc::downgrade(&latch) as _);
+                holding.caught.push(queue);
+                wait_for(&latch)?;
                 held = true;
             }
         }
         Ok(held)
     }
 
-    fn gate(&self, home: &Home<B>, hold: u64) -> Result<Arc<Gate<B>>> {
-        let mut gates = home.gates.lock();
-        if let Some(gate) = gates.iter().find(|gate| gate.hold == hold) {
-            return Ok(gate.clone());
+    fn latch(&self, home: &Home<B>, hold: u64) -> Result<Arc<Latch<B>>> {
+        let mut latches = home.latches.lock();
+        if let Some(latch) = latches.iter().find(|latch| latch.hold == hold) {
+            return Ok(latch.clone());
         }
         let (mut pool_desc, mut event_desc) = (EventPoolDesc::default(), EventDesc::default());
         pool_desc.flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE;
@@ -77,13 +77,13 @@ impl<B: Backend> Checked<B> {
         event_desc.signal = ZE_EVENT_SCOPE_FLAG_HOST;
         let pool = self.inner.create_event_pool(&home.context, &pool_desc)?;
         let event = self.inner.create_event(&pool, &event_desc)?;
-        let gate = Arc::new(Gate { hold, backend: self.inner.clone(), event, pool, lists: Mutex::default() });
-        gates.push(gate.clone());
-        Ok(gate)
+        let latch = Arc::new(Latch { hold, backend: self.inner.clone(), event, pool, lists: Mutex::default() });
+        latches.push(latch.clone());
+        Ok(latch)
     }
 }
 
-impl<B: Backend> Gate<B> {
+impl<B: Backend> Latch<B> {
     pub(super) fn block_list(&self, list: &B::List) -> Result {
         // SAFETY: A wait names no memory.
         unsafe { self.backend.append(list, Command::Wait, None, &[&self.event]) }
