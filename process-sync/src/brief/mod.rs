@@ -1,30 +1,25 @@
-//! A lock for hot paths. Taking it costs one atomic exchange, and releasing it a plain store.
-//!
-//! An ordinary mutex pays a second exchange to release, so that it cannot miss a thread that is just going to sleep.
-//! This one may miss it, so a sleeper also wakes by itself: after a millisecond, and then ever less often.
+//! A lock for hot paths. While nobody waits for it, taking it costs one atomic exchange and releasing it a plain store,
+//! where an ordinary mutex pays a second exchange. Waiters sleep in the kernel until they are woken.
+
+#[cfg(test)]
+mod loom_tests;
+mod protocol;
+mod sync;
 
 use std::cell::UnsafeCell;
-use std::hint;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use rustix::io::Errno;
-use rustix::thread::futex;
-
+use self::protocol::RawLock;
 use crate::{Held, Rank};
-
-const SPINS: u32 = 100;
-const FIRST_SLEEP_NANOS: i64 = 1_000_000;
-const LONGEST_SLEEP_NANOS: i64 = 32 * FIRST_SLEEP_NANOS;
 
 /// A mutex for short sections that are seldom contended. It has a place in the lock order, and is not poisoned.
 #[repr(C)]
 pub struct BriefMutex<T> {
-    locked: AtomicU32,
-    /// Whether the next release should wake a thread.
-    contended: AtomicBool,
-    rank: Rank,
+    raw: RawLock,
     value: UnsafeCell<T>,
+    /// Last, so that the start of the value shares the lock's cache line.
+    rank: Rank,
 }
 
 // SAFETY: The value is reached only through a guard, of which there is one at a time.
@@ -33,7 +28,8 @@ unsafe impl<T: Send> Sync for BriefMutex<T> {}
 impl<T> BriefMutex<T> {
     /// Makes an unlocked mutex.
     pub const fn new(rank: Rank, value: T) -> Self {
-        Self { locked: AtomicU32::new(0), contended: AtomicBool::new(false), rank, value: UnsafeCell::new(value) }
+        let raw = RawLock { locked: AtomicBool::new(false), contention: AtomicU32::new(0) };
+        Self { raw, value: UnsafeCell::new(value), rank }
     }
 
     /// Blocks until the mutex is ours.
@@ -45,55 +41,19 @@ impl<T> BriefMutex<T> {
     #[track_caller]
     pub fn lock(&self) -> BriefGuard<'_, T> {
         let _held = self.rank.enter();
-        if !self.acquire() {
-            self.acquire_contended();
-        }
+        self.raw.lock();
         BriefGuard { lock: self, _held }
     }
 
     /// Takes the mutex if it is free. The order does not apply, since this never waits.
     #[inline(always)]
     pub fn try_lock(&self) -> Option<BriefGuard<'_, T>> {
-        self.acquire().then(|| BriefGuard { lock: self, _held: self.rank.enter_without_blocking() })
+        self.raw.try_lock().then(|| BriefGuard { lock: self, _held: self.rank.enter_without_blocking() })
     }
 
     /// The value, which an exclusive borrow needs no lock for.
     pub fn get_mut(&mut self) -> &mut T {
         self.value.get_mut()
-    }
-
-    #[inline(always)]
-    fn acquire(&self) -> bool {
-        self.locked.swap(1, Ordering::Acquire) == 0
-    }
-
-    #[cold]
-    fn acquire_contended(&self) {
-        let spin = |_| {
-            hint::spin_loop();
-            self.locked.load(Ordering::Relaxed) == 0 && self.acquire()
-        };
-        if (0..SPINS).any(spin) {
-            return;
-        }
-        let mut sleep = futex::Timespec { tv_sec: 0, tv_nsec: FIRST_SLEEP_NANOS };
-        loop {
-            // It stays set when we get the lock, so that our own release wakes the next sleeper.
-            self.contended.store(true, Ordering::SeqCst);
-            if self.acquire() {
-                return;
-            }
-            let timed_out = futex::wait(&self.locked, futex::Flags::PRIVATE, 1, Some(&sleep)) == Err(Errno::TIMEDOUT);
-            // Hundreds of sleepers that all woke every millisecond would keep a descheduled holder from running.
-            sleep.tv_nsec = if timed_out { (2 * sleep.tv_nsec).min(LONGEST_SLEEP_NANOS) } else { FIRST_SLEEP_NANOS };
-        }
-    }
-
-    #[cold]
-    fn wake(&self) {
-        self.contended.store(false, Ordering::SeqCst);
-        // Nobody may be asleep, and whoever is wakes by itself in the end.
-        let _ = futex::wake(&self.locked, futex::Flags::PRIVATE, 1);
     }
 }
 
@@ -125,10 +85,7 @@ impl<T> DerefMut for BriefGuard<'_, T> {
 impl<T> Drop for BriefGuard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.lock.locked.store(0, Ordering::Release);
-        if self.lock.contended.load(Ordering::Relaxed) {
-            self.lock.wake();
-        }
+        self.lock.raw.unlock();
     }
 }
 
@@ -156,5 +113,14 @@ mod tests {
             }
         });
         assert_eq!(*lock.lock(), 20_000);
+    }
+
+    #[test]
+    fn a_lock_can_be_tried_only_while_it_is_free() {
+        let lock = BriefMutex::new(Rank::LEAVES, ());
+        let guard = lock.try_lock().unwrap();
+        assert!(lock.try_lock().is_none());
+        drop(guard);
+        assert!(lock.try_lock().is_some());
     }
 }
