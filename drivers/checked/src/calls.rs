@@ -42,6 +42,8 @@ pub(crate) struct Fault {
     pub(crate) call: Option<String>,
     /// The matching calls that remain, the failing one included. `None` fails them all.
     pub(crate) countdown: Option<u64>,
+    /// How many more calls to the entry point at which it strikes fail after that one.
+    pub(crate) repeats: u64,
     pub(crate) error: Error,
 }
 
@@ -84,6 +86,9 @@ impl Calls {
             fault.countdown = fault.countdown.map(|calls| calls - 1);
             if fault.countdown.unwrap_or(0) == 0 {
                 error = Some(fault.error);
+                if fault.repeats > 0 {
+                    (fault.call, fault.countdown, fault.repeats) = (Some(call.into()), Some(1), fault.repeats - 1);
+                }
             }
         }
         state.faults.retain(|fault| fault.countdown != Some(0));

@@ -17,6 +17,8 @@ use crate::*;
 /// How many breaches are kept. A program that repeats one for hours must not run out of memory.
 const BREACHES_KEPT: usize = 1000;
 
+type CallHook = Box<dyn Fn(&'static str) + Send + Sync>;
+
 /// The state of one checked driver. No two of its locks are held at once.
 pub(crate) struct Shared {
     pub(crate) calls: Calls,
@@ -26,6 +28,7 @@ pub(crate) struct Shared {
     pub(crate) lost: AtomicBool,
     pub(crate) halt: OnceLock<Box<dyn Fn() + Send + Sync>>,
     pub(crate) settle: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub(crate) before_call: OnceLock<CallHook>,
     pub(crate) process: u32,
     breaches: Mutex<Vec<Breach>>,
     prints: AtomicBool,
@@ -59,6 +62,7 @@ impl Monitor {
             lost: AtomicBool::new(false),
             halt: OnceLock::new(),
             settle: OnceLock::new(),
+            before_call: OnceLock::new(),
             process: std::process::id(),
             breaches: Mutex::default(),
             prints: AtomicBool::new(false),
@@ -245,32 +249,51 @@ impl Monitor {
         CallHold { monitor: self.clone(), id: self.0.calls.add_stop(entry_point(name)) }
     }
 
+    /// From now on, runs `hook` with the name of each call, on the calling thread, before the call has any effect. The
+    /// hook may block, and other threads' calls go on meanwhile.
+    ///
+    /// # Panics
+    ///
+    /// The driver has a hook already.
+    #[track_caller]
+    pub fn before_each_call(&self, hook: impl Fn(&'static str) + Send + Sync + 'static) {
+        assert!(self.0.before_call.set(Box::new(hook)).is_ok(), "a driver takes only one hook");
+    }
+
     /// Fails the `nth` call to an entry point from now on, once. The next call is number 1.
     ///
     /// The call has no effect. An object whose release fails is written off: it is no leak and does not keep its
     /// parent alive, but it may still be used or released. `DEVICE_LOST` really loses the device.
     #[track_caller]
     pub fn fail_call(&self, name: &str, nth: u64, result: ze_result_t) {
-        self.plan(Some(name), Some(nth), result);
+        self.plan(Some(name), Some(nth), 1, result);
     }
 
     /// Fails the `nth` call to any entry point from now on, as [`fail_call`](Self::fail_call) does.
     #[track_caller]
     pub fn fail_any_call(&self, nth: u64, result: ze_result_t) {
-        self.plan(None, Some(nth), result);
+        self.plan(None, Some(nth), 1, result);
+    }
+
+    /// Fails the `nth` call to any entry point from now on, and the next calls to that same entry point: `times` in all.
+    #[track_caller]
+    pub fn fail_any_call_repeatedly(&self, nth: u64, times: u64, result: ze_result_t) {
+        self.plan(None, Some(nth), times, result);
     }
 
     /// Fails every call to an entry point until the faults are cleared.
     #[track_caller]
     pub fn fail_every_call(&self, name: &str, result: ze_result_t) {
-        self.plan(Some(name), None, result);
+        self.plan(Some(name), None, 1, result);
     }
 
     #[track_caller]
-    fn plan(&self, name: Option<&str>, countdown: Option<u64>, result: ze_result_t) {
+    fn plan(&self, name: Option<&str>, countdown: Option<u64>, times: u64, result: ze_result_t) {
         assert_ne!(countdown, Some(0), "calls are counted from 1");
         let error = Error::new(result).expect("a fault's result is an error");
-        self.0.calls.state.lock().faults.push(Fault { call: name.map(entry_point).map(Into::into), countdown, error });
+        let repeats = times.checked_sub(1).expect("a fault strikes at least once");
+        let call = name.map(entry_point).map(Into::into);
+        self.0.calls.state.lock().faults.push(Fault { call, countdown, repeats, error });
     }
 
     /// Loses all devices now. Unfinished work is dropped and every waiter wakes. Objects can still be released, and

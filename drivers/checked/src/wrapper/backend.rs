@@ -52,6 +52,7 @@ impl<B: Backend> Backend for Checked<B> {
             self.monitor.report(Rule::Fork, call, "the object belongs to the parent process".into());
             return Err(Error::UNINITIALIZED);
         }
+        shared.before_call.get().inspect(|hook| hook(call));
         CURRENT.set(call);
         let mut fault = shared.calls.count(call);
         if fault.take_if(|error| *error == Error::DEVICE_LOST).is_some() {

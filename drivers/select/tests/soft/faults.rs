@@ -21,6 +21,26 @@ fn the_nth_call_fails_once_and_has_no_effect() {
 }
 
 #[test]
+fn a_repeated_fault_stays_with_the_entry_point_that_it_first_struck() {
+    let rig = Rig::new();
+    rig.driver.fail_any_call_repeatedly(2, 3, ZE_RESULT_ERROR_UNKNOWN);
+
+    let results = [(); 4].map(|()| (rig.on_host(8), rig.try_device(8, 0)).1);
+
+    assert_eq!(results, [ZE_RESULT_ERROR_UNKNOWN, ZE_RESULT_ERROR_UNKNOWN, ZE_RESULT_ERROR_UNKNOWN, 0]);
+}
+
+#[test]
+fn a_hook_hears_of_each_call() {
+    let (rig, (sender, calls)) = (Rig::new(), std::sync::mpsc::channel());
+    rig.driver.before_each_call(move |call| sender.send(call).unwrap_or(()));
+
+    rig.free(rig.on_device(8));
+
+    assert_eq!(Vec::from_iter(calls.try_iter()), ["zeMemAllocDevice", "zeMemFree"]);
+}
+
+#[test]
 fn a_lasting_fault_ends_when_it_is_cleared() {
     let rig = Rig::new();
     rig.driver.fail_every_call("zeMemAllocDevice", ZE_RESULT_ERROR_UNKNOWN);
