@@ -27,6 +27,7 @@ pub(crate) struct Shared {
     pub(crate) total_calls: AtomicU64,
     pub(crate) lost: AtomicBool,
     pub(crate) halt: OnceLock<Box<dyn Fn() + Send + Sync>>,
+    pub(crate) hang: OnceLock<Box<dyn Fn() + Send + Sync>>,
     pub(crate) settle: OnceLock<Box<dyn Fn() + Send + Sync>>,
     pub(crate) before_call: OnceLock<CallHook>,
     pub(crate) process: u32,
@@ -61,6 +62,7 @@ impl Monitor {
             total_calls: AtomicU64::new(0),
             lost: AtomicBool::new(false),
             halt: OnceLock::new(),
+            hang: OnceLock::new(),
             settle: OnceLock::new(),
             before_call: OnceLock::new(),
             process: std::process::id(),
@@ -306,6 +308,17 @@ impl Monitor {
         }
         self.0.lost.store(true, Ordering::Release);
         self.0.holds.lock().active.iter().for_each(Holding::open);
+    }
+
+    /// Makes all devices hang, as Intel's driver shows it: unfinished work never ends, and queries and short waits say
+    /// only that it is not ready. `zeDeviceGetStatus`, and a wait that has lasted 500 ms, give `DEVICE_LOST`.
+    ///
+    /// # Panics
+    ///
+    /// The back end cannot hang. Only the software driver can.
+    #[track_caller]
+    pub fn hang_device(&self) {
+        self.0.hang.get().expect("only the software driver can be made to hang")();
     }
 
     /// Loses all devices at the `nth` call from now on.

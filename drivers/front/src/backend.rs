@@ -325,8 +325,14 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// `zeEventHostReset`.
     fn reset_event(&self, event: &Self::Event) -> Result;
 
-    /// `zeEventHostSynchronize` and `zeEventQueryStatus`.
+    /// `zeEventHostSynchronize`.
     fn wait_event(&self, event: &Self::Event, timeout: Timeout) -> Result;
+
+    /// `zeEventQueryStatus`. The default is a wait with a timeout of zero.
+    #[inline]
+    fn query_event(&self, event: &Self::Event) -> Result {
+        self.wait_event(event, Some(Duration::ZERO))
+    }
 
     /// `zeEventQueryKernelTimestamp`: the ticks at which the event's command started and ended.
     fn event_timestamps(&self, event: &Self::Event) -> Result<(u64, u64)>;

@@ -4,6 +4,8 @@ use std::ffi::CStr;
 
 use level_zero_sys::*;
 
+use crate::Quirk;
+
 /// A device or sub-device: its index in [`DriverInfo::devices`].
 pub type DeviceId = usize;
 
@@ -18,6 +20,12 @@ pub const fn api_version(major: u32, minor: u32) -> ze_api_version_t {
 pub struct DriverInfo {
     /// See [`api_version`]. Newer calls give `UNSUPPORTED_FEATURE`. Must be below 1.17, which implies DDI handles.
     pub api_version: ze_api_version_t,
+    /// The API version to report, if that is another than the one whose calls work.
+    pub reported_api_version: Option<ze_api_version_t>,
+    /// The real version, for [`Extension::VersionText`].
+    pub version_text: String,
+    /// Where it behaves as Intel's driver does on some card.
+    pub quirks: Vec<Quirk>,
     /// `major << 24 | minor << 16 | build`.
     pub driver_version: u32,
     /// The driver's identity.
@@ -39,9 +47,15 @@ impl DriverInfo {
     pub fn has(&self, extension: Extension) -> bool {
         self.extensions.contains(&extension)
     }
+
+    /// Whether the driver has `quirk`.
+    pub fn has_quirk(&self, quirk: Quirk) -> bool {
+        self.quirks.contains(&quirk)
+    }
 }
 
 const INTEL_SYNC_MODE_NAME: &[u8] = b"ZEX_intel_experimental_event_sync_mode\0";
+const INTEL_VERSION_TEXT_NAME: &[u8] = b"ZE_intel_get_driver_version_string\0";
 
 macro_rules! extensions {
     ($($(#[$doc:meta])* $variant:ident = $name:ident,)*) => {
@@ -92,6 +106,10 @@ extensions! {
     SyncMode = INTEL_SYNC_MODE_NAME,
     /// Regular lists run by an immediate list.
     AppendLists = ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME,
+    /// The exact number of execution units.
+    EuCount = ZE_EU_COUNT_EXT_NAME,
+    /// Intel's `zeIntelGetDriverVersionString`.
+    VersionText = INTEL_VERSION_TEXT_NAME,
 }
 
 /// One device or sub-device. [`Default`] is a plausible GPU with one compute engine and 16 GiB.
@@ -136,8 +154,12 @@ pub struct DeviceInfo {
     pub spirv: bool,
     /// The core clock in MHz.
     pub clock_mhz: u32,
-    /// Its compute units, reported as sub-slices of one slice.
+    /// Its compute units, which are reported as sub-slices, rounded up to the same number in each slice.
     pub compute_units: u32,
+    /// The slices that hold those units.
+    pub slices: u32,
+    /// The execution units in a compute unit.
+    pub eus_per_compute_unit: u32,
     /// The most work-items in a group.
     pub max_group_items: u32,
     /// The largest group in each dimension.
@@ -179,6 +201,8 @@ impl Default for DeviceInfo {
             spirv: false,
             clock_mhz: 1000,
             compute_units: 8,
+            slices: 1,
+            eus_per_compute_unit: 1,
             max_group_items: 1024,
             max_group_size: [1024; 3],
             max_group_count: [u32::MAX; 3],

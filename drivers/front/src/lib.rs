@@ -25,6 +25,7 @@ mod error;
 pub mod export;
 mod handle;
 mod info;
+mod quirk;
 mod request;
 mod tables;
 
@@ -41,6 +42,7 @@ pub use backend::{Backend, Timeout};
 pub use command::{Command, Region};
 pub use error::{Error, Misuse, Result};
 pub use info::{DeviceId, DeviceInfo, DriverInfo, Extension, MemoryModule, QueueGroup, SysmanDevice, api_version};
+pub use quirk::Quirk;
 pub use request::{
     Address, AllocationDesc, AllocationInfo, Argument, EventDesc, EventPoolDesc, FreePolicy, IpcHandle, KernelInfo,
     ListDesc, MemoryKind, ModuleDesc, ModuleInput, QueueDesc,

@@ -3,6 +3,7 @@
 //! An empty variable counts as unset, and spaces and letter case are forgiven. Anything else that is not understood,
 //! an unknown `ZECTX_SOFT_` name included, is an error.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use level_zero_sys::*;
 use zectx_checked::Monitor;
 
 use crate::soft::assemble;
-use crate::{EngineGroup, Hierarchy, OpenError, Peers, Profile, SoftBackend, SoftOptions, Sysman};
+use crate::{Card, EngineGroup, Hierarchy, OpenError, Peers, Profile, Release, SoftBackend, SoftOptions, Sysman};
 
 const PREFIX: &str = "ZECTX_SOFT_";
 
@@ -25,8 +26,11 @@ enum Effect {
 
 use Effect::{Sets, Steers};
 
-/// Apart from Level Zero's own, each option's variable is its method's name in capitals.
+/// Apart from Level Zero's own, each option's variable is its method's name in capitals. They take effect in this
+/// order, so the others override the card's figures.
 const VARIABLES: &[(&str, Effect)] = &[
+    ("ZECTX_SOFT_CARD", Sets(|options, text| Ok(options.card(named(text, Card::ALL, Card::name)?)))),
+    ("ZECTX_SOFT_RELEASE", Sets(|options, text| Ok(options.release(named(text, Release::ALL, Release::name)?)))),
     ("ZE_AFFINITY_MASK", Sets(|options, text| Ok(options.affinity_mask(text)))),
     ("ZE_FLAT_DEVICE_HIERARCHY", Sets(|options, text| Ok(options.hierarchy(choice(text, HIERARCHIES)?)))),
     ("ZECTX_SOFT_DEVICES", Sets(|options, text| Ok(options.devices(number(text)?)))),
@@ -91,29 +95,58 @@ const RESULTS: &[(&str, ze_result_t)] = &[
 ///
 /// A variable is unknown or has a bad value.
 pub fn soft_backend_from_env() -> Result<Arc<SoftBackend>, OpenError> {
-    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    from_variables(std::env::vars_os().map(|(name, value)| (text(name), text(value))))
+    from_variables(variables())
 }
 
-fn from_variables(variables: impl Iterator<Item = (String, String)>) -> Result<Arc<SoftBackend>, OpenError> {
-    let mut settings = Vec::new();
-    for (name, value) in variables.filter(|(_, value)| !value.trim().is_empty()) {
-        match VARIABLES.iter().find(|(known, _)| *known == name) {
-            Some((name, effect)) => settings.push((*name, value.trim().to_owned(), effect)),
-            None if name.starts_with(PREFIX) => {
-                let known: Vec<_> = VARIABLES.iter().filter_map(|(name, _)| name.strip_prefix(PREFIX)).collect();
-                return Err(OpenError(format!("{name} is unknown; after {PREFIX} may come {}", known.join(", "))));
-            }
-            None => {}
-        }
+/// The options of the card that `ZECTX_SOFT_CARD` and `ZECTX_SOFT_RELEASE` name, in the hierarchy that
+/// `ZE_FLAT_DEVICE_HIERARCHY` names, or the defaults if there is no card. No other variable counts.
+///
+/// # Errors
+///
+/// One of the three has a bad value.
+pub fn soft_card_from_env() -> Result<SoftOptions, OpenError> {
+    const NAMES: [&str; 3] = ["ZECTX_SOFT_CARD", "ZECTX_SOFT_RELEASE", "ZE_FLAT_DEVICE_HIERARCHY"];
+    let mut settings = known_settings(variables().filter(|(name, _)| NAMES.contains(&name.as_str())))?;
+    if !settings.iter().any(|(name, ..)| name.starts_with(PREFIX)) {
+        settings.clear();
     }
-    let bad = |name: &str, value: &str, allowed: String| OpenError(format!("{name}={value}: expected {allowed}"));
-    let mut options = SoftOptions::new().hierarchy(Hierarchy::Flat);
-    for (name, value, effect) in &settings {
+    apply(SoftOptions::new(), &settings)
+}
+
+fn variables() -> impl Iterator<Item = (String, String)> {
+    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    std::env::vars_os().map(move |(name, value)| (text(name), text(value)))
+}
+
+/// A variable's name, value and effect.
+type Setting = (&'static str, String, &'static Effect);
+
+/// The variables that are ours, in the order in which they take effect.
+fn known_settings(variables: impl Iterator<Item = (String, String)>) -> Result<Vec<Setting>, OpenError> {
+    let mut given: BTreeMap<_, _> = variables.filter(|(_, value)| !value.trim().is_empty()).collect();
+    let take = |(name, effect): &'static (&str, Effect)| Some((*name, given.remove(*name)?.trim().to_owned(), effect));
+    let settings = VARIABLES.iter().filter_map(take).collect();
+    let Some(name) = given.keys().find(|name| name.starts_with(PREFIX)) else { return Ok(settings) };
+    let known: Vec<_> = VARIABLES.iter().filter_map(|(name, _)| name.strip_prefix(PREFIX)).collect();
+    Err(OpenError(format!("{name} is unknown; after {PREFIX} may come {}", known.join(", "))))
+}
+
+fn bad(name: &str, value: &str, allowed: String) -> OpenError {
+    OpenError(format!("{name}={value}: expected {allowed}"))
+}
+
+fn apply(mut options: SoftOptions, settings: &[Setting]) -> Result<SoftOptions, OpenError> {
+    for (name, value, effect) in settings {
         if let Sets(set) = effect {
             options = set(options, value).map_err(|allowed| bad(name, value, allowed))?;
         }
     }
+    Ok(options)
+}
+
+fn from_variables(variables: impl Iterator<Item = (String, String)>) -> Result<Arc<SoftBackend>, OpenError> {
+    let settings = known_settings(variables)?;
+    let options = apply(SoftOptions::new().hierarchy(Hierarchy::Flat), &settings)?;
     let (_, backend) = assemble(options).map_err(|invalid| {
         let prefix = if invalid.option == "affinity_mask" { "ZE_" } else { PREFIX };
         OpenError(format!("{prefix}{} {}", invalid.option.to_uppercase(), invalid.problem))
@@ -144,6 +177,10 @@ fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&text.trim().replace('-', "_")));
     let names = || choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
     found.map(|(_, value)| *value).ok_or_else(|| format!("one of {}", names()))
+}
+
+fn named<T: Copy>(text: &str, all: &[T], name: fn(T) -> &'static str) -> Parsed<T> {
+    choice(text, &all.iter().map(|&value| (name(value), value)).collect::<Vec<_>>())
 }
 
 fn switch(text: &str) -> Parsed<bool> {
@@ -216,6 +253,15 @@ mod tests {
     }
 
     #[test]
+    fn other_variables_override_the_card_wherever_they_stand() {
+        let backend = start(&[("ZECTX_SOFT_CAPACITY", "2G"), ("ZECTX_SOFT_CARD", " Max1550")]).unwrap();
+
+        let tiles: Vec<_> = backend.info().devices.iter().map(|tile| (tile.device_id, tile.memory_size)).collect();
+
+        assert_eq!(tiles, [(0x0bd5, 1 << 30); 2]);
+    }
+
+    #[test]
     fn a_bad_value_is_an_error_that_names_its_variable() {
         for (name, value) in [
             ("ZECTX_SOFT_CAPACITY", "-1"),
@@ -223,6 +269,8 @@ mod tests {
             ("ZECTX_SOFT_CAPACITY", "G"),
             ("ZECTX_SOFT_CAPACITY", "0"),
             ("ZECTX_SOFT_HOST_CAPACITY", "99999999999999999999G"),
+            ("ZECTX_SOFT_CARD", "a750"),
+            ("ZECTX_SOFT_RELEASE", "26.27"),
             ("ZECTX_SOFT_DEVICES", "65"),
             ("ZECTX_SOFT_DEVICE", "1"),
             ("ZECTX_SOFT_TILES", "0"),

@@ -23,7 +23,7 @@ mod open;
 mod soft;
 mod testing;
 
-pub use environment::soft_backend_from_env;
+pub use environment::{soft_backend_from_env, soft_card_from_env};
 pub use open::{DriverName, OpenError, Opened, open};
 pub use soft::{SoftBackend, SoftDriver};
 pub use testing::{TestDriver, TestModule};
@@ -31,4 +31,5 @@ pub use zectx_checked::{
     AllocationInfo, AllocationKind, Breach, CallHold, EventPoolInfo, Hold, ListInfo, MemoryUse, Monitor, ObjectKind,
     Rule,
 };
-pub use zectx_soft::{EngineGroup, Hierarchy, Peers, Profile, SoftOptions, Sysman};
+pub use zectx_front::Quirk;
+pub use zectx_soft::{Card, EngineGroup, Hierarchy, KernelOutput, Peers, Profile, Release, SoftOptions, Sysman};

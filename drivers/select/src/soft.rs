@@ -6,7 +6,7 @@ use std::sync::Arc;
 use level_zero_sys::{LinkedDriver, ze_device_handle_t};
 use zectx_checked::{Checked, Monitor};
 use zectx_front::Backend;
-use zectx_soft::{InvalidOption, Soft, SoftOptions};
+use zectx_soft::{InvalidOption, KernelOutput, Soft, SoftOptions};
 
 use crate::TestModule;
 use crate::testing::Audit;
@@ -24,6 +24,7 @@ pub(crate) fn assemble(options: SoftOptions) -> Result<(Arc<Soft>, Arc<SoftBacke
     let checked = Checked::new(soft.clone())
         .with_reset_defect(soft.has_reset_defect())
         .halted_by(on_soft(Soft::halt))
+        .hung_by(on_soft(Soft::hang))
         .settled_by(on_soft(Soft::wait_until_idle));
     let monitor = checked.monitor().clone();
     soft.judge_indirect_access(move |access| {
@@ -71,6 +72,11 @@ impl SoftDriver {
     /// Stops the device clock at `ticks`. From then on only a copy, fill or launch moves it, by `ticks_per_command`.
     pub fn set_clock(&self, ticks: u64, ticks_per_command: u64) {
         self.soft.set_clock(ticks, ticks_per_command);
+    }
+
+    /// From now on, keeps what kernels print from standard output, for the test to take.
+    pub fn capture_kernel_output(&self) -> KernelOutput {
+        self.soft.capture_kernel_output()
     }
 
     /// Lets objects outlive the test. Breaches still fail it.

@@ -24,6 +24,8 @@ struct zectx_group {
      * cannot reach them, it reports a breach and gives NULL: return at once, and the launch ends. */
     void *(*memory)(const struct zectx_group *group, uint64_t address, size_t size);
     const void *driver; /* The driver's own. */
+    /* Prints `size` bytes on standard output, as a kernel's printf does. */
+    void (*print)(const struct zectx_group *group, const char *text, size_t size);
 };
 
 struct zectx_kernel {

@@ -120,6 +120,12 @@ extern "C" fn global_ids(group: &Group) {
     });
 }
 
+extern "C" fn say(group: &Group) {
+    let line = [group.value::<u32>(0) as u8, b'\n'];
+    // SAFETY: The line has that many bytes.
+    unsafe { (group.print)(group, line.as_ptr(), line.len()) };
+}
+
 static mut CONSTANT: u32 = 42;
 static mut COUNTER: u32 = 5;
 
@@ -136,6 +142,7 @@ const KERNELS: &[Kernel] = &[
     kernel(c"add_one_indirect", add_one_indirect, &[8]),
     kernel(c"store", store, &[8, 4]),
     kernel(c"store_constant", store_constant, &[8]),
+    kernel(c"say", say, &[4]),
 ];
 
 static mut VARIABLES: [Variable; 2] = [

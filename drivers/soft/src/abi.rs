@@ -15,6 +15,7 @@ pub(crate) struct Group {
     pub(crate) arguments: *const *mut c_void,
     pub(crate) memory: unsafe extern "C" fn(group: &Group, address: u64, size: usize) -> *mut c_void,
     pub(crate) driver: *const c_void,
+    pub(crate) print: unsafe extern "C" fn(group: &Group, text: *const u8, size: usize),
 }
 
 #[repr(C)]

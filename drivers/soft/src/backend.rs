@@ -10,7 +10,7 @@ use crate::clock::{host_time, wrap};
 use crate::memory::{PhysicalMemory, descriptor_of, handle_for, page_size};
 use crate::module::{Code, Kernel, Module};
 use crate::topology::{MODULES_PER_TILE, module_share};
-use crate::work::{Event, EventPool, Fence, List, Queue, Signal};
+use crate::work::{Event, EventPool, Fence, List, PrintBuffer, Queue};
 use crate::{Soft, Sysman};
 
 impl Backend for Soft {
@@ -26,6 +26,10 @@ impl Backend for Soft {
 
     fn info(&self) -> &DriverInfo {
         &self.machine.topology.info
+    }
+
+    fn device_status(&self, _: DeviceId) -> Result {
+        self.machine.scheduler.status()
     }
 
     fn global_timestamps(&self, _: DeviceId) -> Result<(u64, u64)> {
@@ -88,7 +92,7 @@ impl Backend for Soft {
     }
 
     fn put_ipc_handle(&self, _: &(), handle: &IpcHandle) -> Result {
-        descriptor_of(handle).map(drop)
+        self.machine.memory.put(handle)
     }
 
     fn open_ipc_handle(&self, _: &(), device: DeviceId, handle: &IpcHandle) -> Result<Address> {
@@ -198,21 +202,21 @@ impl Backend for Soft {
         self.machine.append(list, Command::Barrier, signal, &[])
     }
 
-    fn create_fence(&self, _: &Queue, signalled: bool) -> Result<Fence> {
-        Ok(Fence(Signal::new(signalled)))
+    fn create_fence(&self, queue: &Queue, signalled: bool) -> Result<Fence> {
+        Ok(Fence::new(queue, signalled))
     }
 
     fn wait_fence(&self, fence: &Fence, timeout: Timeout) -> Result {
-        self.machine.scheduler.wait_signal(&fence.0, timeout)
+        self.machine.wait_fence(fence, timeout)
     }
 
     fn reset_fence(&self, fence: &Fence) -> Result {
-        fence.0.reset();
+        fence.signal.reset();
         Ok(())
     }
 
     fn create_event_pool(&self, _: &(), desc: &EventPoolDesc) -> Result<EventPool> {
-        Ok(EventPool { counter_based: desc.counter_based.is_some() })
+        Ok(EventPool::new(desc))
     }
 
     fn create_event(&self, pool: &EventPool, _: &EventDesc) -> Result<Event> {
@@ -220,7 +224,8 @@ impl Backend for Soft {
     }
 
     fn signal_event(&self, event: &Event) -> Result {
-        self.machine.scheduler.host_signal(&event.signal(), self.machine.clock.ticks());
+        let now = self.machine.clock.ticks();
+        self.machine.scheduler.host_signal(&event.signal(), (now, now));
         Ok(())
     }
 
@@ -230,7 +235,11 @@ impl Backend for Soft {
     }
 
     fn wait_event(&self, event: &Event, timeout: Timeout) -> Result {
-        self.machine.scheduler.wait_signal(&event.signal(), timeout)
+        self.machine.wait_event(event, timeout)
+    }
+
+    fn query_event(&self, event: &Event) -> Result {
+        self.machine.query_event(event)
     }
 
     fn event_timestamps(&self, event: &Event) -> Result<(u64, u64)> {
@@ -276,7 +285,7 @@ impl Backend for Soft {
     }
 
     fn create_kernel(&self, module: &Module, name: &CStr) -> Result<Kernel> {
-        Kernel::new(module, name)
+        Kernel::new(module, name, PrintBuffer::new(&self.machine))
     }
 
     fn kernel_info(&self, kernel: &Kernel) -> Result<KernelInfo> {

@@ -15,6 +15,7 @@
 
 mod abi;
 mod backend;
+mod card;
 mod clock;
 mod memory;
 mod module;
@@ -24,11 +25,12 @@ mod work;
 
 use std::sync::Arc;
 
+pub use card::{Card, Release};
 pub use options::{EngineGroup, Hierarchy, Peers, Profile, SoftOptions, Sysman};
 pub use topology::InvalidOption;
 use topology::Topology;
-pub use work::IndirectAccess;
 use work::Machine;
+pub use work::{IndirectAccess, KernelOutput};
 
 /// A native module of kernels for tests. Elements are `u32`, sums wrap, and `i` is the linear global id without the
 /// global offset.
@@ -43,6 +45,7 @@ use work::Machine;
 /// | `global_ids(out)` | `out[3i..3i + 3]` is the global id, with the offset. |
 /// | `add_one_indirect(table)` | `table[0][i] += 1` |
 /// | `store_constant(data)` | `data[i]` is specialisation constant 7, by default 42. |
+/// | `say(byte)` | Each group prints that character and a newline. |
 ///
 /// It also has a variable, `counter`, which starts at 5.
 pub const TEST_KERNELS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/test_kernels.so"));
@@ -78,6 +81,18 @@ impl Soft {
     /// memory once this returns.
     pub fn halt(&self) {
         self.machine.scheduler.halt();
+    }
+
+    /// Stops all work for good, as a hung device does. Queries and short waits go on saying that it is not ready. Only
+    /// the device's status, and a wait of 500 ms, give the device as lost.
+    pub fn hang(&self) {
+        self.machine.scheduler.hang();
+    }
+
+    /// From now on, keeps what kernels print from standard output, for the caller to take.
+    pub fn capture_kernel_output(&self) -> KernelOutput {
+        self.machine.output.capture();
+        self.machine.output.clone()
     }
 
     /// Returns once every engine has run all that it can, and sleeps.

@@ -12,6 +12,7 @@ use zectx_front::{Address, Argument, DeviceInfo, Error, KernelInfo, ModuleInput,
 
 use crate::abi;
 use crate::memory::pointer;
+use crate::work::PrintBuffer;
 
 /// A loaded shared object. Each has its own copy of the variables.
 pub(crate) struct Code {
@@ -125,15 +126,22 @@ pub struct Kernel {
     pub(crate) index: usize,
     pub(crate) device: DeviceInfo,
     pub(crate) settings: Mutex<Settings>,
+    pub(crate) printed: Arc<PrintBuffer>,
 }
 
 impl Kernel {
-    pub(crate) fn new(module: &Module, name: &CStr) -> Result<Self> {
+    pub(crate) fn new(module: &Module, name: &CStr, printed: Arc<PrintBuffer>) -> Result<Self> {
         let kernels = &module.code.kernels;
         let index = kernels.iter().position(|kernel| *kernel.name == *name).ok_or(Error::INVALID_KERNEL_NAME)?;
         let arguments = vec![None; kernels[index].argument_sizes.len()];
         let settings = Settings { arguments, group_size: [1; 3], offset: [0; 3], indirect_access: 0 };
-        Ok(Self { code: module.code.clone(), index, device: module.device.clone(), settings: Mutex::new(settings) })
+        Ok(Self {
+            code: module.code.clone(),
+            index,
+            device: module.device.clone(),
+            settings: Mutex::new(settings),
+            printed,
+        })
     }
 
     pub(crate) fn info(&self) -> KernelInfo {

@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+use zectx_front::Quirk;
+
+use crate::{Card, Release};
+
 /// How cards with several tiles appear, as `ZE_FLAT_DEVICE_HIERARCHY` chooses on Intel's driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -75,7 +79,7 @@ impl EngineGroup {
         Self { computes: false, engines, max_fill_pattern: 1 }
     }
 
-    /// Sets the longest fill pattern, in bytes.
+    /// Sets the longest fill pattern, in bytes: a power of two, or `usize::MAX` for no limit.
     #[must_use]
     pub const fn max_fill_pattern(mut self, bytes: usize) -> Self {
         self.max_fill_pattern = bytes;
@@ -87,6 +91,9 @@ impl EngineGroup {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct SoftOptions {
+    pub(crate) card: Option<Card>,
+    pub(crate) release: Option<Release>,
+    pub(crate) mended_quirks: Vec<Quirk>,
     pub(crate) devices: u32,
     pub(crate) tiles: u32,
     pub(crate) hierarchy: Hierarchy,
@@ -119,6 +126,9 @@ pub struct SoftOptions {
 impl Default for SoftOptions {
     fn default() -> Self {
         Self {
+            card: None,
+            release: None,
+            mended_quirks: Vec::new(),
             devices: 1,
             tiles: 1,
             hierarchy: Hierarchy::Composite,

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use level_zero_sys::*;
 use zectx_front::{DeviceId, DeviceInfo, DriverInfo, Extension, MemoryModule, QueueGroup, SysmanDevice, api_version};
 
-use crate::{EngineGroup, Hierarchy, Peers, Profile, SoftOptions, Sysman};
+use crate::{Card, EngineGroup, Hierarchy, Peers, Profile, SoftOptions, Sysman};
 
 pub(crate) const MODULES_PER_TILE: usize = 2;
 
@@ -92,6 +92,12 @@ impl Topology {
         device.export_types = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
         device.import_types = ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
         device.concurrent_shared_access = true;
+        if let Some(model) = options.card.map(Card::model) {
+            device.name = format!("{NAME} ({})", model.title);
+            (device.device_id, device.ip_version) = (model.device_id, model.ip_version);
+            device.slices = model.slices * tiles.len() as u32;
+            (device.compute_units, device.eus_per_compute_unit) = (model.cores, model.eus_per_core);
+        }
         device.compute_units *= tiles.len() as u32;
         device.ticks_per_second = options.timer_frequency;
         device.timestamp_bits = options.timestamp_bits;
@@ -137,6 +143,7 @@ pub(crate) fn module_share(bytes: u64, module: usize) -> u64 {
 }
 
 fn validate(options: &SoftOptions) -> Result<(), InvalidOption> {
+    require(options.release.is_none() || options.card.is_some(), "release", || "needs a card".into())?;
     within("devices", options.devices, 0..=64)?;
     within("tiles", options.tiles, 1..=16)?;
     within("capacity", options.capacity, options.tiles.into()..=1 << 46)?;
@@ -146,7 +153,8 @@ fn validate(options: &SoftOptions) -> Result<(), InvalidOption> {
     within("kernel_timestamp_bits", options.kernel_timestamp_bits, 1..=64)?;
     within("timer_frequency", options.timer_frequency, 1..=1_000_000_000)?;
     for groups in [Some(&options.engine_groups), options.odd_engine_groups.as_ref()].into_iter().flatten() {
-        let usable = |group: &EngineGroup| group.engines > 0 && group.max_fill_pattern.is_power_of_two();
+        let fills = |limit: usize| limit.is_power_of_two() || limit == usize::MAX;
+        let usable = |group: &EngineGroup| group.engines > 0 && fills(group.max_fill_pattern);
         require(groups.iter().any(|group| group.computes) && groups.iter().all(usable), "engine_groups", || {
             "must have a compute group, and in each group an engine and a fill pattern that is a power of two".into()
         })?;
@@ -195,10 +203,12 @@ fn visible_tiles(options: &SoftOptions) -> Result<BTreeSet<usize>, InvalidOption
 fn driver_info(options: &SoftOptions) -> DriverInfo {
     let current = options.profile == Profile::Current;
     let minor = if current { 13 } else { 3 };
+    let imitated = options.card_and_release();
     let offered = |extension: &Extension| {
         let hidden = options.hidden_extensions.iter().any(|name| name.as_bytes() == extension.name().to_bytes());
         match extension {
-            _ if hidden => false,
+            _ if hidden || imitated.is_some_and(|(_, release)| release.lacks(*extension)) => false,
+            Extension::EuCount | Extension::VersionText => current && imitated.is_some(),
             Extension::UsableMemory => options.usable_memory_extension,
             Extension::ModuleProgram => false,
             _ => current,
@@ -207,6 +217,17 @@ fn driver_info(options: &SoftOptions) -> DriverInfo {
     let mut info = DriverInfo::default();
     info.api_version = api_version(1, minor);
     info.driver_version = 1 << 24 | minor << 16 | 35000;
+    if let Some((card, release)) = imitated {
+        info.quirks = card.quirks(release, options.devices);
+        info.quirks.retain(|quirk| !options.mended_quirks.contains(quirk));
+        if current {
+            let (minor, build) = release.version();
+            info.reported_api_version = Some(api_version(1, minor));
+            info.version_text = format!("1.{minor}.{build}");
+            // Intel's is 1.3 in every release.
+            info.driver_version = 1 << 24 | 3 << 16 | build;
+        }
+    }
     info.uuid = *b"zectx-soft-drive";
     info.extensions = Extension::ALL.iter().copied().filter(offered).collect();
     info.ipc = ZE_IPC_PROPERTY_FLAG_MEMORY;

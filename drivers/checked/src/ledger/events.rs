@@ -25,6 +25,8 @@ pub(crate) struct EventState {
     pub(super) source: Option<(Id, DeviceId)>,
     /// That signal's command writes memory that the host can read.
     pub(super) writes_host_memory: bool,
+    /// What that command writes is still in a cache when the event is signalled.
+    pub(super) leaves_data_cached: bool,
     pub(super) defect: Defect,
 }
 
@@ -87,6 +89,7 @@ impl Ledger {
             signalled: false,
             source: None,
             writes_host_memory: false,
+            leaves_data_cached: false,
             defect: Defect::Unaffected,
         };
         self.events.insert(id, event);
@@ -201,9 +204,17 @@ impl Ledger {
         }
     }
 
+    pub(super) fn is_timed(&self, event: Id) -> bool {
+        self.pool_behind(event).flags & TIMESTAMPS != 0
+    }
+
     pub(crate) fn check_timestamps(&self, event: Id) -> Verdict {
-        let recorded = self.pool_behind(event).flags & TIMESTAMPS != 0;
-        require!(recorded, Events, INVALID_SYNCHRONIZATION_OBJECT, "the event's pool has no timestamp flag");
+        require!(
+            self.is_timed(event),
+            Events,
+            INVALID_SYNCHRONIZATION_OBJECT,
+            "the event's pool has no timestamp flag"
+        );
         self.check_host_use(event)
     }
 

@@ -23,6 +23,12 @@ pub(crate) struct ListState {
 /// For each argument: whether it is set, and its value if that could be a pointer.
 pub(super) struct KernelState(Vec<Option<Option<Address>>>);
 
+impl KernelState {
+    pub(super) fn pointers(&self) -> impl Iterator<Item = Address> {
+        self.0.iter().flatten().flatten().copied()
+    }
+}
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Shape {
     /// It ends as soon as it starts.
@@ -184,6 +190,10 @@ impl Ledger {
             append.shape = Shape::FullBarrier;
         }
         self.check_events(list, signal, waits)?;
+        self.note_append_during_wait(list);
+        if let Command::Launch { kernel, .. } = command {
+            self.note_narrow_addresses(*kernel);
+        }
         if append.shape == Shape::Job && !matches!(command, Command::Timestamp { .. }) {
             self.list_mut(list).commands += 1;
             self.last_used_list = Some(list);
@@ -223,6 +233,7 @@ impl Ledger {
             let event = self.events[&id];
             if event.counter_based {
                 self.note_wait(list, id);
+                self.note_counter_wait(list, append, id);
             }
             append.waits.push(if event.counter_based { Binding::Counter(event.node) } else { Binding::Plain(id) });
         }
@@ -230,6 +241,8 @@ impl Ledger {
         let mut event = self.events[&id];
         undo.events.push((id, event));
         if event.counter_based {
+            self.note_counter_reuse(id);
+            event.leaves_data_cached = self.leaves_data_cached(list, append);
             event.node = self.graph.new_id();
             event.source = Some((list, desc.device));
             event.writes_host_memory = append.writes_host_memory;

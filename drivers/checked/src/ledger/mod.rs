@@ -6,14 +6,15 @@ mod events;
 mod graph;
 mod lists;
 mod memory;
+mod quirks;
 mod sharing;
 mod submit;
 
 use std::collections::BTreeMap;
 
 use level_zero_sys::*;
-use rustc_hash::FxHashMap;
-use zectx_front::{Address, DeviceId, DriverInfo, Error};
+use rustc_hash::{FxHashMap, FxHashSet};
+use zectx_front::{Address, DeviceId, DriverInfo, Error, Quirk};
 
 use self::events::{EventState, FenceState, Pool};
 use self::graph::Graph;
@@ -101,6 +102,8 @@ pub(crate) struct Ledger {
     queues: FxHashMap<Id, QueueState>,
     fences: FxHashMap<Id, FenceState>,
     kernels: FxHashMap<Id, KernelState>,
+    /// The modules whose kernels cannot address an allocation of over 4 GiB.
+    narrow_modules: FxHashSet<Id>,
     blocks: BTreeMap<Address, Block>,
     ranges: BTreeMap<Address, (Id, usize)>,
     exports: Vec<Export>,
@@ -163,6 +166,11 @@ impl Ledger {
     pub(crate) fn release(&mut self, id: Id, fails: bool) -> Verdict {
         let Object { kind, children, waiters, .. } = self.objects[&id];
         require!(waiters == 0, Threads, HANDLE_OBJECT_IN_USE, "another thread is waiting on this {kind:?}");
+        if kind == ObjectKind::Context && children > 0 && self.info.has_quirk(Quirk::ContextLeavesObjects) {
+            // Written off, it stays in the ledger for its objects to refer to.
+            self.end(id, true);
+            return Ok(());
+        }
         require!(children == 0, Lifetime, HANDLE_OBJECT_IN_USE, "this {kind:?} still has {}", self.children_of(id));
         require!(!self.is_mapped(id), Lifetime, HANDLE_OBJECT_IN_USE, "this physical memory is still mapped");
         self.check_idle(id)?;
@@ -202,6 +210,7 @@ impl Ledger {
             ObjectKind::Fence => drop(self.fences.remove(&id)),
             ObjectKind::EventPool => drop(self.pools.remove(&id)),
             ObjectKind::Event => drop(self.events.remove(&id)),
+            ObjectKind::Module => drop(self.narrow_modules.remove(&id)),
             ObjectKind::Kernel => drop(self.kernels.remove(&id)),
             _ => {}
         }

@@ -1,6 +1,6 @@
 //! The rules about exported, opened, virtual and physical memory.
 
-use zectx_front::{Address, DeviceId, IpcHandle, MemoryKind};
+use zectx_front::{Address, DeviceId, IpcHandle, MemoryKind, Quirk};
 
 use super::memory::Block;
 use super::{Id, Ledger, Origin, Verdict, refusal, require};
@@ -93,6 +93,8 @@ impl Ledger {
         let (_, &(id, _)) = range.ok_or_else(|| refusal!(Bounds, INVALID_ARGUMENT, "no reserved range holds it"))?;
         let free = self.block_at(address).is_none() && self.blocks.range(address..end).next().is_none();
         require!(free, Bounds, INVALID_ARGUMENT, "a part of the {size} bytes at {address:#x} is mapped already");
+        let taken = self.info.has_quirk(Quirk::SingleMapping) && self.is_mapped(physical);
+        require!(!taken, Sharing, INVALID_ARGUMENT, "the physical memory is mapped elsewhere already");
         self.check_same_context(context, physical)?;
         self.check_same_context(context, id).map(|()| id)
     }

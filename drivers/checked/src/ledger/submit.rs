@@ -119,6 +119,7 @@ impl Ledger {
         require!(self.queues.contains_key(&list), Lists, INVALID_ARGUMENT, "only an immediate list runs other lists");
         self.check_runnable(list, lists)?;
         self.check_events(list, signal, waits)?;
+        self.note_append_during_wait(list);
         let mut submission = Submission::default();
         let (mut first, mut last) = (Append::default(), Append { shape: Shape::FullBarrier, ..Append::default() });
         self.bind(list, &mut first, None, waits, &mut submission);

@@ -5,14 +5,15 @@ use std::ffi::{CStr, CString, c_void};
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use level_zero_sys::*;
 use zectx_front::*;
 
 use super::{Checked, Home, List, ListParts, Tracked};
+use crate::Rule;
 use crate::calls::{CURRENT, OWED, releases};
 use crate::ledger::{Id, Origin};
-use crate::{ObjectKind, Rule};
 
 const NOT_WHOLE_PAGES: &str = "the address, size or offset is not whole pages within its range and memory";
 
@@ -95,7 +96,9 @@ impl<B: Backend> Backend for Checked<B> {
     }
 
     fn device_status(&self, device: DeviceId) -> Result {
-        self.inner.device_status(device)
+        let status = self.inner.device_status(device);
+        self.ledger().learn(Vec::new(), status);
+        status
     }
 
     fn global_timestamps(&self, device: DeviceId) -> Result<(u64, u64)> {
@@ -339,6 +342,12 @@ impl<B: Backend> Backend for Checked<B> {
     }
 
     fn wait_list(&self, list: &Self::List, timeout: Timeout) -> Result {
+        if list.claims.load(Ordering::Relaxed) < 0 {
+            self.judge(|ledger| {
+                ledger.note_overlap_of_wait_and_append();
+                Ok(())
+            })?;
+        }
         self.wait(list.id, timeout, |timeout| self.inner.wait_list(&list.inner.list, timeout))
     }
 
@@ -440,6 +449,10 @@ impl<B: Backend> Backend for Checked<B> {
         self.wait(event.id, timeout, |timeout| self.inner.wait_event(&event.inner, timeout))
     }
 
+    fn query_event(&self, event: &Self::Event) -> Result {
+        self.wait(event.id, Some(Duration::ZERO), |_| self.inner.query_event(&event.inner))
+    }
+
     fn event_timestamps(&self, event: &Self::Event) -> Result<(u64, u64)> {
         self.judge(|ledger| ledger.check_timestamps(event.id))?;
         self.inner.event_timestamps(&event.inner)
@@ -454,7 +467,7 @@ impl<B: Backend> Backend for Checked<B> {
         self.judge(|ledger| ledger.check_device(context.id, desc.device))?;
         // SAFETY: The caller makes the same promises.
         let module = unsafe { self.inner.create_module(&context.inner.context, desc, log) }?;
-        Ok(Tracked::new(self.ledger().create(ObjectKind::Module, Some(context.id)), module))
+        Ok(Tracked::new(self.ledger().add_module(context.id, desc), module))
     }
 
     fn destroy_module(&self, module: &Self::Module) -> Result {

@@ -75,6 +75,13 @@ impl<B: Backend> Checked<B> {
         self
     }
 
+    /// Says how to make the back end hang, for [`Monitor::hang_device`].
+    #[must_use]
+    pub fn hung_by(self, hang: impl Fn() + Send + Sync + 'static) -> Self {
+        let _ = self.monitor.0.hang.set(Box::new(hang));
+        self
+    }
+
     /// Says how to wait until the back end has run all that it can, for [`Monitor::wait_until_idle`].
     #[must_use]
     pub fn settled_by(self, settle: impl Fn() + Send + Sync + 'static) -> Self {

@@ -5,7 +5,7 @@ use std::{iter, ptr};
 
 use level_zero_sys::*;
 
-use crate::call::{chain, entry_points, enumerate, list, text};
+use crate::call::{chain, copy_out, entry_points, enumerate, list, text};
 use crate::{DeviceId, DeviceInfo, DriverInfo, Error, Extension, QueueGroup, api_version};
 
 const FLOAT_FEATURES: ze_device_fp_flags_t = ZE_DEVICE_FP_FLAG_DENORM
@@ -23,7 +23,8 @@ pub(crate) extern "C" fn zeDriverGetDefaultContext(_: ze_driver_handle_t) -> ze_
 
 entry_points! {
     fn zeDriverGetApiVersion(call, driver: ze_driver_handle_t, version: *mut ze_api_version_t) {
-        call.answer(version, || Ok(call.backend().info().api_version))
+        let info = call.backend().info();
+        call.answer(version, || Ok(info.reported_api_version.unwrap_or(info.api_version)))
     }
 
     fn zeDriverGetProperties(call, driver: ze_driver_handle_t, output: *mut ze_driver_properties_t) {
@@ -56,9 +57,15 @@ entry_points! {
     fn zeDriverGetExtensionFunctionAddress(
         call, driver: ze_driver_handle_t, name: *const c_char, output: *mut *mut c_void,
     ) {
-        call.address(name)?;
-        call.answer(output, || Ok(ptr::null_mut()))?;
-        Err(Error::INVALID_ARGUMENT)
+        let is_known = call.string(name)? == c"zeIntelGetDriverVersionString" && call.has(Extension::VersionText);
+        let function = if is_known { zeIntelGetDriverVersionString::<B> as *mut c_void } else { ptr::null_mut() };
+        call.answer(output, || Ok(function))?;
+        if is_known { Ok(()) } else { Err(Error::INVALID_ARGUMENT) }
+    }
+
+    fn zeIntelGetDriverVersionString(call, driver: ze_driver_handle_t, output: *mut c_char, size: *mut usize) {
+        // As on Intel's driver, neither the size nor the text includes a NUL.
+        copy_out(size, output.cast(), call.backend().info().version_text.as_bytes())
     }
 
     fn zeDriverGetLastErrorDescription(call, driver: ze_driver_handle_t, output: *mut *const c_char) {
@@ -87,6 +94,10 @@ entry_points! {
             match stype {
                 ZE_STRUCTURE_TYPE_DEVICE_IP_VERSION_EXT if call.has(Extension::IpVersion) => {
                     (*next.cast::<ze_device_ip_version_ext_t>()).ipVersion = info.devices[id].ip_version;
+                }
+                ZE_STRUCTURE_TYPE_EU_COUNT_EXT if call.has(Extension::EuCount) => {
+                    let device = &info.devices[id];
+                    (*next.cast::<ze_eu_count_ext_t>()).numTotalEUs = device.compute_units * device.eus_per_compute_unit;
                 }
                 ZE_STRUCTURE_TYPE_DEVICE_USABLEMEM_SIZE_EXT_PROPERTIES if call.has(Extension::UsableMemory) => {
                     (*next.cast::<ze_device_usablemem_size_ext_properties_t>()).currUsableMemSize =
@@ -228,9 +239,9 @@ fn device_properties(info: &DriverInfo, id: DeviceId, stype: ze_structure_type_t
         maxHardwareContexts: 65536,
         numThreadsPerEU: 8,
         physicalEUSimdWidth: device.sub_group_sizes.first().copied().unwrap_or(1),
-        numEUsPerSubslice: 1,
-        numSubslicesPerSlice: device.compute_units,
-        numSlices: 1,
+        numEUsPerSubslice: device.eus_per_compute_unit,
+        numSubslicesPerSlice: device.compute_units.div_ceil(device.slices),
+        numSlices: device.slices,
         timerResolution: match stype {
             ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES_1_2 => device.ticks_per_second,
             _ => (1_000_000_000 / device.ticks_per_second).max(1),

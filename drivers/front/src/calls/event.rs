@@ -1,7 +1,6 @@
 //! Event pools and events.
 
 use std::ffi::c_void;
-use std::time::Duration;
 
 use level_zero_sys::*;
 
@@ -82,7 +81,7 @@ entry_points! {
     }
 
     fn zeEventQueryStatus(call, event: ze_event_handle_t) {
-        call.backend().wait_event(&call.get(event)?.inner, Some(Duration::ZERO))
+        call.backend().query_event(&call.get(event)?.inner)
     }
 
     fn zeEventQueryKernelTimestamp(call, event: ze_event_handle_t, output: *mut ze_kernel_timestamp_result_t) {

@@ -2,9 +2,9 @@
 
 use level_zero_sys::*;
 
-use crate::Error;
-use crate::call::{chain, entry_points, list, text};
+use crate::call::{Call, chain, entry_points, list, text};
 use crate::handle::SysmanDeviceKind;
+use crate::{Backend, Error, Quirk, Result};
 
 entry_points! {
     fn zesDeviceGet(call, driver: zes_driver_handle_t, count: *mut u32, output: *mut zes_device_handle_t) {
@@ -28,7 +28,7 @@ entry_points! {
     }
 
     fn zesDeviceGetProperties(call, device: zes_device_handle_t, output: *mut zes_device_properties_t) {
-        let device = &call.backend().info().sysman[*call.get(device.cast::<SysmanDeviceKind>())?];
+        let device = &call.backend().info().sysman[card(call, device)?];
         let name = device.name.as_bytes();
         call.properties(output, zes_device_properties_t {
             core: ze_device_properties_t {
@@ -51,7 +51,7 @@ entry_points! {
     }
 
     fn zesDeviceEnumMemoryModules(call, device: zes_device_handle_t, count: *mut u32, output: *mut zes_mem_handle_t) {
-        list(count, output, call.instance.memory_modules(*call.get(device.cast::<SysmanDeviceKind>())?))
+        list(count, output, call.instance.memory_modules(card(call, device)?))
     }
 
     fn zesMemoryGetProperties(call, memory: zes_mem_handle_t, output: *mut zes_mem_properties_t) {
@@ -77,5 +77,21 @@ entry_points! {
             size: call.backend().info().sysman[device].modules[module].size,
             ..Default::default()
         })
+    }
+}
+
+/// The position of a device in Sysman's list. Has the contract of [`Call`]'s helpers.
+unsafe fn card<B: Backend>(call: Call<B>, device: zes_device_handle_t) -> Result<usize> {
+    let info = call.backend().info();
+    // SAFETY: The caller's handle is null or one of this driver's.
+    unsafe {
+        if info.has_quirk(Quirk::SysmanTakesCoreHandles)
+            && let Ok(&core) = call.instance.resolve::<_ze_device_handle_t>(device)
+        {
+            let uuid = info.devices[core].uuid;
+            let found = info.sysman.iter().position(|card| card.uuid == uuid || card.tile_uuids.contains(&uuid));
+            return found.ok_or(Error::UNINITIALIZED);
+        }
+        call.get(device.cast::<SysmanDeviceKind>()).copied()
     }
 }

@@ -29,28 +29,28 @@ impl Rig {
         (if result == ZE_RESULT_SUCCESS { Ok(module) } else { Err(result) }, text)
     }
 
-    fn module(&self, constants: &[(u32, u32)]) -> ze_module_handle_t {
+    pub(crate) fn module(&self, constants: &[(u32, u32)]) -> ze_module_handle_t {
         self.build(ZE_MODULE_FORMAT_NATIVE, self.driver.test_module().bytes, constants).0.unwrap()
     }
 
     /// A kernel whose first argument is `memory`.
-    fn kernel(&self, module: ze_module_handle_t, name: &CStr, memory: Memory) -> Kernel {
+    pub(crate) fn kernel(&self, module: ze_module_handle_t, name: &CStr, memory: Memory) -> Kernel {
         let desc = tagged!(ze_kernel_desc_t, ZE_STRUCTURE_TYPE_KERNEL_DESC, pKernelName: name.as_ptr());
         let kernel = get!(self, zeKernelCreate(module, &desc));
         self.set(kernel, 0, memory);
         kernel
     }
 
-    fn set<T>(&self, kernel: Kernel, index: u32, value: T) {
+    pub(crate) fn set<T>(&self, kernel: Kernel, index: u32, value: T) {
         ok!(self, zeKernelSetArgumentValue(kernel, index, size_of::<T>(), (&raw const value).cast()));
     }
 
-    fn launch(&self, list: List, kernel: Kernel, [x, y]: [u32; 2]) -> ze_result_t {
+    pub(crate) fn launch(&self, list: List, kernel: Kernel, [x, y]: [u32; 2]) -> ze_result_t {
         let groups = ze_group_count_t { groupCountX: x, groupCountY: y, groupCountZ: 1 };
         status!(self, zeCommandListAppendLaunchKernel(list, kernel, &groups, NO_EVENT, 0, null_mut()))
     }
 
-    fn run(&self, kernel: Kernel, groups: [u32; 2]) {
+    pub(crate) fn run(&self, kernel: Kernel, groups: [u32; 2]) {
         let list = self.immediate(0);
         assert_eq!(self.launch(list, kernel, groups), ZE_RESULT_SUCCESS);
         self.finish(list);

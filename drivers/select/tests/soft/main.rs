@@ -4,6 +4,7 @@
 mod rig;
 
 mod behaviour;
+mod cards;
 mod faults;
 mod kernels;
 mod memory;

@@ -14,9 +14,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use process_sync::unranked::{Mutex, RwLock};
-use zectx_front::{Address, AllocationDesc, AllocationInfo, DeviceId, Error, MemoryKind, Result};
+use zectx_front::{Address, AllocationDesc, AllocationInfo, DeviceId, Error, MemoryKind, Quirk, Result};
 
 use self::capacity::{Capacity, Charge};
+use self::ipc::PoolExport;
 pub(crate) use self::ipc::{descriptor_of, handle_for};
 pub(crate) use self::pages::pointer;
 use self::pages::{AddressSpace, Pages};
@@ -29,7 +30,10 @@ use crate::topology::Topology;
 const DEVICE_TAG: usize = 0xff00 << 48;
 const PAGE: usize = 64 << 10;
 const LARGE_PAGE: usize = 2 << 20;
-const PACKED_LIMIT: usize = 4096;
+/// The largest allocation that shares its pages with others, and the size of those pages.
+const PACKING: (usize, usize) = (4096, PAGE);
+/// The same for the pools of Intel's driver.
+const POOLING: (usize, usize) = (2 << 20, 16 << 20);
 const PACKED_ALIGNMENT: usize = 512;
 
 /// An allocation, an opened or imported block, or a virtual range.
@@ -70,6 +74,7 @@ pub(crate) struct Memory {
     space: Arc<AddressSpace>,
     allocations: RwLock<BTreeMap<Address, Arc<Allocation>>>,
     packs: Mutex<Packs>,
+    pool_exports: Mutex<Vec<PoolExport>>,
     physical_file: Mutex<Weak<PhysicalFile>>,
     next_id: AtomicU64,
     /// Engines read-lock this while they touch memory, and whoever moves pages write-locks it.
@@ -85,6 +90,7 @@ impl Memory {
             space: AddressSpace::new(options.reuse_addresses),
             allocations: RwLock::default(),
             packs: Mutex::default(),
+            pool_exports: Mutex::default(),
             physical_file: Mutex::default(),
             next_id: AtomicU64::new(1),
             in_place: RwLock::default(),
@@ -102,17 +108,24 @@ impl Memory {
             return self.map_descriptor(descriptor, desc.kind, desc.device, 0, desc.size);
         }
         self.check_size(desc)?;
-        let packed = self.options.pack_small_allocations && desc.export == 0;
-        let (pages, start, charge) = match packed && desc.size.max(desc.alignment) <= PACKED_LIMIT {
-            true => self.place_packed(desc)?,
-            false => self.place_alone(desc)?,
+        let is_pooled = self.topology.info.has_quirk(Quirk::PooledAllocations) && desc.kind != MemoryKind::Shared;
+        let packing = if is_pooled { Some(POOLING) } else { self.options.pack_small_allocations.then_some(PACKING) };
+        let (pages, start, charge) = match packing {
+            Some((limit, pack)) if desc.export == 0 && desc.size.max(desc.alignment) <= limit => {
+                self.place_packed(desc, limit.max(PAGE), pack)?
+            }
+            _ => self.place_alone(desc)?,
         };
         let info = self.describe(desc.kind, desc.device, start, desc.size);
         Ok(self.insert(Allocation { info, pages: Some(pages), mappings: None, _charge: Some(charge) }))
     }
 
     fn check_size(&self, desc: &AllocationDesc) -> Result {
-        let limit = match desc.device.map(|device| &self.topology.info.devices[device]) {
+        let info = &self.topology.info;
+        let limit = match desc.device.map(|device| &info.devices[device]) {
+            None if !desc.relaxed_limits && info.has_quirk(Quirk::HostAllocationLimit) => {
+                info.listed.first().map_or(0, |&first| info.devices[first].max_allocation)
+            }
             Some(device) if !desc.relaxed_limits => device.max_allocation,
             Some(device) if !self.options.overcommit => device.memory_size,
             _ => isize::MAX as u64,
@@ -137,16 +150,25 @@ impl Memory {
         Ok((pages, start, charge))
     }
 
-    fn place_packed(&self, desc: &AllocationDesc) -> Result<(Arc<Pages>, usize, Charge)> {
+    fn place_packed(
+        &self,
+        desc: &AllocationDesc,
+        alignment: usize,
+        pack: usize,
+    ) -> Result<(Arc<Pages>, usize, Charge)> {
         let size = desc.size.next_multiple_of(PACKED_ALIGNMENT);
         let charge = self.charge(desc.device, size)?;
         let mut packs = self.packs.lock();
         let (current, used) = packs.entry((desc.kind, desc.device)).or_default();
         let offset = used.next_multiple_of(desc.alignment.max(PACKED_ALIGNMENT));
         let (pages, offset) = match current.upgrade() {
-            Some(pages) if offset + size <= PAGE => (pages, offset),
-            _ => (self.fresh_pages(desc.kind, PAGE, PAGE)?, 0),
+            Some(pages) if offset + size <= pack => (pages, offset),
+            _ => (self.fresh_pages(desc.kind, pack, alignment)?, 0),
         };
+        if desc.kind == MemoryKind::Host && pack == POOLING.1 {
+            // At an export, the host might be writing to the neighbours.
+            pages.share()?;
+        }
         (*current, *used) = (Arc::downgrade(&pages), offset + size);
         let start = pages.range.start + offset;
         Ok((pages, start, charge))
@@ -198,6 +220,9 @@ impl Memory {
     /// Forgets an allocation. Its bytes come back when the last command that uses it has ended too.
     pub(crate) fn remove(&self, base: Address) -> Result<Weak<Allocation>> {
         let removed = self.allocations.write().remove(&base);
+        if let Some(pool) = removed.as_deref().and_then(|allocation| self.pool_of(allocation)) {
+            self.count_put(|export| export.is_of(pool));
+        }
         removed.as_ref().map(Arc::downgrade).ok_or(Error::INVALID_ARGUMENT)
     }
 
@@ -232,6 +257,11 @@ impl Memory {
 }
 
 impl Allocation {
+    /// Whether it is memory of another owner, or a virtual range.
+    pub(crate) fn is_imported(&self) -> bool {
+        self._charge.is_none()
+    }
+
     pub(crate) fn span(self: Arc<Self>, address: Address, size: usize, writes: bool) -> Result<Span> {
         let inside = address.checked_sub(self.info.base).and_then(|offset| self.info.size.checked_sub(offset));
         let allowed = |mappings: &Mutex<Mappings>| mappings.lock().allow(address..address + size, writes);

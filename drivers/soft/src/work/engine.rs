@@ -3,7 +3,7 @@
 //! One lock covers all pipelines, and is not held while a job runs. An engine with nothing to do sleeps, and ends after
 //! a while, so an idle driver has no threads.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -16,6 +16,8 @@ use super::event::Signal;
 use super::pipeline::{Pipeline, Started, Step};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(2);
+/// How long one wait lasts before Intel's driver asks whether the device has hung.
+const HANG_CHECK: Duration = Duration::from_millis(500);
 
 /// A device and one of its queue groups.
 pub(super) type EngineId = (DeviceId, u32);
@@ -24,12 +26,16 @@ pub(super) type EngineId = (DeviceId, u32);
 pub(super) struct PipelineId {
     pub(super) engine: EngineId,
     pub(super) number: u64,
+    /// Pipelines with the same one start their steps in the order of submission.
+    pub(super) order: u64,
 }
 
 #[derive(Default)]
 struct Engine {
     /// The pipelines that have work.
     pipelines: BTreeMap<u64, Pipeline>,
+    /// For each start order, the pipeline of each step that has not started.
+    turns: BTreeMap<u64, VecDeque<u64>>,
     /// The pipeline whose job ran last, so that each gets its turn.
     last_served: u64,
     wake: Arc<Condvar>,
@@ -45,11 +51,12 @@ struct State {
     /// Host threads that must be woken after each job, even one that signals nothing.
     watching_jobs: usize,
     halted: bool,
+    hung: bool,
 }
 
 impl State {
-    fn pipeline(&mut self, id: PipelineId) -> Option<&mut Pipeline> {
-        self.engines.get_mut(&id.engine)?.pipelines.get_mut(&id.number)
+    fn pipeline(&mut self, engine: EngineId, number: u64) -> Option<&mut Pipeline> {
+        self.engines.get_mut(&engine)?.pipelines.get_mut(&number)
     }
 }
 
@@ -62,25 +69,46 @@ pub(crate) struct Scheduler {
 impl Scheduler {
     pub(crate) fn new(random_delays: Option<(u64, Duration)>) -> Self {
         let random = random_delays.map(|(seed, longest)| (fastrand::Rng::with_seed(seed), longest));
-        let state = State { engines: HashMap::new(), random, running_jobs: 0, watching_jobs: 0, halted: false };
+        let state =
+            State { engines: HashMap::new(), random, running_jobs: 0, watching_jobs: 0, halted: false, hung: false };
         Self { state: Mutex::new(state), progress: Condvar::new() }
     }
 
     /// Blocks until `done`, which is tried under the lock after each signal.
     fn wait_until(&self, timeout: Timeout, done: impl Fn() -> bool) -> Result {
-        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let start = Instant::now();
+        let deadline = timeout.and_then(|timeout| start.checked_add(timeout));
         let mut state = self.state.lock();
         loop {
-            match deadline {
-                _ if state.halted && state.running_jobs == 0 => return Err(Error::DEVICE_LOST),
-                _ if !state.halted && done() => return Ok(()),
-                Some(deadline) if !state.halted && Instant::now() >= deadline => return Err(Error::NOT_READY),
-                _ => {
-                    let deadline = deadline.filter(|_| !state.halted);
-                    state = self.progress.wait(state, deadline);
-                }
+            let hang_check = state.hung.then(|| start + HANG_CHECK);
+            let has_passed = |moment: Option<Instant>| moment.is_some_and(|moment| Instant::now() >= moment);
+            if !state.halted && done() {
+                return Ok(());
             }
+            if state.halted || has_passed(hang_check) {
+                return self.lost(state);
+            }
+            if has_passed(deadline) {
+                return Err(Error::NOT_READY);
+            }
+            state = self.progress.wait(state, deadline.into_iter().chain(hang_check).min());
         }
+    }
+
+    /// Gives the device as lost, once no engine touches memory any more.
+    fn lost(&self, state: MutexGuard<'_, State>) -> Result {
+        drop(self.progress.wait_while(state, None, |state| state.running_jobs > 0));
+        Err(Error::DEVICE_LOST)
+    }
+
+    pub(crate) fn status(&self) -> Result {
+        let state = self.state.lock();
+        if state.halted || state.hung { self.lost(state) } else { Ok(()) }
+    }
+
+    pub(crate) fn hang(&self) {
+        self.state.lock().hung = true;
+        self.progress.notify_all();
     }
 
     /// Blocks until `done`, which is tried after each job.
@@ -99,21 +127,33 @@ impl Scheduler {
     }
 
     pub(crate) fn wait_signal(&self, signal: &Signal, timeout: Timeout) -> Result {
-        let target = signal.target();
+        self.wait_target(signal, signal.target(), timeout)
+    }
+
+    pub(super) fn wait_target(&self, signal: &Signal, target: u64, timeout: Timeout) -> Result {
         self.wait_until(timeout, || signal.has_reached(target))
     }
 
     /// Waits for what the pipeline holds now, and not for what other threads add meanwhile.
     pub(super) fn wait_pipeline(&self, id: PipelineId, timeout: Timeout) -> Result {
         let mut state = self.state.lock();
-        let drained = state.pipeline(id).map_or_else(|| Signal::new(true), Pipeline::drained);
+        let drained = state.pipeline(id.engine, id.number).map_or_else(|| Signal::new(true), Pipeline::drained);
         drop(state);
         self.wait_signal(&drained, timeout)
     }
 
-    pub(crate) fn host_signal(&self, signal: &Signal, now: u64) {
+    /// Waits for what this pipeline, and all that share its start order, hold now.
+    pub(super) fn wait_engine(&self, id: PipelineId) -> Result {
         let mut state = self.state.lock();
-        signal.complete((now, now));
+        let pipelines = state.engines.get_mut(&id.engine).into_iter().flat_map(|engine| engine.pipelines.values_mut());
+        let drained: Vec<_> = pipelines.filter(|pipeline| pipeline.order == id.order).map(Pipeline::drained).collect();
+        drop(state);
+        drained.iter().try_for_each(|signal| self.wait_signal(signal, None))
+    }
+
+    pub(crate) fn host_signal(&self, signal: &Signal, times: (u64, u64)) {
+        let mut state = self.state.lock();
+        signal.complete(times);
         self.announce(&mut state);
     }
 
@@ -154,7 +194,10 @@ impl Machine {
             let thread = process_sync::with_signals_blocked(|| builder.spawn(move || machine.serve(id.engine)));
             engine.thread = Some(thread.map_err(|_| Error::OUT_OF_HOST_MEMORY)?);
         }
-        engine.pipelines.entry(id.number).or_default().push(steps, fence);
+        engine.turns.entry(id.order).or_default().extend(steps.iter().map(|_| id.number));
+        let pipeline = engine.pipelines.entry(id.number).or_default();
+        pipeline.order = id.order;
+        pipeline.push(steps, fence);
         engine.rouse();
         Ok(())
     }
@@ -163,10 +206,10 @@ impl Machine {
     fn serve(&self, id: EngineId) {
         let mut state = self.scheduler.state.lock();
         loop {
-            let State { engines, random, .. } = &mut *state;
+            let State { engines, random, hung, .. } = &mut *state;
             let Some(engine) = engines.get_mut(&id) else { return };
-            let signalled = engine.advance(|| self.clock.ticks());
-            let next = engine.pick(random.as_mut().map(|(random, _)| random));
+            let signalled = !*hung && engine.advance(|| self.clock.ticks());
+            let next = if *hung { None } else { engine.pick(random.as_mut().map(|(random, _)| random)) };
             engine.asleep = next.is_none() && !signalled;
             let (wake, idle) = (engine.wake.clone(), engine.pipelines.is_empty());
             if signalled {
@@ -175,7 +218,7 @@ impl Machine {
                 self.scheduler.progress.notify_all();
             }
             match next {
-                Some((pipeline, job)) => state = self.run(state, PipelineId { engine: id, number: pipeline }, job),
+                Some((pipeline, job)) => state = self.run(state, id, pipeline, job),
                 None if signalled => {}
                 None if !idle => state = wake.wait(state, None),
                 None => {
@@ -191,7 +234,13 @@ impl Machine {
         }
     }
 
-    fn run<'a>(&'a self, mut state: MutexGuard<'a, State>, id: PipelineId, started: Started) -> MutexGuard<'a, State> {
+    fn run<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State>,
+        id: EngineId,
+        pipeline: u64,
+        started: Started,
+    ) -> MutexGuard<'a, State> {
         let Started { number, job, signal } = started;
         let delay = state.random.as_mut().map(|(random, longest)| longest.mul_f64(random.f64()));
         state.running_jobs += 1;
@@ -200,10 +249,10 @@ impl Machine {
         let times = job.run(self);
         let mut state = self.scheduler.state.lock();
         state.running_jobs -= 1;
-        if let Some(pipeline) = state.pipeline(id) {
+        if let Some(pipeline) = state.pipeline(id, pipeline) {
             pipeline.finish(number);
         }
-        if state.halted {
+        if state.halted || state.hung {
             self.scheduler.progress.notify_all();
         }
         if let Some(signal) = signal {
@@ -222,8 +271,17 @@ impl Engine {
 
     fn advance(&mut self, now: impl Fn() -> u64) -> bool {
         let mut signalled = false;
+        self.turns.retain(|_, turns| {
+            while let Some(pipeline) = turns.front().and_then(|number| self.pipelines.get_mut(number))
+                && let Some(completed) = pipeline.start_next(&now)
+            {
+                signalled |= completed;
+                turns.pop_front();
+            }
+            !turns.is_empty()
+        });
         self.pipelines.retain(|_, pipeline| {
-            signalled |= pipeline.advance(&now);
+            signalled |= pipeline.complete_fences();
             !pipeline.is_idle()
         });
         signalled

@@ -5,7 +5,13 @@
 
 use std::sync::Arc;
 
+use level_zero_sys::*;
 use process_sync::unranked::Mutex;
+use zectx_front::EventPoolDesc;
+
+use super::Queue;
+use super::engine::PipelineId;
+use super::output::Printers;
 
 /// Something that commands complete and others wait for. It changes only under the scheduler's lock, or before any
 /// waiter can care, so no wake-up is lost.
@@ -18,6 +24,8 @@ struct Progress {
     submitted: u64,
     completed: u64,
     times: Option<(u64, u64)>,
+    /// Where it was last submitted, if it is counter-based.
+    pipeline: Option<PipelineId>,
 }
 
 impl Signal {
@@ -34,8 +42,14 @@ impl Signal {
         self.0.lock().completed >= target
     }
 
-    pub(super) fn count_submission(&self) {
-        self.0.lock().submitted += 1;
+    pub(super) fn count_submission(&self, pipeline: PipelineId) {
+        let mut progress = self.0.lock();
+        progress.submitted += 1;
+        progress.pipeline = Some(pipeline);
+    }
+
+    pub(super) fn pipeline(&self) -> Option<PipelineId> {
+        self.0.lock().pipeline
     }
 
     pub(crate) fn complete(&self, times: (u64, u64)) {
@@ -50,16 +64,41 @@ impl Signal {
 }
 
 /// Behind `ze_fence_handle_t`.
-pub struct Fence(pub(crate) Arc<Signal>);
+pub struct Fence {
+    pub(crate) signal: Arc<Signal>,
+    /// Those of its queue.
+    pub(super) printers: Arc<Printers>,
+}
 
-/// Behind `ze_event_pool_handle_t`.
+impl Fence {
+    pub(crate) fn new(queue: &Queue, signalled: bool) -> Self {
+        Self { signal: Signal::new(signalled), printers: queue.printers.clone() }
+    }
+}
+
+/// Behind `ze_event_pool_handle_t`: the kind of its events.
+#[derive(Clone, Copy)]
 pub struct EventPool {
-    pub(crate) counter_based: bool,
+    pub(super) counter_based: bool,
+    pub(super) timed: bool,
+    pub(super) interrupts: bool,
+}
+
+impl EventPool {
+    pub(crate) fn new(desc: &EventPoolDesc) -> Self {
+        Self {
+            counter_based: desc.counter_based.is_some(),
+            timed: desc.flags & (ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP | ZE_EVENT_POOL_FLAG_KERNEL_MAPPED_TIMESTAMP) != 0,
+            interrupts: desc.sync_mode & ZE_EVENT_SYNC_MODE_FLAG_SIGNAL_INTERRUPT != 0,
+        }
+    }
 }
 
 /// Behind `ze_event_handle_t`.
 pub struct Event {
-    pub(super) counter_based: bool,
+    pub(super) kind: EventPool,
+    /// The kernel whose launch signals it, if there is one.
+    pub(super) printers: Printers,
     state: Mutex<EventState>,
 }
 
@@ -68,12 +107,19 @@ struct EventState {
     /// The latest append that signals it was to an in-order immediate list, so a host reset has no effect yet.
     ignores_reset: bool,
     reset_owed: bool,
+    /// A host wait or query has found it signalled since its last append or reset.
+    seen: bool,
 }
 
 impl Event {
     pub(crate) fn new(pool: &EventPool) -> Self {
-        let state = EventState { signal: Signal::new(pool.counter_based), ignores_reset: false, reset_owed: false };
-        Self { counter_based: pool.counter_based, state: Mutex::new(state) }
+        let state = EventState {
+            signal: Signal::new(pool.counter_based),
+            ignores_reset: false,
+            reset_owed: false,
+            seen: false,
+        };
+        Self { kind: *pool, printers: Printers::default(), state: Mutex::new(state) }
     }
 
     pub(crate) fn signal(&self) -> Arc<Signal> {
@@ -83,22 +129,31 @@ impl Event {
     /// The signal for a command that is being appended.
     pub(super) fn bind(&self, ignores_reset: bool) -> Arc<Signal> {
         let mut state = self.state.lock();
-        if self.counter_based {
+        if self.kind.counter_based {
             let times = state.signal.0.lock().times;
             state.signal = Arc::new(Signal(Mutex::new(Progress { times, ..Progress::default() })));
         } else if std::mem::take(&mut state.reset_owed) {
             state.signal.reset();
         }
-        state.ignores_reset = ignores_reset;
+        (state.ignores_reset, state.seen) = (ignores_reset, false);
+        self.printers.clear();
         state.signal.clone()
     }
 
     pub(crate) fn host_reset(&self) {
         let mut state = self.state.lock();
-        state.reset_owed = state.ignores_reset;
+        (state.reset_owed, state.seen) = (state.ignores_reset, false);
         if !state.ignores_reset {
             state.signal.reset();
         }
+    }
+
+    pub(super) fn mark_seen(&self) {
+        self.state.lock().seen = true;
+    }
+
+    pub(super) fn was_seen(&self) -> bool {
+        self.state.lock().seen
     }
 
     /// The ticks of its command. With `stale`, an unfinished event shows those of its last use.

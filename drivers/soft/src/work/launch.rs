@@ -7,7 +7,7 @@ use std::sync::Arc;
 use level_zero_sys::ze_kernel_indirect_access_flags_t;
 use zectx_front::{Address, DeviceId, Error, Result};
 
-use super::Machine;
+use super::{Machine, PrintBuffer};
 use crate::abi;
 use crate::memory::{Allocation, Memory, pointer};
 use crate::module::{Code, Kernel, Settings, Value};
@@ -32,6 +32,7 @@ pub(crate) struct Launch {
     settings: Settings,
     groups: [u32; 3],
     device: DeviceId,
+    pub(super) printed: Arc<PrintBuffer>,
 }
 
 /// What the `memory` callback of a running launch works with.
@@ -49,7 +50,14 @@ impl Launch {
         if settings.arguments.iter().any(Option::is_none) {
             return Err(Error::INVALID_ARGUMENT);
         }
-        Ok(Self { code: kernel.code.clone(), kernel: kernel.index, settings, groups, device })
+        Ok(Self {
+            code: kernel.code.clone(),
+            kernel: kernel.index,
+            settings,
+            groups,
+            device,
+            printed: kernel.printed.clone(),
+        })
     }
 
     /// The allocations that its arguments point into.
@@ -76,6 +84,7 @@ impl Launch {
                 arguments: arguments.as_ptr(),
                 memory,
                 driver: (&raw const running).cast(),
+                print,
             };
             // SAFETY: The module is loaded and was vouched for, and its arguments have the sizes that it declares.
             unsafe { (self.code.kernels[self.kernel].run)(&group) };
@@ -99,6 +108,12 @@ unsafe extern "C" fn memory(group: &abi::Group, address: u64, size: usize) -> *m
     let bytes = running.resolve(address as usize, size);
     running.faulted.set(running.faulted.get() || bytes.is_none());
     bytes.unwrap_or_default().cast()
+}
+
+unsafe extern "C" fn print(group: &abi::Group, text: *const u8, size: usize) {
+    // SAFETY: `Launch::run` set the field and is still running on this thread, and the kernel has that much text.
+    let (running, text) = unsafe { (&*group.driver.cast::<Running<'_>>(), std::slice::from_raw_parts(text, size)) };
+    running.launch.printed.push(text);
 }
 
 impl Running<'_> {

@@ -4,20 +4,27 @@ mod engine;
 mod event;
 mod job;
 mod launch;
+mod output;
 mod pipeline;
+mod quirks;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use level_zero_sys::ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_LOW;
 use process_sync::unranked::Mutex;
-use zectx_front::{Command, Error, ListDesc, QueueDesc, Result, Timeout};
+use zectx_front::{Command, Error, ListDesc, QueueDesc, Quirk, Result, Timeout};
 
 use self::engine::{PipelineId, Scheduler};
-pub(crate) use self::event::Signal;
+use self::event::Signal;
 pub(crate) use self::event::{Event, EventPool, Fence};
 use self::job::{Job, Work, one_row};
 pub use self::launch::IndirectAccess;
 use self::launch::Launch;
+pub use self::output::KernelOutput;
+pub(crate) use self::output::PrintBuffer;
+use self::output::Printers;
 use self::pipeline::{After, Step};
 use crate::SoftOptions;
 use crate::clock::Clock;
@@ -35,6 +42,7 @@ pub(crate) struct Machine {
     pub(crate) clock: Clock,
     pub(crate) scheduler: Scheduler,
     pub(crate) judge: OnceLock<Judge>,
+    pub(crate) output: KernelOutput,
     next_pipeline: AtomicU64,
 }
 
@@ -42,6 +50,7 @@ pub(crate) struct Machine {
 pub struct Queue {
     pipeline: PipelineId,
     synchronous: bool,
+    printers: Arc<Printers>,
 }
 
 /// Behind `ze_command_list_handle_t`.
@@ -50,6 +59,8 @@ pub struct List {
     /// Set for an immediate list.
     queue: Option<Queue>,
     recorded: Mutex<Vec<Recorded>>,
+    /// It has had a barrier or a wait since the host last did a copy for it.
+    has_dependencies: AtomicBool,
 }
 
 /// One append. It names memory by address, so a list that is merely recorded keeps none alive.
@@ -73,10 +84,18 @@ impl List {
 }
 
 impl Recorded {
-    fn step(&self, job: Option<Job>) -> Step {
+    /// Whether it does, awaits and signals nothing.
+    fn is_empty(&self) -> bool {
+        self.waits.is_empty() && self.work.is_none() && self.reset.is_none() && self.signal.is_none()
+    }
+
+    fn step(&self, queue: &Queue, job: Option<Job>) -> Step {
         let waits = self.waits.iter().map(|signal| (signal.clone(), signal.target())).collect();
         if let Some(signal) = self.signal.as_ref().filter(|_| self.counter_based) {
-            signal.count_submission();
+            signal.count_submission(queue.pipeline);
+        }
+        if let Some(Work::Launch(launch)) = self.work.as_deref() {
+            queue.printers.add(&launch.printed);
         }
         Step { after: self.after, waits, job, reset: self.reset.clone(), signal: self.signal.clone() }
     }
@@ -90,6 +109,7 @@ impl Machine {
             clock: Clock::new(options.timer_frequency),
             scheduler: Scheduler::new(options.random_delays),
             judge: OnceLock::new(),
+            output: KernelOutput::default(),
             next_pipeline: AtomicU64::new(0),
             options,
             topology,
@@ -98,11 +118,17 @@ impl Machine {
 
     pub(crate) fn create_queue(&self, desc: &QueueDesc) -> Queue {
         let number = self.next_pipeline.fetch_add(1, Ordering::Relaxed);
-        Queue { pipeline: PipelineId { engine: (desc.device, desc.ordinal), number }, synchronous: desc.synchronous }
+        // Intel's driver gives the queues of low priority an engine of their own.
+        let is_low = desc.priority == ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_LOW;
+        let shared = if is_low { u64::MAX } else { desc.index.into() };
+        let order = if self.has(Quirk::SharedEngines) { shared } else { number };
+        let pipeline = PipelineId { engine: (desc.device, desc.ordinal), number, order };
+        Queue { pipeline, synchronous: desc.synchronous, printers: Arc::default() }
     }
 
     pub(crate) fn create_list(&self, desc: &ListDesc) -> List {
-        List { desc: *desc, queue: desc.immediate.map(|queue| self.create_queue(&queue)), recorded: Mutex::default() }
+        let queue = desc.immediate.map(|queue| self.create_queue(&queue));
+        List { desc: *desc, queue, recorded: Mutex::default(), has_dependencies: AtomicBool::new(false) }
     }
 
     pub(crate) fn append(
@@ -114,10 +140,12 @@ impl Machine {
     ) -> Result {
         let work = self.work(list, command)?.map(Arc::new);
         let job = self.job(work.as_ref().filter(|_| list.queue.is_some()))?;
+        let on_host = list.queue.is_some() && self.host_copies(list, command, waits);
         let mut recorded = list.recorded.lock();
         let follows_another = list.queue.is_some() || !recorded.is_empty();
+        let is_skipped = self.skips(list, command, signal, waits);
         let ignores_reset = self.options.reset_defect && list.desc.in_order && list.queue.is_some();
-        let append = Recorded {
+        let mut append = Recorded {
             after: match command {
                 Command::Barrier if waits.is_empty() => After::Everything,
                 _ if list.desc.in_order && follows_another => After::Previous,
@@ -128,14 +156,24 @@ impl Machine {
             work,
             reset: if let Command::Reset(event) = command { Some(event.signal()) } else { None },
             signal: signal.map(|event| event.bind(ignores_reset)),
-            counter_based: signal.is_some_and(|event| event.counter_based),
+            counter_based: signal.is_some_and(|event| event.kind.counter_based),
         };
+        if let (Command::Launch { kernel, .. }, Some(event)) = (command, signal) {
+            event.printers.add(&kernel.printed);
+        }
+        if matches!(command, Command::Barrier | Command::Wait) && !is_skipped {
+            list.has_dependencies.store(true, Ordering::Relaxed);
+        }
+        if is_skipped && recorded.iter().all(Recorded::is_empty) && list.queue.is_none() {
+            self.drop_first_barrier(list, &mut append);
+        }
         let Some(queue) = &list.queue else {
             recorded.push(append);
             return Ok(());
         };
         drop(recorded);
-        self.submit_to(queue, vec![append.step(job)], None)
+        let step = append.step(queue, job);
+        if on_host { self.copy_on_host(list, queue, step) } else { self.submit_to(queue, vec![step], None) }
     }
 
     pub(crate) fn execute(self: &Arc<Self>, queue: &Queue, lists: &[&List], fence: Option<&Fence>) -> Result {
@@ -143,13 +181,30 @@ impl Machine {
         for list in lists {
             let recorded = list.recorded.lock();
             let jobs: Vec<_> = recorded.iter().map(|append| self.job(append.work.as_ref())).collect::<Result<_>>()?;
-            steps.extend(recorded.iter().zip(jobs).map(|(append, job)| append.step(job)));
+            steps.extend(recorded.iter().zip(jobs).map(|(append, job)| append.step(queue, job)));
         }
-        self.submit_to(queue, steps, fence.map(|fence| fence.0.clone()))
+        self.submit_to(queue, steps, fence.map(|fence| fence.signal.clone()))
     }
 
     pub(crate) fn wait_queue(&self, queue: &Queue, timeout: Timeout) -> Result {
-        self.scheduler.wait_pipeline(queue.pipeline, timeout)
+        self.scheduler.wait_pipeline(queue.pipeline, timeout).map(|()| queue.printers.show())
+    }
+
+    pub(crate) fn wait_fence(&self, fence: &Fence, timeout: Timeout) -> Result {
+        self.scheduler.wait_signal(&fence.signal, timeout).map(|()| fence.printers.show())
+    }
+
+    pub(crate) fn query_event(&self, event: &Event) -> Result {
+        self.scheduler.wait_signal(&event.signal(), Some(Duration::ZERO)).map(|()| event.mark_seen())
+    }
+
+    pub(crate) fn wait_event(&self, event: &Event, timeout: Timeout) -> Result {
+        let signal = event.signal();
+        self.scheduler.wait_signal(&signal, timeout)?;
+        event.mark_seen();
+        event.printers.show();
+        let drained = signal.pipeline().filter(|_| self.drains_at(event));
+        drained.map_or(Ok(()), |pipeline| self.scheduler.wait_engine(pipeline))
     }
 
     fn submit_to(self: &Arc<Self>, queue: &Queue, steps: Vec<Step>, fence: Option<Arc<Signal>>) -> Result {
@@ -166,9 +221,10 @@ impl Machine {
             Command::Copy { destination, source, size } => {
                 Work::Copy { destination: one_row(destination, size), source: one_row(source, size) }
             }
-            Command::CopyRegion { destination, source } if destination.extent == source.extent => {
-                Work::Copy { destination, source }
-            }
+            Command::CopyRegion { destination, source } if destination.extent == source.extent => Work::Copy {
+                destination: self.as_copied(&list.desc, destination),
+                source: self.as_copied(&list.desc, source),
+            },
             Command::CopyRegion { .. } => return Err(Error::INVALID_ARGUMENT),
             Command::Fill { destination, pattern, size } => Work::Fill { destination, pattern: pattern.into(), size },
             Command::Timestamp { destination } => Work::Timestamp { destination, bits: self.options.timestamp_bits },

@@ -34,6 +34,8 @@ pub(super) struct Started {
 
 #[derive(Default)]
 pub(super) struct Pipeline {
+    /// The start order that its steps have their turns in.
+    pub(super) order: u64,
     waiting: VecDeque<Step>,
     /// The number of the first waiting step.
     next: u64,
@@ -73,26 +75,30 @@ impl Pipeline {
         self.unfinished.remove(&number);
     }
 
-    /// Starts all that may start. Returns whether that completed a signal.
-    pub(super) fn advance(&mut self, now: impl Fn() -> u64) -> bool {
-        let mut signalled = false;
-        while self.waiting.front().is_some_and(|step| self.may_start(step))
-            && let Some(Step { job, reset, signal, .. }) = self.waiting.pop_front()
-        {
-            if let Some(event) = reset {
-                event.reset();
-            }
-            if let Some(job) = job {
-                self.unfinished.insert(self.next);
-                self.started.push(Started { number: self.next, job, signal });
-            } else if let Some(signal) = signal {
-                let now = now();
-                signal.complete((now, now));
-                signalled = true;
-            }
-            self.next += 1;
+    /// Starts the first waiting step if it may start, and then says whether that completed a signal.
+    pub(super) fn start_next(&mut self, now: impl Fn() -> u64) -> Option<bool> {
+        self.waiting.front().filter(|step| self.may_start(step))?;
+        let Step { job, reset, signal, .. } = self.waiting.pop_front()?;
+        let number = self.next;
+        self.next += 1;
+        if let Some(event) = reset {
+            event.reset();
         }
+        if let Some(job) = job {
+            self.unfinished.insert(number);
+            self.started.push(Started { number, job, signal });
+        } else if let Some(signal) = signal {
+            let now = now();
+            signal.complete((now, now));
+            return Some(true);
+        }
+        Some(false)
+    }
+
+    /// Completes the fences whose work is done. Returns whether there was one.
+    pub(super) fn complete_fences(&mut self) -> bool {
         let oldest = self.unfinished.first().copied().unwrap_or(self.next);
+        let mut signalled = false;
         while let Some((_, fence)) = self.fences.pop_front_if(|(end, _)| *end <= oldest) {
             fence.complete((0, 0));
             signalled = true;

@@ -1,0 +1,97 @@
+//! How a card's [`Quirk`]s change what an append does.
+
+use std::sync::atomic::Ordering;
+
+use level_zero_sys::*;
+use zectx_front::{Command, ListDesc, MemoryKind, Quirk, Region, Result};
+
+use super::{After, Event, List, Machine, Queue, Recorded, Step};
+use crate::module::Kernel;
+
+impl Machine {
+    pub(crate) fn has(&self, quirk: Quirk) -> bool {
+        self.topology.info.has_quirk(quirk)
+    }
+
+    /// Whether an in-order list emits nothing for this command, and only gives its event the list's progress so far.
+    pub(super) fn skips(
+        &self,
+        list: &List,
+        command: Command<'_, Event, Kernel>,
+        signal: Option<&Event>,
+        waits: &[&Event],
+    ) -> bool {
+        self.has(Quirk::FirstBarrierIsDropped)
+            && list.desc.in_order
+            && matches!(command, Command::Barrier | Command::Signal)
+            && waits.is_empty()
+            && signal.is_none_or(|event| event.kind.counter_based && !event.kind.timed && !event.kind.interrupts)
+    }
+
+    /// A regular list has made no progress before its first command, so the event is complete now.
+    pub(super) fn drop_first_barrier(&self, list: &List, barrier: &mut Recorded) {
+        if let Some(signal) = barrier.signal.take() {
+            self.scheduler.host_signal(&signal, (0, 0));
+        }
+        // One tile still runs lists one after another.
+        if self.topology.tiles[list.desc.device].len() > 1 {
+            barrier.after = After::Nothing;
+        }
+    }
+
+    /// Whether the host does this command itself, inside its append to an immediate list.
+    pub(super) fn host_copies(&self, list: &List, command: Command<'_, Event, Kernel>, waits: &[&Event]) -> bool {
+        let (Command::Copy { destination, source, size }, Some(card)) = (command, self.options.card) else {
+            return false;
+        };
+        let kind = |address| self.memory.find(address).map(|owner| (owner.info.kind, owner.is_imported()));
+        // Pinned memory goes this way only if the list has had no barrier, and the host has seen all that it waits for.
+        let is_clear = !list.has_dependencies.load(Ordering::Relaxed) && waits.iter().all(|event| event.was_seen());
+        let limits = card.host_copy_limits();
+        let limit = match (kind(source), kind(destination)) {
+            (None, Some((MemoryKind::Device, false))) => limits.pageable_to_device,
+            (Some((MemoryKind::Device, false)), None) => limits.device_to_pageable,
+            (Some((MemoryKind::Host, false)), Some((MemoryKind::Device, false))) if is_clear => limits.pinned_to_device,
+            (Some((MemoryKind::Device, false)), Some((MemoryKind::Host, false))) if is_clear => limits.device_to_pinned,
+            _ => return false,
+        };
+        self.has(Quirk::HostCopies) && size <= limit
+    }
+
+    /// Waits for all that a copy follows, and does it on this thread.
+    pub(super) fn copy_on_host(&self, list: &List, queue: &Queue, step: Step) -> Result {
+        step.waits.iter().try_for_each(|(signal, target)| self.scheduler.wait_target(signal, *target, None))?;
+        if list.has_dependencies.swap(false, Ordering::Relaxed) || list.desc.in_order {
+            self.scheduler.wait_pipeline(queue.pipeline, None)?;
+        }
+        let times = step.job.map(|job| job.run(self));
+        if let Some((signal, times)) = step.signal.zip(times) {
+            self.scheduler.host_signal(&signal, times);
+        }
+        Ok(())
+    }
+
+    /// The region that a list's engine really copies from or to.
+    pub(super) fn as_copied(&self, list: &ListDesc, region: Region) -> Region {
+        let Some(owner) = self.memory.find(region.base).filter(|_| self.cuts_offsets(list)) else { return region };
+        let [x, y, z] = region.origin;
+        let offset = (region.base - owner.info.base + x) as u32;
+        Region { base: owner.info.base, origin: [offset as usize, y, z], ..region }
+    }
+
+    fn cuts_offsets(&self, list: &ListDesc) -> bool {
+        let group = self.topology.info.devices[list.device].queue_groups.get(list.ordinal as usize);
+        let has_hint = match list.immediate {
+            Some(queue) => queue.flags & ZE_COMMAND_QUEUE_FLAG_COPY_OFFLOAD_HINT != 0,
+            None => list.flags & ZE_COMMAND_LIST_FLAG_COPY_OFFLOAD_HINT != 0,
+        };
+        let on_copy_engine = group.is_some_and(|group| !group.compute) || has_hint && self.has(Quirk::CopyOffload);
+        on_copy_engine && self.has(Quirk::NarrowRegionOffsets)
+    }
+
+    /// Whether a host wait that finds this event signalled also waits for its whole engine.
+    pub(super) fn drains_at(&self, event: &Event) -> bool {
+        let timed = event.kind.timed && self.has(Quirk::TimedCounterWaitDrains);
+        event.kind.counter_based && (timed || self.has(Quirk::CounterWaitDrains))
+    }
+}
