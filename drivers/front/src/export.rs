@@ -47,11 +47,11 @@ fn sysman<L: Library>() -> Result<&'static Instance<L::Backend>> {
     if instance.backend.info().sysman.is_empty() { Err(Error::UNINITIALIZED) } else { Ok(instance) }
 }
 
-extern "C" fn init<L: Library>(flags: ze_init_flags_t) -> ze_result_t {
+pub(crate) extern "C" fn init<L: Library>(flags: ze_init_flags_t) -> ze_result_t {
     guard(|| if flags == ZE_INIT_FLAG_VPU_ONLY { Err(Error::UNINITIALIZED) } else { instance::<L>().map(drop) })
 }
 
-unsafe extern "C" fn init_drivers<L: Library>(
+pub(crate) unsafe extern "C" fn init_drivers<L: Library>(
     count: *mut u32,
     output: *mut ze_driver_handle_t,
     desc: *mut ze_init_driver_type_desc_t,
@@ -66,16 +66,22 @@ unsafe extern "C" fn init_drivers<L: Library>(
     }
 }
 
-unsafe extern "C" fn get_drivers<L: Library>(count: *mut u32, output: *mut ze_driver_handle_t) -> ze_result_t {
+pub(crate) unsafe extern "C" fn get_drivers<L: Library>(
+    count: *mut u32,
+    output: *mut ze_driver_handle_t,
+) -> ze_result_t {
     // SAFETY: The C caller keeps the specification's contract.
     guard(|| unsafe { list(count, output, iter::once(instance::<L>()?.driver())) })
 }
 
-extern "C" fn init_sysman<L: Library>(_: zes_init_flags_t) -> ze_result_t {
+pub(crate) extern "C" fn init_sysman<L: Library>(_: zes_init_flags_t) -> ze_result_t {
     guard(|| sysman::<L>().map(drop))
 }
 
-unsafe extern "C" fn get_sysman_drivers<L: Library>(count: *mut u32, output: *mut zes_driver_handle_t) -> ze_result_t {
+pub(crate) unsafe extern "C" fn get_sysman_drivers<L: Library>(
+    count: *mut u32,
+    output: *mut zes_driver_handle_t,
+) -> ze_result_t {
     // SAFETY: The C caller keeps the specification's contract.
     guard(|| unsafe { list(count, output, iter::once(sysman::<L>()?.driver())) })
 }
@@ -218,6 +224,8 @@ macro_rules! export_driver {
             zesGetDriverExpProcAddrTable = tables::sysman_driver_exp::<$backend>,
             zesGetMemoryProcAddrTable = tables::sysman_memory::<$backend>,
         }
+
+        $crate::export_loader!(ThisLibrary);
 
         // Old loaders refuse a driver that lacks the getter of any table, even of the tools'.
         $crate::export_driver! { @empty

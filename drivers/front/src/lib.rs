@@ -25,6 +25,8 @@ mod error;
 pub mod export;
 mod handle;
 mod info;
+#[doc(hidden)]
+pub mod loader;
 mod quirk;
 mod request;
 mod tables;

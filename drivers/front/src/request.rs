@@ -178,6 +178,8 @@ pub struct KernelInfo {
     pub max_group_items: u32,
     /// Its sub-group size.
     pub sub_group_size: u32,
+    /// The sub-group size that its code demands, or 0.
+    pub required_sub_group_size: u32,
     /// Bytes of local memory that it declares.
     pub local_memory: u32,
     /// Bytes of private memory for each work-item.

@@ -12,8 +12,17 @@ macro_rules! tables {
         /// The name of every call that [`Backend::enter`] can hear of.
         pub const CALLS: &[&str] = &[$($(stringify!($name),)*)*];
 
-        pub(crate) fn api<B: Backend>() -> Api {
-            let mut api = Api::default();
+        /// Hands the names of [`CALLS`] to `export_loader!`.
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! with_calls {
+            ($callback:ident) => { $callback! { @calls $($($name)*)* } };
+        }
+
+        /// The entry points that take a handle.
+        pub const fn api<B: Backend>() -> Api {
+            // SAFETY: Each field is an optional function, for which zero is `None`.
+            let mut api: Api = unsafe { std::mem::zeroed() };
             $($(api.$name = Some(calls::$name::<B>);)*)*
             api
         }

@@ -4,6 +4,7 @@
 //! an unknown `ZECTX_SOFT_` name included, is an error.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,6 +38,8 @@ const VARIABLES: &[(&str, Effect)] = &[
     ("ZECTX_SOFT_TILES", Sets(|options, text| Ok(options.tiles(number(text)?)))),
     ("ZECTX_SOFT_ENGINE_GROUPS", Sets(|options, text| Ok(options.engine_groups(list(text, engine_group)?)))),
     ("ZECTX_SOFT_PEERS", Sets(|options, text| Ok(options.peers(peers(text)?)))),
+    ("ZECTX_SOFT_SPIRV", Sets(|options, text| Ok(options.spirv(switch(text)?)))),
+    ("ZECTX_SOFT_SPIRV_CACHE", Sets(|options, text| Ok(options.spirv_cache(spirv_cache(text))))),
     ("ZECTX_SOFT_INTEGRATED", Sets(|options, text| Ok(options.integrated(switch(text)?)))),
     ("ZECTX_SOFT_PROFILE", Sets(|options, text| Ok(options.profile(choice(text, PROFILES)?)))),
     ("ZECTX_SOFT_CAPACITY", Sets(|options, text| Ok(options.capacity(size(text)?)))),
@@ -146,7 +149,7 @@ fn apply(mut options: SoftOptions, settings: &[Setting]) -> Result<SoftOptions, 
 
 fn from_variables(variables: impl Iterator<Item = (String, String)>) -> Result<Arc<SoftBackend>, OpenError> {
     let settings = known_settings(variables)?;
-    let options = apply(SoftOptions::new().hierarchy(Hierarchy::Flat), &settings)?;
+    let options = apply(SoftOptions::new().hierarchy(Hierarchy::Flat).spirv_cache(spirv_cache("on")), &settings)?;
     let (_, backend) = assemble(options).map_err(|invalid| {
         let prefix = if invalid.option == "affinity_mask" { "ZE_" } else { PREFIX };
         OpenError(format!("{prefix}{} {}", invalid.option.to_uppercase(), invalid.problem))
@@ -187,6 +190,13 @@ fn switch(text: &str) -> Parsed<bool> {
     let (on, off) =
         (["1", "true", "on", "yes"].map(|name| (name, true)), ["0", "false", "off", "no"].map(|name| (name, false)));
     choice(text, &[on, off].concat())
+}
+
+/// A folder, or a switch for the one in the user's cache.
+fn spirv_cache(text: &str) -> Option<PathBuf> {
+    let Ok(on) = switch(text) else { return std::path::absolute(text).ok() };
+    let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    on.then_some(named.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("zectx/spirv"))
 }
 
 fn list<T>(text: &str, entry: impl Fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {

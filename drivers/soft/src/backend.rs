@@ -8,7 +8,7 @@ use zectx_front::*;
 
 use crate::clock::{host_time, wrap};
 use crate::memory::{PhysicalMemory, descriptor_of, handle_for, page_size};
-use crate::module::{Code, Kernel, Module};
+use crate::module::{Kernel, Module};
 use crate::topology::{MODULES_PER_TILE, module_share};
 use crate::work::{Event, EventPool, Fence, List, PrintBuffer, Queue};
 use crate::{Soft, Sysman};
@@ -249,39 +249,36 @@ impl Backend for Soft {
     }
 
     unsafe fn create_module(&self, _: &(), desc: &ModuleDesc<'_>, log: &mut String) -> Result<Module> {
-        let ([input], true) = (desc.inputs, desc.native) else {
-            log.push_str("the software driver has no compiler: give it one native module, a host shared object");
-            return Err(Error::MODULE_BUILD_FAILURE);
-        };
         // SAFETY: The caller makes the same promises.
-        let code = unsafe { Code::load(input) }.map_err(|reason| {
-            log.push_str(&reason);
-            Error::INVALID_NATIVE_BINARY
-        })?;
-        Ok(Module { code: code.into(), device: self.info().devices[desc.device].clone() })
+        unsafe { Module::new(desc, &self.info().devices[desc.device], self.compiler.as_ref(), log) }
     }
 
-    /// A module that loaded has no imports left, so there is nothing to link.
-    fn link_modules(&self, _: &[&Module], _: &mut String) -> Result {
-        Ok(())
+    fn link_modules(&self, modules: &[&Module], log: &mut String) -> Result {
+        let modules: Vec<_> = modules.iter().filter_map(|module| module.spirv()).collect();
+        self.compiler.iter().try_for_each(|compiler| compiler.link(&modules)).map_err(|reason| {
+            log.push_str(&reason);
+            Error::MODULE_LINK_FAILURE
+        })
+    }
+
+    fn module_has_imports(&self, module: &Module) -> Result<bool> {
+        Ok(module.spirv().is_some_and(|module| module.has_imports()))
     }
 
     fn native_binary(&self, module: &Module) -> Result<Vec<u8>> {
-        Ok(module.code.binary.clone())
+        module.native_binary(self.compiler.as_ref())
     }
 
     fn module_global(&self, module: &Module, name: &CStr) -> Result<(Address, usize)> {
-        let variable = module.code.variables.iter().find(|variable| *variable.name == *name);
-        variable.map(|variable| (variable.bytes.start, variable.bytes.len())).ok_or(Error::INVALID_GLOBAL_NAME)
+        module.global(name)
     }
 
     fn module_function(&self, module: &Module, name: &CStr) -> Result<Address> {
-        let kernel = module.code.kernels.iter().find(|kernel| *kernel.name == *name);
-        kernel.map(|kernel| kernel.run as Address).ok_or(Error::INVALID_FUNCTION_NAME)
+        module.function(name)
     }
 
     fn kernel_names(&self, module: &Module) -> Result<Vec<CString>> {
-        Ok(module.code.kernels.iter().map(|kernel| kernel.name.clone()).collect())
+        Ok(module.kernel_names())
     }
 
     fn create_kernel(&self, module: &Module, name: &CStr) -> Result<Kernel> {
@@ -289,7 +286,7 @@ impl Backend for Soft {
     }
 
     fn kernel_info(&self, kernel: &Kernel) -> Result<KernelInfo> {
-        Ok(kernel.info())
+        Ok(kernel.info)
     }
 
     fn set_argument(&self, kernel: &Kernel, index: u32, value: Argument<'_>) -> Result {
@@ -300,7 +297,7 @@ impl Backend for Soft {
         kernel.set_group_size(size)
     }
 
-    /// Groups run one after another, so no two can wait for each other.
+    /// Groups may run one after another, so no two can wait for each other.
     fn max_cooperative_groups(&self, _: &Kernel) -> Result<u32> {
         Ok(1)
     }

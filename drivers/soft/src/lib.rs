@@ -17,9 +17,11 @@ mod abi;
 mod backend;
 mod card;
 mod clock;
+mod host_code;
 mod memory;
 mod module;
 mod options;
+mod spirv;
 mod topology;
 mod work;
 
@@ -53,6 +55,7 @@ pub const TEST_KERNELS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/test_k
 /// One instance of the back end. It shares nothing with other instances.
 pub struct Soft {
     machine: Arc<Machine>,
+    compiler: Option<spirv::Compiler>,
     process: u32,
 }
 
@@ -61,10 +64,12 @@ impl Soft {
     ///
     /// # Errors
     ///
-    /// An option is out of range.
+    /// An option is out of range, or SPIR-V is asked for and the OpenCL runtime does not load.
     pub fn new(options: SoftOptions) -> Result<Self, InvalidOption> {
         let topology = Topology::new(&options)?;
-        Ok(Self { machine: Arc::new(Machine::new(options, topology)), process: std::process::id() })
+        let compiler = options.spirv.then(|| spirv::Compiler::new(options.spirv_cache.clone())).transpose();
+        let compiler = compiler.map_err(|problem| InvalidOption { option: "spirv", problem })?;
+        Ok(Self { machine: Arc::new(Machine::new(options, topology)), compiler, process: std::process::id() })
     }
 
     /// Whether it shows the defect of [`SoftOptions::reset_defect`].

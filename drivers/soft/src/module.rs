@@ -1,107 +1,97 @@
-//! Native modules, which are host shared objects as `include/zectx_kernel.h` describes, and their kernels.
+//! Modules and kernels, whose code is either a host shared object or SPIR-V.
 
 use std::ffi::{CStr, CString};
-use std::io::Write;
-use std::ops::Range;
 use std::sync::Arc;
 
 use level_zero_sys::ze_kernel_indirect_access_flags_t;
-use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use process_sync::unranked::Mutex;
-use zectx_front::{Address, Argument, DeviceInfo, Error, KernelInfo, ModuleInput, Result};
+use zectx_front::{Address, Argument, DeviceInfo, Error, KernelInfo, ModuleDesc, Result};
 
-use crate::abi;
-use crate::memory::pointer;
+use crate::host_code::Code;
+use crate::spirv::{self, Compiler};
 use crate::work::PrintBuffer;
 
-/// A loaded shared object. Each has its own copy of the variables.
-pub(crate) struct Code {
-    pub(crate) binary: Vec<u8>,
-    pub(crate) kernels: Vec<Function>,
-    pub(crate) variables: Vec<Variable>,
-    _library: Library,
-}
+const NO_COMPILER: &str = "the software driver has no compiler unless ZECTX_SOFT_SPIRV=on, which needs Intel's OpenCL CPU \
+    runtime (`pip install intel-opencl-rt`). Without it, give it one native module, a host shared object";
 
-pub(crate) struct Function {
-    pub(crate) name: CString,
-    pub(crate) run: unsafe extern "C" fn(&abi::Group),
-    argument_sizes: Vec<usize>,
-}
-
-pub(crate) struct Variable {
-    pub(crate) name: CString,
-    pub(crate) bytes: Range<Address>,
-    constant_id: u32,
+enum Program {
+    Host(Arc<Code>),
+    Spirv(spirv::Module),
 }
 
 /// Behind `ze_module_handle_t`.
 pub struct Module {
-    pub(crate) code: Arc<Code>,
-    pub(crate) device: DeviceInfo,
+    program: Program,
+    device: DeviceInfo,
 }
 
-/// # Safety
-///
-/// Unless `count` is 0, `first` points to that many elements, which outlive `'a`.
-unsafe fn array<'a, T>(first: *const T, count: usize) -> &'a [T] {
-    // SAFETY: The caller promises it.
-    if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first, count) } }
-}
-
-/// Whether a 64-bit ELF file ends before its section table does. The dynamic linker would crash on its missing pages.
-fn is_cut_short(bytes: &[u8]) -> bool {
-    let Some(header) = bytes.first_chunk::<64>().filter(|header| header.starts_with(b"\x7fELF")) else { return false };
-    let half = |at: usize| u64::from(u16::from_ne_bytes([header[at], header[at + 1]]));
-    let (table, entry_size, entries) = (u64::from_ne_bytes(header.as_chunks().0[5]), half(58), half(60));
-    table.saturating_add(entry_size * entries) > bytes.len() as u64
-}
-
-impl Code {
-    /// Loads a module, or gives its build log.
-    ///
-    /// # Safety
-    ///
-    /// The input is sound to load, describes itself truly, and each constant's address holds a value of its size.
-    pub(crate) unsafe fn load(input: &ModuleInput<'_>) -> std::result::Result<Self, String> {
-        if is_cut_short(input.bytes) {
-            return Err("the shared object is cut short".into());
-        }
-        // The dynamic linker knows an object by its path, so each load needs a new one.
-        let file = tempfile::NamedTempFile::with_prefix("zectx-module-")
-            .and_then(|mut file| file.write_all(input.bytes).map(|()| file))
-            .map_err(|error| format!("the module cannot be written to a temporary file: {error}"))?;
-        // SAFETY: The caller promises that it is sound to load.
-        let library = unsafe { Library::open(Some(file.path()), RTLD_NOW | RTLD_LOCAL) }.map_err(|error| {
-            let cause: &dyn std::error::Error = &error;
-            format!("the module is not a host shared object that loads: {}", cause.source().unwrap_or(cause))
-        })?;
-        // SAFETY: The header gives the symbol this type, and the library stays loaded.
-        let table = unsafe { library.get::<*const abi::Module>("zectx_module").map(|symbol| &**symbol) }
-            .map_err(|_| "the shared object does not define zectx_module")?;
-        if table.version != abi::MODULE_VERSION {
-            return Err(format!("zectx_module has version {}, not {}", table.version, abi::MODULE_VERSION));
-        }
-        // SAFETY: The caller promises that the table's pointers, counts and sizes are true.
-        unsafe {
-            let kernels = array(table.kernels, table.kernel_count).iter().map(|kernel| Function {
-                name: CStr::from_ptr(kernel.name).into(),
-                run: kernel.run,
-                argument_sizes: array(kernel.argument_sizes, kernel.argument_count).to_vec(),
-            });
-            let variables = array(table.variables, table.variable_count).iter().map(|variable| Variable {
-                name: CStr::from_ptr(variable.name).into(),
-                bytes: variable.address.expose_provenance()..variable.address.addr() + variable.size,
-                constant_id: variable.constant_id,
-            });
-            let (kernels, variables) = (kernels.collect(), variables.collect::<Vec<_>>());
-            for &(id, value) in input.constants.iter().filter(|(id, _)| *id != abi::NOT_A_CONSTANT) {
-                let variable = variables.iter().find(|variable| variable.constant_id == id);
-                let bytes = &variable.ok_or(format!("the module has no specialisation constant {id}"))?.bytes;
-                pointer(bytes.start).copy_from(pointer(value), bytes.len());
+impl Module {
+    /// Has the contract of [`zectx_front::Backend::create_module`].
+    pub(crate) unsafe fn new(
+        desc: &ModuleDesc<'_>,
+        device: &DeviceInfo,
+        compiler: Option<&Compiler>,
+        log: &mut String,
+    ) -> Result<Self> {
+        let is_host_code = desc.native && !desc.inputs.iter().any(|input| spirv::is_native_binary(input.bytes));
+        // SAFETY: The caller makes the same promises.
+        let program = unsafe {
+            match (desc.inputs, compiler) {
+                ([input], _) if is_host_code => Code::load(input).map(|code| Program::Host(code.into())),
+                (inputs, Some(compiler)) if desc.native => compiler.load(inputs, log).map(Program::Spirv),
+                (inputs, Some(compiler)) => compiler.compile(inputs, log).map(Program::Spirv),
+                (_, None) => Err(NO_COMPILER.into()),
             }
-            Ok(Self { binary: input.bytes.to_vec(), kernels, variables, _library: library })
+        };
+        let program = program.map_err(|reason| {
+            log.push_str(&reason);
+            if desc.native { Error::INVALID_NATIVE_BINARY } else { Error::MODULE_BUILD_FAILURE }
+        })?;
+        Ok(Self { program, device: device.clone() })
+    }
+
+    /// A shared object that loaded has no imports left, so only SPIR-V takes part in linking.
+    pub(crate) fn spirv(&self) -> Option<&spirv::Module> {
+        if let Program::Spirv(module) = &self.program { Some(module) } else { None }
+    }
+
+    pub(crate) fn native_binary(&self, compiler: Option<&Compiler>) -> Result<Vec<u8>> {
+        match &self.program {
+            Program::Host(code) => Ok(code.binary.clone()),
+            Program::Spirv(module) => compiler.ok_or(Error::UNSUPPORTED_FEATURE)?.native_binary(module),
         }
     }
+
+    pub(crate) fn global(&self, name: &CStr) -> Result<(Address, usize)> {
+        match &self.program {
+            Program::Host(code) => {
+                let variable = code.variables.iter().find(|variable| *variable.name == *name);
+                variable.map(|variable| (variable.bytes.start, variable.bytes.len())).ok_or(Error::INVALID_GLOBAL_NAME)
+            }
+            Program::Spirv(module) => module.global(name),
+        }
+    }
+
+    pub(crate) fn function(&self, name: &CStr) -> Result<Address> {
+        let Program::Host(code) = &self.program else { return Err(Error::UNSUPPORTED_FEATURE) };
+        let kernel = code.kernels.iter().find(|kernel| *kernel.name == *name);
+        kernel.map(|kernel| kernel.run as Address).ok_or(Error::INVALID_FUNCTION_NAME)
+    }
+
+    pub(crate) fn kernel_names(&self) -> Vec<CString> {
+        match &self.program {
+            Program::Host(code) => code.kernels.iter().map(|kernel| kernel.name.clone()).collect(),
+            Program::Spirv(module) => module.kernel_names(),
+        }
+    }
+}
+
+/// What a kernel runs.
+#[derive(Clone)]
+pub(crate) enum Entry {
+    /// A shared object, and the position of one of its kernels.
+    Host(Arc<Code>, usize),
+    Spirv(Arc<spirv::Kernel>),
 }
 
 /// The value of one argument.
@@ -122,8 +112,8 @@ pub(crate) struct Settings {
 
 /// Behind `ze_kernel_handle_t`.
 pub struct Kernel {
-    pub(crate) code: Arc<Code>,
-    pub(crate) index: usize,
+    pub(crate) entry: Entry,
+    pub(crate) info: KernelInfo,
     pub(crate) device: DeviceInfo,
     pub(crate) settings: Mutex<Settings>,
     pub(crate) printed: Arc<PrintBuffer>,
@@ -131,38 +121,33 @@ pub struct Kernel {
 
 impl Kernel {
     pub(crate) fn new(module: &Module, name: &CStr, printed: Arc<PrintBuffer>) -> Result<Self> {
-        let kernels = &module.code.kernels;
-        let index = kernels.iter().position(|kernel| *kernel.name == *name).ok_or(Error::INVALID_KERNEL_NAME)?;
-        let arguments = vec![None; kernels[index].argument_sizes.len()];
-        let settings = Settings { arguments, group_size: [1; 3], offset: [0; 3], indirect_access: 0 };
-        Ok(Self {
-            code: module.code.clone(),
-            index,
-            device: module.device.clone(),
-            settings: Mutex::new(settings),
-            printed,
-        })
-    }
-
-    pub(crate) fn info(&self) -> KernelInfo {
-        let mut info = KernelInfo::default();
-        info.arguments = self.code.kernels[self.index].argument_sizes.len() as u32;
-        info.max_group_items = self.device.max_group_items;
-        info.sub_group_size = self.device.sub_group_sizes[0];
-        info
+        let device = module.device.clone();
+        let (info, entry) = match &module.program {
+            Program::Host(code) => {
+                let index = code.kernels.iter().position(|kernel| *kernel.name == *name);
+                let index = index.ok_or(Error::INVALID_KERNEL_NAME)?;
+                let mut info = KernelInfo::default();
+                info.arguments = code.kernels[index].argument_sizes.len() as u32;
+                info.max_group_items = device.max_group_items;
+                info.sub_group_size = device.sub_group_sizes[0];
+                (info, Entry::Host(code.clone(), index))
+            }
+            Program::Spirv(module) => {
+                let kernel = module.kernel(name, device.max_group_items)?;
+                (kernel.info, Entry::Spirv(kernel.into()))
+            }
+        };
+        let (arguments, group_size) = (vec![None; info.arguments as usize], info.required_group_size.map(|n| n.max(1)));
+        let settings = Mutex::new(Settings { arguments, group_size, offset: [0; 3], indirect_access: 0 });
+        Ok(Self { entry, info, device, settings, printed })
     }
 
     pub(crate) fn set_argument(&self, index: usize, argument: Argument<'_>) -> Result {
-        let declared = self.code.kernels[self.index].argument_sizes.get(index);
-        let value = match (*declared.ok_or(Error::INVALID_KERNEL_ARGUMENT_INDEX)?, argument) {
-            (abi::LOCAL_MEMORY, Argument::Empty(size)) if size <= self.device.local_memory as usize => {
-                Value::Local(size)
-            }
-            (abi::LOCAL_MEMORY, _) => return Err(Error::INVALID_KERNEL_ARGUMENT_SIZE),
-            (size, Argument::Bytes(bytes)) if bytes.len() == size => Value::Bytes(bytes.to_vec()),
-            (size, Argument::Empty(given)) if given == size => Value::Bytes(vec![0; size]),
-            _ => return Err(Error::INVALID_KERNEL_ARGUMENT_SIZE),
-        };
+        let local_memory = self.device.local_memory as usize;
+        let value = match &self.entry {
+            Entry::Host(code, kernel) => code.kernels[*kernel].value(index, argument, local_memory),
+            Entry::Spirv(kernel) => kernel.value(index, argument, local_memory),
+        }?;
         self.settings.lock().arguments[index] = Some(value);
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! What one instance of the software driver looks like, and how it behaves.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use zectx_front::Quirk;
@@ -101,6 +102,8 @@ pub struct SoftOptions {
     pub(crate) engine_groups: Vec<EngineGroup>,
     pub(crate) odd_engine_groups: Option<Vec<EngineGroup>>,
     pub(crate) peers: Peers,
+    pub(crate) spirv: bool,
+    pub(crate) spirv_cache: Option<PathBuf>,
     pub(crate) integrated: bool,
     pub(crate) profile: Profile,
     pub(crate) hidden_extensions: Vec<String>,
@@ -136,6 +139,8 @@ impl Default for SoftOptions {
             engine_groups: vec![EngineGroup::compute(1), EngineGroup::copy(1), EngineGroup::copy(8)],
             odd_engine_groups: None,
             peers: Peers::None,
+            spirv: false,
+            spirv_cache: None,
             integrated: false,
             profile: Profile::Current,
             hidden_extensions: Vec::new(),
@@ -185,6 +190,10 @@ impl SoftOptions {
         hierarchy: Hierarchy,
         /// Which cards are linked. Default: [`Peers::None`].
         peers: Peers,
+        /// Whether SPIR-V is built and run, by Intel's OpenCL CPU runtime. Device pointers then have no tag. Default: no.
+        spirv: bool,
+        /// The folder in which built SPIR-V is kept. Default: none.
+        spirv_cache: Option<PathBuf>,
         /// Whether devices report that they are integrated with the host. Default: no.
         integrated: bool,
         /// The API version and extensions. Default: [`Profile::Current`].

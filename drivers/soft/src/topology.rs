@@ -82,7 +82,12 @@ impl Topology {
         device.uuid = uuid(card, tile);
         // Intel's v1 adapter uses immediate lists from this vendor and IP version on, and regular lists otherwise.
         device.vendor_id = 0x8086;
-        device.ip_version = if options.profile == Profile::Old { 0 } else { 0x030f_0000 };
+        device.ip_version = match options.profile {
+            Profile::Old => 0,
+            _ if options.spirv => crate::spirv::IP_VERSION,
+            _ => 0x030f_0000,
+        };
+        device.spirv = options.spirv;
         device.pci_address = Some([0, card as u32 + 1, 0, 0]);
         device.flags = if options.integrated { ZE_DEVICE_PROPERTY_FLAG_INTEGRATED } else { 0 };
         device.root = root;
@@ -210,7 +215,7 @@ fn driver_info(options: &SoftOptions) -> DriverInfo {
             _ if hidden || imitated.is_some_and(|(_, release)| release.lacks(*extension)) => false,
             Extension::EuCount | Extension::VersionText => current && imitated.is_some(),
             Extension::UsableMemory => options.usable_memory_extension,
-            Extension::ModuleProgram => false,
+            Extension::ModuleProgram => current && options.spirv,
             _ => current,
         }
     };

@@ -188,6 +188,7 @@ fn kernel_properties(info: &KernelInfo) -> ze_kernel_properties_t {
         requiredGroupSizeX: info.required_group_size[0],
         requiredGroupSizeY: info.required_group_size[1],
         requiredGroupSizeZ: info.required_group_size[2],
+        requiredSubgroupSize: info.required_sub_group_size,
         maxSubgroupSize: info.sub_group_size,
         maxNumSubgroups: info.max_group_items / info.sub_group_size.max(1),
         localMemSize: info.local_memory,

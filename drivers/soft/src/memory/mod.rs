@@ -198,7 +198,11 @@ impl Memory {
     }
 
     fn tag(&self, kind: MemoryKind) -> usize {
-        if kind == MemoryKind::Device && self.options.tag_device_pointers { DEVICE_TAG } else { 0 }
+        if kind == MemoryKind::Device && self.options.tag_device_pointers && !self.options.spirv {
+            DEVICE_TAG
+        } else {
+            0
+        }
     }
 
     fn describe(&self, kind: MemoryKind, device: Option<DeviceId>, start: usize, size: usize) -> AllocationInfo {

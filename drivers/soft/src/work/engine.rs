@@ -163,19 +163,20 @@ impl Scheduler {
         state.engines.values_mut().filter(|engine| !engine.pipelines.is_empty()).for_each(Engine::rouse);
     }
 
-    /// Drops all unfinished work for good, and returns once no engine touches memory any more.
-    pub(crate) fn halt(&self) {
+    /// Drops all unfinished work for good, and gives the engines' threads, which end after the jobs that they are in.
+    pub(super) fn drop_work(&self) -> Vec<JoinHandle<()>> {
         let mut state = self.state.lock();
         state.halted = true;
         let engines = std::mem::take(&mut state.engines);
         self.progress.notify_all();
         drop(state);
-        for engine in engines.into_values() {
-            engine.wake.notify_all();
-            if let Some(thread) = engine.thread {
-                let _ = thread.join();
-            }
-        }
+        engines.values().for_each(|engine| engine.wake.notify_all());
+        engines.into_values().filter_map(|engine| engine.thread).collect()
+    }
+
+    /// Drops all unfinished work for good, and returns once no engine touches memory any more.
+    pub(crate) fn halt(&self) {
+        self.drop_work().into_iter().for_each(|thread| _ = thread.join());
         let _ = self.wait_until(None, || false);
     }
 }

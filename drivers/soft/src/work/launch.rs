@@ -1,7 +1,8 @@
-//! Runs a kernel, one work-group after another, and resolves the addresses that it asks for.
+//! Runs a kernel. One of host code runs one work-group after another, and asks for the bytes behind each address.
 
 use std::cell::{Cell, RefCell};
 use std::ffi::c_void;
+use std::io::Write;
 use std::sync::Arc;
 
 use level_zero_sys::ze_kernel_indirect_access_flags_t;
@@ -9,8 +10,9 @@ use zectx_front::{Address, DeviceId, Error, Result};
 
 use super::{Machine, PrintBuffer};
 use crate::abi;
+use crate::host_code::Code;
 use crate::memory::{Allocation, Memory, pointer};
-use crate::module::{Code, Kernel, Settings, Value};
+use crate::module::{Entry, Kernel, Settings, Value};
 
 /// A running kernel reaches for bytes that none of its arguments names.
 #[derive(Clone, Copy, Debug)]
@@ -27,8 +29,7 @@ pub struct IndirectAccess {
 }
 
 pub(crate) struct Launch {
-    code: Arc<Code>,
-    kernel: usize,
+    entry: Entry,
     settings: Settings,
     groups: [u32; 3],
     device: DeviceId,
@@ -38,6 +39,7 @@ pub(crate) struct Launch {
 /// What the `memory` callback of a running launch works with.
 struct Running<'a> {
     launch: &'a Launch,
+    code: &'a Code,
     machine: &'a Machine,
     named: &'a [Arc<Allocation>],
     reached: RefCell<Vec<Arc<Allocation>>>,
@@ -50,14 +52,10 @@ impl Launch {
         if settings.arguments.iter().any(Option::is_none) {
             return Err(Error::INVALID_ARGUMENT);
         }
-        Ok(Self {
-            code: kernel.code.clone(),
-            kernel: kernel.index,
-            settings,
-            groups,
-            device,
-            printed: kernel.printed.clone(),
-        })
+        if let Entry::Spirv(spirv) = &kernel.entry {
+            spirv.check_launch(&settings, kernel.device.local_memory as usize)?;
+        }
+        Ok(Self { entry: kernel.entry.clone(), settings, groups, device, printed: kernel.printed.clone() })
     }
 
     /// The allocations that its arguments point into.
@@ -70,9 +68,23 @@ impl Launch {
     }
 
     pub(super) fn run(&self, machine: &Machine, named: &[Arc<Allocation>]) {
+        match &self.entry {
+            Entry::Host(code, kernel) => self.run_host_code(code, *kernel, machine, named),
+            Entry::Spirv(kernel) => {
+                // SAFETY: `new` saw every argument set, and whoever appended the launch vouched for its memory.
+                if let Err(reason) = unsafe { kernel.run(&self.settings, self.groups) } {
+                    let _ = writeln!(std::io::stderr(), "zectx: the software device is lost: {reason}");
+                    machine.scheduler.drop_work();
+                }
+            }
+        }
+    }
+
+    fn run_host_code(&self, code: &Code, kernel: usize, machine: &Machine, named: &[Arc<Allocation>]) {
         let mut values: Vec<Vec<u128>> = self.settings.arguments.iter().flatten().map(aligned).collect();
         let arguments: Vec<*mut c_void> = values.iter_mut().map(|value| value.as_mut_ptr().cast()).collect();
-        let running = Running { launch: self, machine, named, reached: RefCell::default(), faulted: Cell::new(false) };
+        let running =
+            Running { launch: self, code, machine, named, reached: RefCell::default(), faulted: Cell::new(false) };
         let [width, height, depth] = self.groups;
         let ids = (0..depth).flat_map(|z| (0..height).flat_map(move |y| (0..width).map(move |x| [x, y, z])));
         for id in ids.take_while(|_| !running.faulted.get()) {
@@ -87,7 +99,7 @@ impl Launch {
                 print,
             };
             // SAFETY: The module is loaded and was vouched for, and its arguments have the sizes that it declares.
-            unsafe { (self.code.kernels[self.kernel].run)(&group) };
+            unsafe { (code.kernels[kernel].run)(&group) };
         }
     }
 }
@@ -103,7 +115,7 @@ fn aligned(value: &Value) -> Vec<u128> {
 }
 
 unsafe extern "C" fn memory(group: &abi::Group, address: u64, size: usize) -> *mut c_void {
-    // SAFETY: `Launch::run` set the field, and is still running on this thread.
+    // SAFETY: `Launch::run_host_code` set the field, and is still running on this thread.
     let running = unsafe { &*group.driver.cast::<Running<'_>>() };
     let bytes = running.resolve(address as usize, size);
     running.faulted.set(running.faulted.get() || bytes.is_none());
@@ -122,7 +134,7 @@ impl Running<'_> {
             return Some(span.bytes(0, size, false));
         }
         let holds = |bytes: &std::ops::Range<Address>| bytes.contains(&address) && size <= bytes.end - address;
-        if self.launch.code.variables.iter().any(|variable| holds(&variable.bytes)) {
+        if self.code.variables.iter().any(|variable| holds(&variable.bytes)) {
             return Some(pointer(address));
         }
         let (device, flags) = (self.launch.device, self.launch.settings.indirect_access);
