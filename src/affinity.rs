@@ -53,8 +53,8 @@ struct Choice {
 #[derive(Debug, thiserror::Error)]
 #[error("cannot run {program:?}")]
 pub(crate) struct CannotRun {
-    program: OsString,
-    source: std::io::Error,
+    pub(crate) program: OsString,
+    pub(crate) source: std::io::Error,
 }
 
 impl CannotRun {

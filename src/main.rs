@@ -11,6 +11,7 @@ mod launcher;
 mod output;
 mod policy;
 mod replay;
+mod start;
 mod trace;
 
 use std::process::ExitCode;
@@ -38,6 +39,10 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a SYCL program on zectx; with --driver soft it needs no GPU
+    Run(start::Arguments),
+    /// Print the variables that `run` sets, for a job script: eval "$(zectx env)"
+    Env,
     /// Show the tree of devices, with their engines and memory
     Devices,
     /// Replay an allocation trace with and without pooling
@@ -56,6 +61,8 @@ fn main() -> ExitCode {
     let Arguments { driver, json, command } = Arguments::parse();
     let format = if json { Format::Json } else { Format::Text };
     let outcome = match command {
+        Command::Run(arguments) => start::run(&arguments, driver, format),
+        Command::Env => start::print(driver, format),
         Command::Devices => devices::run(driver, format),
         Command::Replay(arguments) => replay::run(&arguments, driver, format),
         Command::Bench(arguments) => bench::run(&arguments, driver, format),
