@@ -3,8 +3,9 @@
 use std::sync::OnceLock;
 use std::{env, fmt};
 
-use ur_context::{Config, Context, Device, Platform};
-use zectx_drivers::{DriverName, Monitor, SoftDriver, SoftOptions, TestDriver};
+use ur_context::level_zero::sys::ZE_MODULE_FORMAT_IL_SPIRV;
+use ur_context::{Config, Context, Device, ModuleSource, Platform};
+use zectx_drivers::{DriverName, HeldWork, Monitor, SoftDriver, SoftOptions, TestDriver};
 
 use crate::{MemoryType, TestBuffer};
 
@@ -33,6 +34,13 @@ impl TestBed {
     #[track_caller]
     pub fn new() -> Self {
         Self::on(TestDriver::from_env())
+    }
+
+    /// For a test that calls [`hold`](Self::hold): uses Intel's driver if the stand-in GPU is under it, and otherwise
+    /// the software driver. See [`TestDriver::controlled`].
+    #[track_caller]
+    pub fn controlled() -> Self {
+        Self::on(TestDriver::controlled())
     }
 
     /// Uses a software driver of this shape, whatever the environment says.
@@ -109,6 +117,33 @@ impl TestBed {
     /// The driver, for its name and its test kernels.
     pub fn driver(&self) -> &TestDriver {
         &self.driver
+    }
+
+    /// The test kernels, in the form that the driver loads. See [`TestDriver::test_kernels`].
+    pub fn test_kernels(&self) -> ModuleSource<'static> {
+        match self.driver.test_kernels() {
+            module if module.format == ZE_MODULE_FORMAT_IL_SPIRV => ModuleSource::spirv(module.bytes),
+            module => ModuleSource::native(module.bytes),
+        }
+    }
+
+    /// Keeps copies, fills and launches from starting while the result lives. See [`TestDriver::hold`].
+    #[track_caller]
+    pub fn hold(&self) -> HeldWork {
+        self.driver.hold()
+    }
+
+    /// Returns once the device has done all that it can. See [`TestDriver::wait_until_idle`].
+    #[track_caller]
+    pub fn wait_until_idle(&self) {
+        self.driver.wait_until_idle();
+    }
+
+    /// Calls `check` unless this is the system's driver, for the part of a test that only a monitor can see.
+    pub fn if_monitored(&self, check: impl FnOnce(&Monitor)) {
+        if let Some(monitor) = self.driver.monitor() {
+            check(monitor);
+        }
     }
 
     /// Counts, holds and fails the driver's calls.

@@ -116,7 +116,7 @@ void Streamer::run(uint64_t batch) {
     case pipeline: run_pipeline(); break;
     case resource_barrier: break;
     case blitter:
-      note_progress();
+      await_release();
       run_blit(command_, space_);
       break;
     default: unsupported("command", header);
@@ -185,7 +185,7 @@ void Streamer::run_pipeline() {
       compute_.instruction_base = c.address(10, 4096);
     break;
   case compute_walker:
-    note_progress();
+    await_release();
     compute_.partition = get(partition_id);
     compute_.partition_stride = get(partition_stride);
     run_walker(c, space_, compute_);
@@ -215,13 +215,21 @@ void Streamer::jump() {
 }
 
 void Streamer::note_progress() {
+  count_progress();
   idle_jumps_ = 0;
   idle_backoff_ = {};
+}
+
+void Streamer::await_release() {
+  for (Backoff backoff; is_held(activity_);)
+    pause(backoff);
+  note_progress();
 }
 
 void Streamer::pause(Backoff &backoff) const {
   if (closing_ || card_is_lost())
     throw Abandoned{};
+  activity_.pauses++;
   backoff.pause();
 }
 
@@ -240,6 +248,8 @@ void Streamer::wait_on_semaphore() {
   Backoff backoff;
   while (!compare(bits(c[0], 12, 3), on_register ? get(c[2]) : space_.load<uint32_t>(address), given))
     pause(backoff);
+  if (backoff.has_paused())
+    count_progress();
 }
 
 void Streamer::run_atomic() {

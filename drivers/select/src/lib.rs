@@ -21,12 +21,13 @@
 mod environment;
 mod open;
 mod soft;
+mod stand_in;
 mod testing;
 
 pub use environment::{soft_backend_from_env, soft_card_from_env};
 pub use open::{DriverName, OpenError, Opened, open};
 pub use soft::{SoftBackend, SoftDriver};
-pub use testing::{TestDriver, TestModule};
+pub use testing::{HeldWork, TestDriver, TestModule};
 pub use zectx_checked::{
     AllocationInfo, AllocationKind, Breach, CallHold, EventPoolInfo, Hold, ListInfo, MemoryUse, Monitor, ObjectKind,
     Rule,

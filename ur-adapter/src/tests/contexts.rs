@@ -31,7 +31,7 @@ fn the_count_is_the_callers_alone_and_deleters_run_once_at_the_end() {
     unsafe extern "C" fn deleter(amount: *mut c_void) {
         CALLS.fetch_add(amount.addr() as u32, Ordering::Relaxed);
     }
-    let bed = Bed::new();
+    let bed = Bed::controlled();
     let context = make!(Context.pfnCreate(1, &bed.device, null()));
     let queue = make!(Queue.pfnCreate(context, bed.device, null()));
     for amount in [1, 10] {

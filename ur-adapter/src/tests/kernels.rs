@@ -5,7 +5,7 @@ use super::*;
 
 type Argument = ur_exp_kernel_arg_properties_t;
 
-fn program_of(bed: &Bed, bytes: &[u8]) -> ur_program_handle_t {
+fn program_of<D>(bed: &Bed<D>, bytes: &[u8]) -> ur_program_handle_t {
     let count = bed.devices.len();
     let (mut devices, mut lengths, mut binaries) =
         (bed.devices.clone(), vec![bytes.len(); count], vec![bytes.as_ptr(); count]);
@@ -15,6 +15,17 @@ fn program_of(bed: &Bed, bytes: &[u8]) -> ur_program_handle_t {
 
 fn built_program(bed: &Bed) -> ur_program_handle_t {
     let program = program_of(bed, bed.driver.test_module().bytes);
+    ok!(Program.pfnBuild(bed.context, program, null()));
+    program
+}
+
+/// The test kernels, built from the form that the bed's driver loads.
+fn test_program(bed: &Bed<TestDriver>) -> ur_program_handle_t {
+    let module = bed.driver.test_kernels();
+    let program = match module.format {
+        ur_context::level_zero::sys::ZE_MODULE_FORMAT_NATIVE => program_of(bed, module.bytes),
+        _ => make!(Program.pfnCreateWithIL(bed.context, module.bytes.as_ptr().cast(), module.bytes.len(), null())),
+    };
     ok!(Program.pfnBuild(bed.context, program, null()));
     program
 }
@@ -61,10 +72,10 @@ fn launch(
 
 #[test]
 fn a_launch_passes_its_arguments_in_any_order_with_its_sizes_and_offset() {
-    let bed = Bed::new();
+    let bed = Bed::controlled();
     let (queue, block) = (bed.queue(), bed.device_block(48));
     let [ids, scale, reverse] =
-        [c"global_ids", c"scale", c"reverse_groups"].map(|name| kernel_of(built_program(&bed), name));
+        [c"global_ids", c"scale", c"reverse_groups"].map(|name| kernel_of(test_program(&bed), name));
     let factor = argument(1, UR_EXP_KERNEL_ARG_TYPE_VALUE, 4, (&2_u32 as *const u32).cast());
     let local = argument(1, UR_EXP_KERNEL_ARG_TYPE_LOCAL, 12, null());
 
@@ -95,8 +106,8 @@ fn a_buffer_argument_follows_the_kernel_from_device_to_device() {
 
 #[test]
 fn bad_launches_get_the_specifications_codes() {
-    let bed = Bed::new();
-    let (queue, kernel, block) = (bed.queue(), kernel_of(built_program(&bed), c"add_one"), bed.device_block(64));
+    let bed = Bed::controlled();
+    let (queue, kernel, block) = (bed.queue(), kernel_of(test_program(&bed), c"add_one"), bed.device_block(64));
     let sized = |global, group| launch(queue, kernel, global, group, &[pointer(block)]);
     let with = |index, kind| launch(queue, kernel, &[4], &[], &[argument(index, kind, 8, block)]);
 
@@ -186,8 +197,8 @@ fn a_programs_binary_names_and_global_variables_can_be_read() {
 
 #[test]
 fn borrowed_native_programs_and_kernels_launch_and_describe_themselves() {
-    let bed = Bed::new();
-    let (queue, block, owner) = (bed.queue(), bed.device_block(4), kernel_of(built_program(&bed), c"add_one"));
+    let bed = Bed::controlled();
+    let (queue, block, owner) = (bed.queue(), bed.device_block(4), kernel_of(test_program(&bed), c"add_one"));
     let module =
         make!(Program.pfnGetNativeHandle(info!(ur_program_handle_t, Kernel.pfnGetInfo(owner, UR_KERNEL_INFO_PROGRAM))));
     let program = make!(Program.pfnCreateWithNativeHandle(module, bed.context, null()));

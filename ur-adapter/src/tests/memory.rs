@@ -65,7 +65,7 @@ fn bad_requests_get_the_specifications_codes_and_a_null_pointer() {
 
 #[test]
 fn double_interior_and_foreign_frees_are_refused() {
-    let (bed, other) = (Bed::new(), Bed::new());
+    let (bed, other) = (Bed::controlled(), Bed::controlled());
     let (block, freed) = (bed.device_block(4096), bed.device_block(4096));
     ok!(USM.pfnFree(bed.context, freed));
 
@@ -146,7 +146,7 @@ fn a_device_pool_reports_its_figures_and_can_be_trimmed() {
 
 #[test]
 fn a_free_in_queue_order_waits_for_its_list_and_not_for_the_device() {
-    let bed = Bed::new();
+    let bed = Bed::controlled();
     let (user, freer, stranger) = (bed.queue(), bed.queue(), bed.queue());
     let block = allocate_in_order(user, null_mut(), 8 * MIB);
     let hold = bed.driver.hold();
@@ -162,7 +162,7 @@ fn a_free_in_queue_order_waits_for_its_list_and_not_for_the_device() {
 
 #[test]
 fn mapped_virtual_memory_holds_data_until_it_is_unmapped() {
-    let bed = Bed::new();
+    let bed = Bed::controlled();
     let (context, queue) = (bed.context, bed.queue());
     let minimum = UR_VIRTUAL_MEM_GRANULARITY_INFO_MINIMUM;
     let page = info!(usize, VirtualMem.pfnGranularityGetInfo(context, null_mut(), 1, minimum));

@@ -93,7 +93,15 @@ impl Bed {
 impl Bed<TestDriver> {
     /// On the driver that `ZECTX_TEST_DRIVER` names, for a test that needs no made-up topology, holds or faults.
     fn anywhere() -> Self {
-        let driver = TestDriver::from_env();
+        Self::of(TestDriver::from_env())
+    }
+
+    /// On Intel's driver if the stand-in GPU is under it, and otherwise on the software driver. Both can be held.
+    fn controlled() -> Self {
+        Self::of(TestDriver::controlled())
+    }
+
+    fn of(driver: TestDriver) -> Self {
         let system = || ur_context::Platform::all().map(|all| all[0].clone());
         Self::on(driver.linked().map_or_else(system, ur_context::Platform::linked).unwrap(), driver)
     }

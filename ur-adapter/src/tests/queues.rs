@@ -15,8 +15,7 @@ fn status(event: ur_event_handle_t) -> ur_event_status_t {
 
 #[test]
 fn commands_follow_their_wait_lists_and_barriers_in_every_mode() {
-    for profile in [Profile::Current, Profile::Old] {
-        let bed = Bed::with(SoftOptions::new().profile(profile));
+    for bed in [Bed::anywhere(), Bed::of(SoftDriver::new(SoftOptions::new().profile(Profile::Old)).into())] {
         for flags in [0, OUT_OF_ORDER, BATCHED, OUT_OF_ORDER | BATCHED] {
             let (queue, from, to) = (bed.queue_on(bed.device, flags), bed.device_block(96), bed.device_block(96));
             let filled = make!(Enqueue.pfnUSMFill(queue, from, 3, b"abc".as_ptr().cast(), 96, 0, null()));
@@ -56,7 +55,7 @@ fn bad_commands_get_the_specifications_codes() {
 
 #[test]
 fn an_event_knows_its_queue_context_command_count_and_status() {
-    let bed = Bed::new();
+    let bed = Bed::controlled();
     let (queue, block, hold) = (bed.queue(), bed.device_block(64), bed.driver.hold());
     let is_empty = || info!(u8, Queue.pfnGetInfo(queue, UR_QUEUE_INFO_EMPTY));
     let event = fill(queue, block, 1, 64);
@@ -116,7 +115,7 @@ fn an_events_callback_runs_after_its_completion_and_its_release() {
         // SAFETY: The test hands a boxed sender over.
         unsafe { Box::from_raw(sender.cast::<Sender<u32>>()) }.send(status(event)).unwrap();
     }
-    let bed = Bed::new();
+    let bed = Bed::controlled();
     let (queue, block, hold, (sender, receiver)) =
         (bed.queue(), bed.device_block(8), bed.driver.hold(), channel::<u32>());
     let event = fill(queue, block, 1, 8);
@@ -215,7 +214,7 @@ fn borrowed_native_queues_and_events_work_and_stay_their_owners() {
 
 #[test]
 fn a_lost_device_is_reported_and_everything_can_still_be_released() {
-    let bed = Bed::new();
+    let bed = Bed::controlled();
     let (queue, block, _hold) = (bed.queue(), bed.device_block(8), bed.driver.hold());
     let event = fill(queue, block, 1, 8);
 

@@ -100,13 +100,13 @@ fn a_zeroed_allocation_is_zero_in_every_kind() -> Result<()> {
 #[test]
 fn conflicting_uses_on_two_queues_run_in_the_order_of_the_calls() -> Result<()> {
     for options in modes() {
-        let bed = TestBed::soft(SoftOptions::new());
-        bed.monitor().detect_races();
+        let bed = TestBed::controlled();
+        bed.if_monitored(|monitor| monitor.detect_races());
         let (slow, fast) = (queue(&bed, &options)?, queue(&bed, &options)?);
         let (mut shared, mut before, mut after) =
             (device_buffer::<u32>(&bed, 8)?, device_buffer(&bed, 8)?, device_buffer(&bed, 8)?);
 
-        let hold = bed.monitor().hold();
+        let hold = bed.hold();
         slow.fill(&mut shared, 1)?;
         slow.copy(&mut before, &shared)?;
         slow.flush()?;
@@ -161,12 +161,12 @@ fn a_host_view_waits_for_writes_and_for_reads() -> Result<()> {
 #[test]
 fn a_buffer_dropped_with_work_in_flight_is_not_reused_until_it_ends() -> Result<()> {
     for options in modes() {
-        let bed = TestBed::soft(SoftOptions::new());
+        let bed = TestBed::controlled();
         let queue = queue(&bed, &options)?;
         let mut dropped = Buffer::<u8>::new(bed.context(), Place::Host, 256)?;
         let address = dropped.as_ptr();
 
-        let hold = bed.monitor().hold();
+        let hold = bed.hold();
         queue.fill(&mut dropped, 9)?;
         drop(dropped);
         bed.context().trim(0)?;
@@ -178,14 +178,14 @@ fn a_buffer_dropped_with_work_in_flight_is_not_reused_until_it_ends() -> Result<
 
         drop(next);
         bed.context().trim(0)?;
-        assert_eq!(bed.monitor().memory().bytes, 0);
+        bed.if_monitored(|monitor| assert_eq!(monitor.memory().bytes, 0));
     }
     Ok(())
 }
 
 #[test]
 fn forgetting_the_queue_or_an_event_loses_no_ordering() -> Result<()> {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     bed.driver().allow_leaks();
     for options in modes() {
         let queue = queue(&bed, &options)?;
@@ -240,12 +240,12 @@ fn writes_that_run_ahead_of_the_device_do_not_pile_up_pinned_memory() -> Result<
 
 #[test]
 fn a_lost_device_gives_no_host_view() -> Result<()> {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let mut buffer = Buffer::<u8>::new(bed.context(), Place::Host, 64)?;
-    let _hold = bed.monitor().hold();
+    let _hold = bed.hold();
     queue(&bed, &QueueOptions::new())?.fill(&mut buffer, 1)?;
 
-    bed.monitor().lose_device();
+    bed.driver().lose_device();
 
     assert_eq!(buffer.host_view().unwrap_err().kind(), ur_context::ErrorKind::DeviceLost);
     Ok(())

@@ -122,7 +122,7 @@ fn a_failed_adoption_leaves_the_handle_with_its_owner() -> Result<()> {
 
 #[test]
 fn handles_may_be_dropped_in_any_order() -> Result<()> {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let mut rng = fastrand::Rng::with_seed(1);
     for options in (0..12).flat_map(|_| crate::modes()) {
         let context = bed.new_context(bed.devices());
@@ -137,7 +137,7 @@ fn handles_may_be_dropped_in_any_order() -> Result<()> {
         rng.shuffle(&mut handles);
         drop(handles);
 
-        assert_eq!(bed.monitor().live_objects(), [].into());
+        bed.if_monitored(|monitor| assert_eq!(monitor.live_objects(), [].into()));
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use ur_context::{
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::{ObjectKind, Profile, SoftOptions};
 
-use crate::{MIB, modes, queue, test_kernel, test_source};
+use crate::{MIB, modes, queue, test_kernel};
 
 pub(crate) fn add_one(queue: &Queue, kernel: &Kernel, buffer: &mut Buffer<u32>) -> Result<()> {
     // SAFETY: `add_one` touches one element for each work-item.
@@ -50,7 +50,7 @@ fn arguments_go_by_value_by_pointer_and_as_local_memory() -> Result<()> {
 
 #[test]
 fn an_offset_applies_to_its_own_launch_only() -> Result<()> {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let (queue, ids) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "global_ids")?);
     let mut out = Buffer::<[u32; 3]>::new(bed.context(), Place::Host, 4)?;
     for [x, y, z] in [[10, 20, 30], [0; 3]] {
@@ -80,15 +80,15 @@ fn an_offset_is_unsupported_on_an_old_driver() -> Result<()> {
 
 #[test]
 fn a_repeated_launch_only_sets_its_arguments() -> Result<()> {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let (queue, kernel) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "add_one")?);
     let mut data = buffer_of(&queue, &[0; 96])?;
 
     (0..50).try_for_each(|_| add_one(&queue, &kernel, &mut data))?;
 
     assert_eq!(queue.read_to_vec(&data)?, [50; 96]);
-    assert_eq!(bed.monitor().calls_to("zeKernelSuggestGroupSize"), 1);
-    assert_eq!(bed.monitor().calls_to("zeKernelSetGroupSize"), 1);
+    bed.if_monitored(|monitor| assert_eq!(monitor.calls_to("zeKernelSuggestGroupSize"), 1));
+    bed.if_monitored(|monitor| assert_eq!(monitor.calls_to("zeKernelSetGroupSize"), 1));
     assert_eq!(96 % kernel.suggest_group_size([96, 1, 1])?[0], 0);
     Ok(())
 }
@@ -170,7 +170,7 @@ fn a_specialisation_constant_replaces_its_default() -> Result<()> {
     let bed = TestBed::soft(SoftOptions::new());
     let queue = queue(&bed, &QueueOptions::new())?;
     for (source, expected) in
-        [(test_source(&bed), 42), (test_source(&bed).with_constant(7, 1).with_constant(7, 99), 99)]
+        [(bed.test_kernels(), 42), (bed.test_kernels().with_constant(7, 1).with_constant(7, 99), 99)]
     {
         // SAFETY: The driver's own test module.
         let module = unsafe { Module::new(bed.context(), bed.device(), &source) }?;
@@ -201,17 +201,21 @@ fn a_module_describes_itself_and_reloads_from_its_binary() -> Result<()> {
 #[test]
 fn a_kernel_dropped_in_flight_outlives_its_launch() -> Result<()> {
     for options in modes() {
-        let bed = TestBed::soft(SoftOptions::new());
+        let bed = TestBed::controlled();
         let queue = queue(&bed, &options)?;
         let mut data = buffer_of(&queue, &[1; 4])?;
 
-        let hold = bed.monitor().hold();
+        let hold = bed.hold();
         add_one(&queue, &kernel(&bed, "add_one")?, &mut data)?;
-        assert_eq!((bed.monitor().live(ObjectKind::Kernel), bed.monitor().live(ObjectKind::Module)), (1, 1));
+        bed.if_monitored(|monitor| {
+            assert_eq!((monitor.live(ObjectKind::Kernel), monitor.live(ObjectKind::Module)), (1, 1))
+        });
         hold.release();
         queue.finish()?;
 
-        assert_eq!((bed.monitor().live(ObjectKind::Kernel), bed.monitor().live(ObjectKind::Module)), (0, 0));
+        bed.if_monitored(|monitor| {
+            assert_eq!((monitor.live(ObjectKind::Kernel), monitor.live(ObjectKind::Module)), (0, 0))
+        });
         assert_eq!(queue.read_to_vec(&data)?, [2; 4]);
     }
     Ok(())
@@ -219,7 +223,7 @@ fn a_kernel_dropped_in_flight_outlives_its_launch() -> Result<()> {
 
 #[test]
 fn borrowed_modules_and_kernels_stay_their_owners() -> Result<()> {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let (queue, original) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "add_one")?);
     let mut data = buffer_of(&queue, &[0; 12])?;
     // SAFETY: The originals outlive the wrappers and their work.
@@ -238,14 +242,16 @@ fn borrowed_modules_and_kernels_stay_their_owners() -> Result<()> {
     assert_eq!(queue.read_to_vec(&data)?, [4; 12]);
     drop(borrowed);
 
-    assert_eq!(bed.monitor().calls_to("zeKernelDestroy") + bed.monitor().calls_to("zeModuleDestroy"), 0);
+    bed.if_monitored(|monitor| {
+        assert_eq!(monitor.calls_to("zeKernelDestroy") + monitor.calls_to("zeModuleDestroy"), 0)
+    });
     Ok(())
 }
 
 #[test]
 fn with_tracking_a_free_waits_for_kernels_that_may_reach_the_block() -> Result<()> {
     for (size, options) in [256, 4 * MIB].into_iter().flat_map(|size| modes().map(move |options| (size, options))) {
-        let bed = TestBed::soft(SoftOptions::new()).configure(|config| config.with_indirect_access_tracking(true));
+        let bed = TestBed::controlled().configure(|config| config.with_indirect_access_tracking(true));
         let (context, other) = (bed.context(), bed.new_context(bed.devices()));
         let (queue, kernel) = (queue(&bed, &options)?, kernel(&bed, "add_one_indirect")?);
         kernel.set_indirect_access(true)?;
@@ -254,7 +260,7 @@ fn with_tracking_a_free_waits_for_kernels_that_may_reach_the_block() -> Result<(
         let mut table = Buffer::<usize>::new(context, Place::Host, 1)?;
         table.host_view()?[0] = reached.addr().get();
 
-        let hold = bed.monitor().hold();
+        let hold = bed.hold();
         // SAFETY: The table outlives the launch, and tracking keeps the block that it points to.
         unsafe {
             let args = [Arg::Pointer(table.as_ptr().cast())];

@@ -6,7 +6,7 @@ mod kernels;
 mod ordered;
 mod spirv;
 
-use ur_context::{Context, Device, Kernel, Module, ModuleSource, Order, Queue, QueueOptions, Result, Submission};
+use ur_context::{Context, Device, Kernel, Module, Order, Queue, QueueOptions, Result, Submission};
 use zectx_testkit::TestBed;
 
 const MIB: usize = 1 << 20;
@@ -24,12 +24,7 @@ fn queue(bed: &TestBed, options: &QueueOptions) -> Result<Queue> {
     Queue::new(bed.context(), bed.device(), options)
 }
 
-fn test_source(bed: &TestBed) -> ModuleSource<'static> {
-    let module = bed.driver().test_module().expect("the driver has the test kernels");
-    ModuleSource::native(module.bytes)
-}
-
 fn test_kernel(bed: &TestBed, context: &Context, device: &Device, name: &str) -> Result<Kernel> {
     // SAFETY: The driver's own test module.
-    Kernel::new(&unsafe { Module::new(context, device, &test_source(bed)) }?, name)
+    Kernel::new(&unsafe { Module::new(context, device, &bed.test_kernels()) }?, name)
 }

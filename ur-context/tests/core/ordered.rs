@@ -5,16 +5,26 @@ use std::thread;
 
 use ur_context::{Buffer, Command, Error, MemoryKind, Order, Place, Queue, QueueOptions, Result};
 use zectx_testkit::TestBed;
-use zectx_testkit::drivers::{AllocationKind, Hold, SoftOptions};
+use zectx_testkit::drivers::{AllocationKind, HeldWork, Monitor, SoftOptions};
 
 use crate::{MIB, in_order_modes, modes, queue};
 
 const SIZES: [usize; 3] = [100, 128 << 10, 8 * MIB];
 
 /// Allocates a block on `queue`, fills it in held work, and enqueues its free.
-fn free_behind_held_fill(bed: &TestBed, queue: &Queue, place: Place<'_>, size: usize) -> Result<(NonNull<u8>, Hold)> {
+fn free_behind_held_fill(
+    bed: &TestBed,
+    queue: &Queue,
+    place: Place<'_>,
+    size: usize,
+) -> Result<(NonNull<u8>, HeldWork)> {
     let block = queue.allocate(place, size, 0)?;
-    let hold = bed.monitor().hold();
+    if let Place::Shared(device) = place {
+        // Intel's driver moves it to the device within its first command's append, by a copy that a hold would stop.
+        // SAFETY: The block is new, and has `size` bytes.
+        unsafe { bed.context().fill_now(device, block.as_ptr(), &[0], size) }?;
+    }
+    let hold = bed.hold();
     // SAFETY: The block has `size` bytes, and only this queue uses it.
     unsafe {
         queue.submit(Command::Fill { dst: block.as_ptr(), pattern: &[1], size }, &[])?;
@@ -30,15 +40,16 @@ fn a_block_freed_in_order_is_reused_at_once_on_that_queue_only() -> Result<()> {
     let kinds = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
     for (options, kind) in in_order_modes().flat_map(|options| kinds.map(|kind| (options, kind))) {
         for size in SIZES {
-            let bed = TestBed::soft(SoftOptions::new());
+            let bed = TestBed::controlled();
             let (a, b, place) = (queue(&bed, &options)?, queue(&bed, &options)?, Place::new(kind, bed.device()));
             let (block, _hold) = free_behind_held_fill(&bed, &a, place, size)?;
 
             assert_ne!(b.allocate(place, size, 0)?, block);
             assert_ne!(bed.context().allocate(place, size, 0)?, block);
-            let allocations = bed.monitor().allocation_calls();
+            let allocation_calls = || bed.driver().monitor().map(Monitor::allocation_calls);
+            let before = allocation_calls();
             assert_eq!(a.allocate(place, size, 0)?, block);
-            assert_eq!(bed.monitor().allocation_calls(), allocations);
+            assert_eq!(allocation_calls(), before);
         }
     }
     Ok(())
@@ -46,7 +57,7 @@ fn a_block_freed_in_order_is_reused_at_once_on_that_queue_only() -> Result<()> {
 
 #[test]
 fn an_out_of_order_queue_reuses_a_block_only_once_it_is_done() -> Result<()> {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let (queue, place) =
         (queue(&bed, &QueueOptions::new().with_order(Order::OutOfOrder))?, Place::Device(bed.device()));
     let (block, hold) = free_behind_held_fill(&bed, &queue, place, 8 * MIB)?;
@@ -80,7 +91,7 @@ fn a_waiting_block_serves_only_requests_that_it_suits() -> Result<()> {
 
 #[test]
 fn a_waiting_block_cannot_be_freed_again() -> Result<()> {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let queue = queue(&bed, &QueueOptions::new())?;
     for size in SIZES {
         let (block, _hold) = free_behind_held_fill(&bed, &queue, Place::Device(bed.device()), size)?;
@@ -96,7 +107,7 @@ fn a_waiting_block_cannot_be_freed_again() -> Result<()> {
 #[test]
 fn the_next_owner_of_a_block_inherits_its_unfinished_work() -> Result<()> {
     for (size, on_other_queue) in SIZES.into_iter().flat_map(|size| [(size, false), (size, true)]) {
-        let bed = TestBed::soft(SoftOptions::new());
+        let bed = TestBed::controlled();
         let (a, b) = (queue(&bed, &QueueOptions::new())?, queue(&bed, &QueueOptions::new())?);
         let place = Place::Device(bed.device());
         let (block, _hold) = free_behind_held_fill(&bed, &a, place, size)?;
@@ -113,8 +124,8 @@ fn the_next_owner_of_a_block_inherits_its_unfinished_work() -> Result<()> {
 
 #[test]
 fn a_buffer_that_took_a_busy_block_waits_before_another_queue_uses_it() -> Result<()> {
-    let bed = TestBed::soft(SoftOptions::new());
-    bed.monitor().detect_races();
+    let bed = TestBed::controlled();
+    bed.if_monitored(|monitor| monitor.detect_races());
     let (a, b) = (queue(&bed, &QueueOptions::new())?, queue(&bed, &QueueOptions::new())?);
     let (block, hold) = free_behind_held_fill(&bed, &a, Place::Host, 256)?;
     let mut buffer = Buffer::<u8>::for_queue(&a, Place::Host, 256)?;
@@ -205,7 +216,7 @@ fn a_queue_takes_a_much_larger_block_of_its_own_rather_than_run_out_of_memory() 
         in_order_modes().flat_map(|options| [(options, MemoryKind::Device), (options, MemoryKind::Shared)])
     {
         for size in [100, 20 * MIB] {
-            let bed = TestBed::soft(SoftOptions::new()).configure(|config| config.with_budget(40 * MIB));
+            let bed = TestBed::controlled().configure(|config| config.with_budget(40 * MIB));
             let (a, b, place) = (queue(&bed, &options)?, queue(&bed, &options)?, Place::new(kind, bed.device()));
             let (block, _hold) = free_behind_held_fill(&bed, &a, place, 40 * MIB)?;
 

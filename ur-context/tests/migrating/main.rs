@@ -125,9 +125,9 @@ fn slices_are_written_on_two_devices_at_once() -> Result<()> {
 
 #[test]
 fn a_dropped_buffers_memory_waits_for_its_work() -> Result<()> {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let (queue, buffer) = (queue_on(&bed, bed.device())?, MigratingBuffer::new(bed.context(), 4 * MIB)?);
-    let hold = bed.monitor().hold();
+    let hold = bed.hold();
     fill(&queue, &buffer, 0..4 * MIB, 1, &[])?;
     // SAFETY: The view is never touched.
     unsafe { buffer.map(&queue, 0..4 * MIB, Access::Modify, &[]) }?;

@@ -5,7 +5,6 @@ use std::thread;
 
 use ur_context::{Queue, QueueOptions};
 use zectx_testkit::TestBed;
-use zectx_testkit::drivers::SoftOptions;
 
 use crate::support::*;
 
@@ -26,10 +25,10 @@ fn a_host_callback_sees_earlier_commands_and_later_ones_see_it() {
 
 #[test]
 fn a_host_callback_starts_after_held_work_and_holds_back_later_work() {
-    in_each_soft_mode(SoftOptions::new(), |bed, options| {
+    in_each_controlled_mode(|bed, options| {
         let queue = queue(bed, options.with_order(ur_context::Order::InOrder));
         let ((started, has_started), (go_on, may_go_on)) = (mpsc::channel(), mpsc::channel::<()>());
-        let (bytes, hold) = (Bytes::host(bed.context(), 1), bed.monitor().hold());
+        let (bytes, hold) = (Bytes::host(bed.context(), 1), bed.hold());
         queue.run(bytes.fill(&[1]));
         queue.flush().unwrap();
         hold.seal();
@@ -43,7 +42,7 @@ fn a_host_callback_starts_after_held_work_and_holds_back_later_work() {
 
         hold.release();
         assert_eq!(has_started.recv().unwrap(), [1]);
-        bed.monitor().wait_until_idle();
+        bed.wait_until_idle();
         assert!(!is_complete(&later));
 
         drop(go_on);
@@ -97,9 +96,9 @@ fn a_callback_may_drop_the_last_handle_of_its_context() {
 
 #[test]
 fn each_completion_callback_runs_once_after_its_event() {
-    in_each_soft_mode(SoftOptions::new(), |bed, options| {
+    in_each_controlled_mode(|bed, options| {
         let (queue, bytes, (sender, receiver)) = (queue(bed, options), Bytes::host(bed.context(), 20), mpsc::channel());
-        let hold = bed.monitor().hold();
+        let hold = bed.hold();
         for at in 0..20 {
             let (byte, sender) = (bytes.part(at, 1), sender.clone());
             let report = move |outcome: ur_context::Result<()>| sender.send((outcome.is_ok(), byte.read()[0])).unwrap();

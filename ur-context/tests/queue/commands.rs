@@ -4,7 +4,6 @@ use std::ptr;
 
 use ur_context::{Advice, Command, Engine, ErrorKind, Place, Priority, QueueOptions, Region};
 use zectx_testkit::TestBed;
-use zectx_testkit::drivers::SoftOptions;
 
 use crate::support::*;
 
@@ -45,12 +44,14 @@ fn a_fill_takes_a_pattern_of_any_size_at_any_address_and_touches_nothing_else() 
 
 #[test]
 fn a_copy_engine_fills_with_patterns_that_it_cannot_do_itself() {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let (queue, bytes) =
         (queue(&bed, QueueOptions::new().with_engine(Engine::Copy(0))), Bytes::host(bed.context(), 64));
 
     queue.track(bytes.fill(&[9; 4]), &[]).wait().unwrap();
-    assert_eq!(bed.monitor().calls_to("zeCommandListAppendMemoryCopy"), 0, "equal bytes are a one-byte pattern");
+    bed.if_monitored(|monitor| {
+        assert_eq!(monitor.calls_to("zeCommandListAppendMemoryCopy"), 0, "equal bytes are a one-byte pattern")
+    });
     assert_eq!(bytes.read(), [9; 64]);
 
     queue.track(bytes.fill(&[1, 2, 3, 4]), &[]).wait().unwrap();
@@ -79,7 +80,7 @@ fn a_region_copy_moves_its_box_and_nothing_else() {
 
 #[test]
 fn a_region_whose_rows_are_more_than_four_gibibytes_apart_is_copied() {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let (queue, pitch) = (queue(&bed, QueueOptions::new()), (1 << 32) + 16);
     let (wide, source) =
         (Bytes::device(bed.context(), bed.device(), pitch + 4), Bytes::holding(bed.context(), b"abcdefgh"));

@@ -184,8 +184,8 @@ fn a_held_event_keeps_its_meaning_while_others_come_and_go() {
 
 #[test]
 fn a_wait_with_a_limit_gives_up_on_held_work_and_succeeds_later() {
-    in_each_soft_mode(SoftOptions::new(), |bed, options| {
-        let (queue, hold) = (queue(bed, options), bed.monitor().hold());
+    in_each_controlled_mode(|bed, options| {
+        let (queue, hold) = (queue(bed, options), bed.hold());
         let event = queue.track(Bytes::host(bed.context(), 1).fill(&[1]), &[]);
 
         assert!(!event.wait_timeout(Duration::from_millis(1)).unwrap());
@@ -196,10 +196,10 @@ fn a_wait_with_a_limit_gives_up_on_held_work_and_succeeds_later() {
 
 #[test]
 fn an_event_outlives_its_queue_and_keeps_its_context_alive() {
-    in_each_soft_mode(SoftOptions::new(), |bed, options| {
+    in_each_controlled_mode(|bed, options| {
         let context = bed.new_context(bed.devices());
         let (queue, bytes) = (Queue::new(&context, bed.device(), &options).unwrap(), Bytes::host(&context, 8));
-        let hold = bed.monitor().hold();
+        let hold = bed.hold();
         let event = queue.track(bytes.fill(&[6]), &[]);
         assert_eq!((event.queue().as_ref(), event.queue_id()), (Some(&queue), Some(queue.id())));
         assert_eq!(event.context(), context);
@@ -211,13 +211,13 @@ fn an_event_outlives_its_queue_and_keeps_its_context_alive() {
         assert_eq!(bytes.read(), [6; 8]);
 
         drop(event);
-        assert!(bed.monitor().live_objects().is_empty());
+        bed.if_monitored(|monitor| assert!(monitor.live_objects().is_empty()));
     });
 }
 
 #[test]
 fn a_new_queue_is_never_mistaken_for_one_that_was_dropped() {
-    in_each_soft_mode(SoftOptions::new(), |bed, options| {
+    in_each_controlled_mode(|bed, options| {
         for command in [Command::Marker, Command::Timestamp] {
             let old = queue(bed, options);
             let (event, id) = (old.track(command, &[]), old.id());

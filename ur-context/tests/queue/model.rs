@@ -8,9 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ur_context::{
-    Arg, Command, CopyEngines, Device, Event, Kernel, Launch, Module, ModuleSource, Order, Place, Queue, QueueOptions,
-};
+use ur_context::{Arg, Command, CopyEngines, Device, Event, Kernel, Launch, Module, Order, Place, Queue, QueueOptions};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::{Peers, Profile, SoftOptions};
 
@@ -89,7 +87,7 @@ fn owner(buffer: usize, devices: usize) -> Option<usize> {
     (buffer >= BUFFERS / 2).then_some(buffer % devices)
 }
 
-fn random_work(rng: &mut Rng, device: usize, devices: usize, has_kernels: bool) -> Work {
+fn random_work(rng: &mut Rng, device: usize, devices: usize) -> Work {
     let dst = rng.usize(..BUFFERS);
     let src = (dst + rng.usize(1..BUFFERS)) % BUFFERS;
     let is_near = |buffer| owner(buffer, devices).is_none_or(|owner| owner == device);
@@ -97,18 +95,18 @@ fn random_work(rng: &mut Rng, device: usize, devices: usize, has_kernels: bool) 
         0 => Work::Barrier,
         1 if owner(dst, devices).is_none() => Work::Reverse { dst },
         2 | 3 => Work::Fill { dst, pattern: (0..[1, 3, 4, 16, 96][rng.usize(..5)]).map(|_| rng.u8(..)).collect() },
-        6.. if has_kernels && is_near(dst) && is_near(src) => Work::Mix { dst, src, salt: rng.u32(..) },
+        6.. if is_near(dst) && is_near(src) => Work::Mix { dst, src, salt: rng.u32(..) },
         _ => Work::Copy { dst, src },
     }
 }
 
-fn random_steps(rng: &mut Rng, queues: &[Queue], devices: usize, has_kernels: bool) -> Vec<Step> {
+fn random_steps(rng: &mut Rng, queues: &[Queue], devices: usize) -> Vec<Step> {
     let mut steps: Vec<Step> = Vec::new();
     let (mut writers, mut readers) = ([None; BUFFERS], [const { Vec::new() }; BUFFERS]);
     let (mut barriers, mut queue) = ([None; QUEUES], 0);
     for index in 0..STEPS {
         queue = if rng.bool() { queue } else { rng.usize(..QUEUES) };
-        let work = random_work(rng, queue % devices, devices, has_kernels);
+        let work = random_work(rng, queue % devices, devices);
         let (written, read) = work.buffers();
         let mut follows: Vec<usize> = written.into_iter().chain(read).filter_map(|buffer| writers[buffer]).collect();
         if let Some(buffer) = written {
@@ -207,10 +205,9 @@ impl Execution<'_> {
     }
 }
 
-fn mix_kernel(bed: &TestBed, device: &Device) -> Option<Kernel> {
-    let source = ModuleSource::native(bed.driver().test_module()?.bytes);
+fn mix_kernel(bed: &TestBed, device: &Device) -> Kernel {
     // SAFETY: The module is the driver's own.
-    Some(Kernel::new(&unsafe { Module::new(bed.context(), device, &source) }.unwrap(), "mix").unwrap())
+    Kernel::new(&unsafe { Module::new(bed.context(), device, &bed.test_kernels()) }.unwrap(), "mix").unwrap()
 }
 
 /// Changes the settings that pick a way to submit, so that any eight seeds in a row cover each combination.
@@ -232,7 +229,7 @@ fn check_random_graph(bed: &TestBed, seed: u64) {
             .with_low_power_waits(queue == 4)
     };
     let queues: Vec<_> = (0..QUEUES).map(|queue| queue_on(bed, queue % devices.len(), options(queue))).collect();
-    let kernels: Vec<_> = devices.iter().filter_map(|device| mix_kernel(bed, device)).collect();
+    let kernels: Vec<_> = devices.iter().map(|device| mix_kernel(bed, device)).collect();
     let place = |buffer| owner(buffer, devices.len()).map_or(Place::Host, |owner| Place::Device(&devices[owner]));
     let buffers: Vec<_> = (0..BUFFERS).map(|buffer| Bytes::at(context, place(buffer), SIZE).unwrap()).collect();
     let mut expected: Vec<Vec<u8>> = (0..BUFFERS).map(|_| (0..SIZE).map(|_| rng.u8(..)).collect()).collect();
@@ -241,7 +238,7 @@ fn check_random_graph(bed: &TestBed, seed: u64) {
         unsafe { context.copy_now(&devices[0], buffer.start, contents.as_ptr(), SIZE) }.unwrap();
     }
 
-    let steps = random_steps(&mut rng, &queues, devices.len(), !kernels.is_empty());
+    let steps = random_steps(&mut rng, &queues, devices.len());
     let submitted = Mutex::new(vec![None; STEPS]);
     let run = Execution {
         steps: &steps,

@@ -167,7 +167,7 @@ fn looking_for_finished_work_appends_nothing_to_a_list_that_the_caller_has() {
 
 #[test]
 fn a_host_callback_may_drop_the_last_handle_of_its_borrowed_queue() {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let list = CommandList::immediate(bed.context().native(), bed.device().native(), &Default::default()).unwrap();
     let handle = NativeQueue::Immediate(list.raw());
     // SAFETY: The list outlives the wrapper.

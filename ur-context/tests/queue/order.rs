@@ -12,11 +12,11 @@ use crate::support::*;
 #[test]
 fn an_in_order_queue_runs_nothing_past_a_held_command() {
     for size in [64, 2 << 20] {
-        in_each_soft_mode(SoftOptions::new(), |bed, options| {
+        in_each_controlled_mode(|bed, options| {
             let queue = queue(bed, options.with_order(Order::InOrder));
             let [first, second, third] = [(); 3].map(|()| Bytes::host(bed.context(), size));
-            bed.monitor().detect_races();
-            let hold = bed.monitor().hold();
+            bed.if_monitored(|monitor| monitor.detect_races());
+            let hold = bed.hold();
             queue.run(first.fill(&[1]));
             queue.flush().unwrap();
             hold.seal();
@@ -26,7 +26,7 @@ fn an_in_order_queue_runs_nothing_past_a_held_command() {
             queue.run(third.copy_from(second));
             let last = queue.track(first.fill(&[2]), &[]);
             queue.flush().unwrap();
-            bed.monitor().wait_until_idle();
+            bed.wait_until_idle();
             assert!(!is_complete(&last) && !queue.is_empty().unwrap());
 
             hold.release();
@@ -53,11 +53,11 @@ fn an_out_of_order_queue_runs_a_command_past_a_held_one() {
 #[test]
 fn a_barrier_follows_all_earlier_commands_and_precedes_all_later_ones() {
     for (held_position, size) in [(0, 8), (1, 8), (3, 8), (2, 2 << 20)] {
-        in_each_soft_mode(SoftOptions::new(), |bed, options| {
+        in_each_controlled_mode(|bed, options| {
             let queue = queue(bed, options);
             let (source, held) = (Bytes::holding(bed.context(), &vec![7; size]), Bytes::host(bed.context(), size));
             (0..held_position).for_each(|_| queue.run(Bytes::host(bed.context(), 1).fill(&[0])));
-            let hold = bed.monitor().hold();
+            let hold = bed.hold();
             queue.run(held.copy_from(source));
             queue.flush().unwrap();
             hold.seal();
@@ -68,7 +68,7 @@ fn a_barrier_follows_all_earlier_commands_and_precedes_all_later_ones() {
             let copies = sizes.map(|size| Bytes::host(bed.context(), size));
             let later = copies.map(|copy| queue.track(copy.copy_from(held.part(0, copy.size)), &[]));
             queue.flush().unwrap();
-            bed.monitor().wait_until_idle();
+            bed.wait_until_idle();
             assert!(!is_complete(&marker) && !later.iter().any(is_complete));
 
             hold.release();
@@ -80,18 +80,18 @@ fn a_barrier_follows_all_earlier_commands_and_precedes_all_later_ones() {
 
 #[test]
 fn a_command_waits_for_an_event_of_a_queue_of_any_kind() {
-    in_each_soft_mode(SoftOptions::new(), |bed, options| {
+    in_each_controlled_mode(|bed, options| {
         for other in queue_kinds() {
             let (producer, consumer) = (queue(bed, other), queue(bed, options));
             let [made, copied] = [(); 2].map(|()| Bytes::host(bed.context(), 8));
-            let hold = bed.monitor().hold();
+            let hold = bed.hold();
             let filled = producer.track(made.fill(&[3]), &[]);
             producer.flush().unwrap();
             hold.seal();
 
             let copy = consumer.track(copied.copy_from(made), &[filled]);
             consumer.flush().unwrap();
-            bed.monitor().wait_until_idle();
+            bed.wait_until_idle();
             assert!(!is_complete(&copy));
 
             hold.release();
@@ -162,8 +162,8 @@ fn first_use_from_many_threads_is_safe_with_100_fills_on_every_context() {
 
 #[test]
 fn threads_that_share_an_in_order_queue_never_overlap_on_it() {
-    for bed in soft_beds(&SoftOptions::new()) {
-        bed.monitor().detect_races();
+    for bed in controlled_beds() {
+        bed.if_monitored(|monitor| monitor.detect_races());
         let (queue, bytes) = (queue(&bed, QueueOptions::new()), Bytes::host(bed.context(), 3 << 19));
         let source = Bytes::holding(bed.context(), &vec![4; bytes.size]);
         thread::scope(|scope| {
@@ -181,7 +181,7 @@ fn threads_that_share_an_in_order_queue_never_overlap_on_it() {
             }
         });
         queue.finish().unwrap();
-        assert!(bed.monitor().breaches().is_empty());
+        bed.if_monitored(|monitor| assert!(monitor.breaches().is_empty()));
         assert!([vec![4; 6], vec![1, 2, 3, 1, 2, 3]].contains(&bytes.part(0, 6).read()));
     }
 }

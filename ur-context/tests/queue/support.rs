@@ -6,11 +6,12 @@ use ur_context::{
     Command, Config, Context, Device, Event, EventStatus, Order, Place, Queue, QueueOptions, Result, Submission,
 };
 use zectx_testkit::TestBed;
-use zectx_testkit::drivers::{Profile, SoftOptions};
+use zectx_testkit::drivers::{Profile, SoftOptions, TestDriver};
 
 /// In order and out of order, each immediate and batched.
 pub(crate) fn queue_kinds() -> [QueueOptions; 4] {
-    let (immediate, batched) = (QueueOptions::new(), QueueOptions::new().with_submission(Submission::Batched));
+    let [immediate, batched] =
+        [Submission::Immediate, Submission::Batched].map(|mode| QueueOptions::new().with_submission(mode));
     [immediate, batched, immediate.with_order(Order::OutOfOrder), batched.with_order(Order::OutOfOrder)]
 }
 
@@ -23,9 +24,10 @@ pub(crate) fn out_of_order() -> QueueOptions {
 }
 
 /// With counter-based events, with plain events on in-order lists, and on a driver that has neither.
-pub(crate) fn soft_beds(shape: &SoftOptions) -> impl Iterator<Item = TestBed> {
-    let variants = [(Profile::Current, true), (Profile::Current, false), (Profile::Old, true)];
-    variants.into_iter().map(|(profile, counters)| {
+pub(crate) fn soft_beds(shape: &SoftOptions) -> impl Iterator<Item = TestBed> + use<> {
+    let (shape, variants) =
+        (shape.clone(), [(Profile::Current, true), (Profile::Current, false), (Profile::Old, true)]);
+    variants.into_iter().map(move |(profile, counters)| {
         println!("{profile:?} driver, counter-based events allowed: {counters}");
         TestBed::soft(shape.clone().profile(profile)).configure(|config| config.with_counter_based_events(counters))
     })
@@ -39,13 +41,37 @@ pub(crate) fn in_each_soft_mode(shape: SoftOptions, test: impl Fn(&TestBed, Queu
     }
 }
 
+/// The test driver with its defaults, with plain events, and without in-order lists too.
+fn test_beds() -> impl Iterator<Item = TestBed> {
+    let variants: [(&str, fn(Config) -> Config); 3] = [
+        ("the defaults", |config| config),
+        ("plain events", |config| config.with_counter_based_events(false)),
+        ("no in-order lists", |config| config.with_counter_based_events(false).with_in_order_lists(false)),
+    ];
+    variants.into_iter().map(|(name, change)| {
+        println!("With {name}");
+        TestBed::new().configure(change)
+    })
+}
+
+/// Beds whose work can be held: on Intel's driver if the stand-in GPU is under it, and otherwise [`soft_beds`].
+pub(crate) fn controlled_beds() -> Box<dyn Iterator<Item = TestBed>> {
+    if TestDriver::is_stand_in() { Box::new(test_beds()) } else { Box::new(soft_beds(&SoftOptions::new())) }
+}
+
+/// Runs `test` for each kind of queue on each of [`controlled_beds`].
+pub(crate) fn in_each_controlled_mode(test: impl Fn(&TestBed, QueueOptions)) {
+    for options in queue_kinds() {
+        println!("{options:?}");
+        controlled_beds().for_each(|bed| test(&bed, options));
+    }
+}
+
 /// Runs `test` on the test driver for each kind of queue, with and without the driver's newer features.
 pub(crate) fn in_each_mode(test: impl Fn(&TestBed, &Queue)) {
-    for (in_order_lists, counters) in [(true, true), (true, false), (false, false)] {
-        let bed = TestBed::new()
-            .configure(|config| config.with_in_order_lists(in_order_lists).with_counter_based_events(counters));
+    for bed in test_beds() {
         for options in queue_kinds() {
-            println!("in-order lists: {in_order_lists}, counter-based events: {counters}, {options:?}");
+            println!("{options:?}");
             test(&bed, &queue(&bed, options));
         }
     }

@@ -51,13 +51,13 @@ fn an_exportable_block_can_be_exported_again_after_a_descriptor_is_closed() {
 
 #[test]
 fn the_allocation_stays_while_its_dma_buf_does() {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let dma_buf = export(&Block::new(bed.context(), Place::Device(bed.device()), KIB), 0).unwrap();
     assert_eq!(bed.context().trim(0).unwrap(), 0);
 
     drop(dma_buf);
     bed.context().trim(0).unwrap();
-    assert_eq!(bed.monitor().live(ObjectKind::Allocation), 0);
+    bed.if_monitored(|monitor| assert_eq!(monitor.live(ObjectKind::Allocation), 0));
 }
 
 #[test]

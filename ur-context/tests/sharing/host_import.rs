@@ -48,7 +48,7 @@ fn a_device_writes_imported_memory_in_place() {
 
 #[test]
 fn imports_may_touch_but_not_overlap() {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let (context, buffer) = (bed.context(), pages(&bed, 4));
     let range = |first: usize, count: usize| import(context, buffer.as_ptr().wrapping_add(first * PAGE), count * PAGE);
     let pooled = Block::new(context, Place::Host, PAGE);
@@ -60,7 +60,7 @@ fn imports_may_touch_but_not_overlap() {
         assert!(matches!(refused, Err(Error::InvalidPointer { .. })));
     }
     let _neighbours = [range(0, 1).unwrap(), range(3, 1).unwrap()];
-    assert_eq!(bed.monitor().live(ObjectKind::HostImport), 3);
+    bed.if_monitored(|monitor| assert_eq!(monitor.live(ObjectKind::HostImport), 3));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::{Block, KIB, MIB, fill, holds};
 
 #[test]
 fn an_opened_block_is_that_block_and_not_its_allocation() {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let (context, device) = (bed.context(), bed.device());
     assert!(context.supports_ipc());
     for kind in [MemoryKind::Host, MemoryKind::Device] {
@@ -58,7 +58,7 @@ fn an_allocation_and_its_handle_stay_until_the_last_export_ends() {
 
 #[test]
 fn exports_and_opens_from_many_threads_keep_exact_counts() {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let (context, device) = (bed.context(), bed.device());
     std::thread::scope(|scope| {
         for _ in 0..4 {
@@ -70,7 +70,9 @@ fn exports_and_opens_from_many_threads_keep_exact_counts() {
             });
         }
     });
-    assert_eq!([ObjectKind::IpcExport, ObjectKind::IpcMapping].map(|kind| bed.monitor().live(kind)), [0, 0]);
+    bed.if_monitored(|monitor| {
+        assert_eq!([ObjectKind::IpcExport, ObjectKind::IpcMapping].map(|kind| monitor.live(kind)), [0, 0])
+    });
 }
 
 #[test]
@@ -132,7 +134,7 @@ fn an_opened_block_cannot_be_freed_or_opened_for_a_foreign_device() {
 
 #[test]
 fn a_message_that_is_not_a_whole_export_is_an_error() {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let block = Block::new(bed.context(), Place::Device(bed.device()), KIB);
     let export = block.export();
     let bytes = export.handle().to_bytes();

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use ur_context::{ErrorKind, IpcHandle, Place};
-use zectx_testkit::{SoftOptions, TestBed};
+use zectx_testkit::TestBed;
 
 use crate::{Block, KIB};
 
@@ -25,7 +25,7 @@ fn the_bytes_start_with_the_process_id_and_the_descriptor_and_read_back() {
 
 #[test]
 fn damaged_bytes_are_refused_or_open_within_the_exported_allocation() {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::controlled();
     let block = Block::new(bed.context(), Place::Device(bed.device()), KIB);
     let export = block.export();
     let config = Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };

@@ -68,12 +68,19 @@ fn forbid_taking_descriptors() {
     assert_eq!(status, 0, "{}", io::Error::last_os_error());
 }
 
+fn bed_that_may_take_no_descriptor() -> TestBed {
+    let bed = TestBed::new();
+    // Intel's driver itself allows tracing whenever it makes a context.
+    bed.context();
+    forbid_taking_descriptors();
+    bed
+}
+
 #[test]
 fn a_block_is_shared_both_ways_over_a_socket_without_permission_to_trace() {
     siblings::run(
         |link| {
-            forbid_taking_descriptors();
-            let bed = TestBed::new();
+            let bed = bed_that_may_take_no_descriptor();
             let _neighbour = Block::new(bed.context(), Place::Device(bed.device()), MIB);
             let block = Block::new(bed.context(), Place::Device(bed.device()), MIB);
             link.write_handle(block.export().handle());
@@ -82,8 +89,7 @@ fn a_block_is_shared_both_ways_over_a_socket_without_permission_to_trace() {
             assert!(holds(bed.context(), bed.device(), block.start, MIB, 0xa5));
         },
         |link| {
-            forbid_taking_descriptors();
-            let bed = TestBed::new();
+            let bed = bed_that_may_take_no_descriptor();
             let refused = bed.context().open_ipc(bed.device(), &link.read_handle()).unwrap_err();
             assert!(refused.to_string().contains("Unix socket"), "{refused}");
 
@@ -160,12 +166,12 @@ fn sharing_closes_no_descriptor_that_it_does_not_own() {
 fn host_memory_is_shared_too() {
     siblings::run(
         |link| {
-            let bed = soft();
+            let bed = TestBed::controlled();
             let _offered = offer(&bed, &link, Block::new(bed.context(), Place::Host, KIB), KIB, 9);
             link.wait();
         },
         |link| {
-            let bed = soft();
+            let bed = TestBed::controlled();
             let memory = accept(&bed, &link);
             // SAFETY: This is host memory of that size, which the exporter no longer writes.
             assert_eq!(unsafe { std::slice::from_raw_parts(memory.as_ptr(), KIB) }, [9; KIB]);
