@@ -10,7 +10,7 @@ use ur_sys::*;
 use crate::abi::{Argument, Array, Failure, Info, Object, Out, Result, ensure};
 use crate::context::{Context, ownership};
 use crate::queue;
-use crate::tables::TABLES;
+use crate::release::DISPATCH;
 
 /// An event whose reference stays the caller's.
 pub(crate) type Borrowed = ManuallyDrop<Event>;
@@ -27,7 +27,7 @@ impl Argument<ur_event_handle_t> for Borrowed {
 /// Gives the caller the reference.
 #[inline(always)]
 pub(crate) fn hand_out(event: Event, command: ur_command_t) -> ur_event_handle_t {
-    event.set_tag(ptr::from_ref(&TABLES).expose_provenance(), command);
+    event.set_tag(ptr::from_ref(&DISPATCH).expose_provenance(), command);
     event.into_raw().as_ptr().cast()
 }
 

@@ -6,8 +6,8 @@
 //! UR_ADAPTERS_FORCE_LOAD=$PWD/target/release/libur_adapter_zectx.so ./app
 //! ```
 //!
-//! `tables` lists the entry points, `abi` checks their arguments and reports their failures, and each other module
-//! serves one kind of handle. None of them has a policy of its own.
+//! `tables` lists the entry points, `release` lays them out for the caller's release, `abi` checks their arguments and
+//! reports their failures, and each other module serves one kind of handle. None of them has a policy of its own.
 
 // The specification fixes each entry point's arguments.
 #![allow(clippy::too_many_arguments)]
@@ -24,6 +24,7 @@ mod platform;
 mod pool;
 mod program;
 mod queue;
+mod release;
 mod sharing;
 mod tables;
 #[cfg(test)]

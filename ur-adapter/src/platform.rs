@@ -8,12 +8,20 @@ use ur_sys::*;
 
 use crate::abi::{Array, Failure, Info, Object, Out, Owned, Result, ensure, handled, report_list};
 use crate::adapter::{Adapter, adapter};
-use crate::device::Device;
+use crate::device::{COMMON_EXTENSIONS, Device};
 
 pub(crate) struct Platform {
     pub(crate) core: ur_context::Platform,
     /// Devices, sub-devices and compute slices. They are made after the platform, which they point to.
     devices: OnceLock<Vec<Owned<Device>>>,
+    features: OnceLock<Features>,
+}
+
+/// What the driver offers. A loader exports every call whatever its driver has, so only trying tells.
+#[derive(Clone, Copy)]
+pub(crate) struct Features {
+    pub(crate) virtual_memory: bool,
+    pub(crate) ipc: bool,
 }
 
 handled!(Platform, ur_platform_handle_t_);
@@ -38,11 +46,22 @@ impl Platform {
             tree.extend(device.sub_devices().into_iter().chain(device.compute_slices()));
             next += 1;
         }
+        let platform = Object::new(Self { core, devices: OnceLock::new(), features: OnceLock::new() });
         // SAFETY: The count that `into_raw` keeps is never given back, so the object lives for good.
-        let platform: Registered = unsafe { &*Arc::into_raw(Object::new(Self { core, devices: OnceLock::new() })) };
+        let platform: Registered = unsafe { &*Arc::into_raw(platform) };
         platform.devices.get_or_init(|| tree.into_iter().map(|core| Object::new(Device { core, platform })).collect());
         registry.push(platform);
         platform
+    }
+
+    /// Trying takes a context, so it is done once.
+    pub(crate) fn features(&self) -> Result<Features> {
+        if let Some(known) = self.features.get() {
+            return Ok(*known);
+        }
+        let context = ur_context::Context::with_config(&self.core.devices()[..1], ur_context::Config::default())?;
+        let found = Features { virtual_memory: context.supports_virtual_memory(), ipc: context.supports_ipc() };
+        Ok(*self.features.get_or_init(|| found))
     }
 
     /// The object for one of this platform's devices.
@@ -86,11 +105,11 @@ pub(crate) fn get(
 pub(crate) fn get_info(platform: &Object<Platform>, name: ur_platform_info_t, info: Info) -> Result {
     let driver = platform.core.native();
     match name {
-        // Libraries look for "Level-Zero" in the name.
-        UR_PLATFORM_INFO_NAME => info.text("zectx Unified Runtime over Level-Zero"),
+        // oneDNN looks for "Intel" in the name, and oneCCL for "Level-Zero".
+        UR_PLATFORM_INFO_NAME => info.text("zectx Unified Runtime over Level-Zero, for Intel(R) oneAPI"),
         UR_PLATFORM_INFO_VENDOR_NAME => info.text("zectx"),
         UR_PLATFORM_INFO_VERSION => info.text(driver.api_version().to_string()),
-        UR_PLATFORM_INFO_EXTENSIONS => info.text(driver.extensions().join(" ")),
+        UR_PLATFORM_INFO_EXTENSIONS => info.text(COMMON_EXTENSIONS),
         UR_PLATFORM_INFO_PROFILE => info.text("FULL_PROFILE"),
         UR_PLATFORM_INFO_BACKEND => info.value(UR_BACKEND_LEVEL_ZERO),
         UR_PLATFORM_INFO_ADAPTER => info.value(adapter().handle()),

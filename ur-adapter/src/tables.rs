@@ -1,8 +1,13 @@
-//! The tables that the loader asks for, and the library's only exports. A slot without a function refuses its call.
+//! The function for each slot, and the getters of the tables, which are the library's only exports. A slot without a
+//! function refuses its call.
+
+use std::collections::HashMap;
+use std::ffi::c_void;
+use std::{mem, ptr};
 
 use ur_sys::*;
 
-use crate::abi::{Slot, check_loader, entry, release, retain, unsupported};
+use crate::abi::{Failure, Slot, entry, guard, release, retain, unsupported};
 use crate::adapter::{self, Adapter};
 use crate::buffer::{self, Buffer};
 use crate::context::{self, Context};
@@ -10,58 +15,75 @@ use crate::kernel::{self, Kernel};
 use crate::pool::{self, Pool};
 use crate::program::{self, Program};
 use crate::queue::{self, Queue};
+use crate::release::fill_table;
 use crate::virtual_memory::{self, PhysicalMemory};
 use crate::{device, enqueue, event, platform, sharing, usm};
+
+#[cfg(test)]
+pub(crate) type Getter = unsafe extern "C" fn(ur_api_version_t, *mut c_void) -> ur_result_t;
 
 /// The specification's name for the call in a slot: `("USMExp", "pfnImportExp")` gives `urUSMImportExp`.
 pub(crate) fn call_name((table, slot): (&str, &str)) -> String {
     format!("ur{}{}", table.trim_end_matches("Exp"), slot.trim_start_matches("pfn"))
 }
 
-/// # Safety
-///
-/// `table` is null or writable, as the table of the caller's release.
-unsafe fn copy_table<T>(ours: T, version: ur_api_version_t, table: *mut T) -> ur_result_t {
-    if table.is_null() {
-        return UR_RESULT_ERROR_INVALID_NULL_POINTER;
+/// The function for each of these forms, as a layout names them.
+pub(crate) fn functions_for(forms: impl Iterator<Item = &'static str>) -> Vec<*mut ()> {
+    /// It reads no argument, so the C calling convention lets it stand for any call.
+    extern "C" fn unknown_form() -> ur_result_t {
+        Failure::unsupported_call().report(("", ""))
     }
-    let checked =
-        std::panic::catch_unwind(|| check_loader(version).map_err(|why| why.report(("Get", "ProcAddrTable"))));
-    if let Err(code) = checked.unwrap_or(Err(UR_RESULT_ERROR_UNKNOWN)) {
-        return code;
-    }
-    // SAFETY: The caller's release is ours, so its table has this layout.
-    unsafe { table.write(ours) };
-    UR_RESULT_SUCCESS
+    // SAFETY: The tables are nothing but function pointers, one for each entry of `SLOTS`.
+    let current = unsafe { &*ptr::from_ref(&TABLES).cast::<[*mut (); SLOTS.len()]>() };
+    let current = SLOTS.iter().map(|&(slot, _)| call_name(slot)).zip(current.iter().copied());
+    let other = other_forms().into_iter().map(|(form, function)| (form.to_owned(), function));
+    let known: HashMap<String, *mut ()> = current.chain(other).collect();
+    forms.map(|form| known.get(form).copied().unwrap_or(unknown_form as *mut ())).collect()
+}
+
+/// Lists the calls that only other releases have, or have with another signature.
+macro_rules! other_forms {
+    ($($form:ident: $table:ident.$slot:ident = $function:expr,)*) => {
+        pub(crate) fn other_forms() -> Vec<(&'static str, *mut ())> {
+            vec![$({
+                let function: layouts::$form = tables!(@slot $table $slot $function);
+                // SAFETY: An optional function pointer is laid out as a pointer.
+                (stringify!($form), unsafe { mem::transmute::<layouts::$form, *mut ()>(function) })
+            },)*]
+        }
+    };
 }
 
 macro_rules! tables {
     ($($table:ident: $Table:ident, $getter:ident { $($slot:ident $(= $function:expr)?,)* })*) => {
-        /// Every handle starts with a pointer to this.
+        /// The functions as the bindings' release lays them out.
         pub(crate) static TABLES: ur_dditable_t = ur_dditable_t {
-            $($table: $Table {
-                $($slot: {
-                    struct This;
-                    impl Slot for This {
-                        const FIELDS: (&str, &str) = (stringify!($table), stringify!($slot));
-                    }
-                    tables!(@pointer This $($function)?)
-                },)*
-            },)*
+            $($table: $Table { $($slot: tables!(@slot $table $slot $($function)?),)* },)*
         };
 
         /// Each slot's field names, and whether its call is implemented.
         pub(crate) const SLOTS: &[((&str, &str), bool)] =
             &[$($(((stringify!($table), stringify!($slot)), !stringify!($($function)?).is_empty()),)*)*];
 
+        #[cfg(test)]
+        pub(crate) const GETTERS: &[(&str, Getter)] = &[$((stringify!($table), $getter),)*];
+
         $(
             #[unsafe(no_mangle)]
-            pub(crate) unsafe extern "C" fn $getter(version: ur_api_version_t, table: *mut $Table) -> ur_result_t {
+            pub(crate) unsafe extern "C" fn $getter(version: ur_api_version_t, table: *mut c_void) -> ur_result_t {
                 // SAFETY: The caller's contract.
-                unsafe { copy_table(TABLES.$table, version, table) }
+                let fill = || unsafe { fill_table(stringify!($table), version, table.cast()) };
+                guard(("Get", concat!(stringify!($table), "ProcAddrTable")), fill)
             }
         )*
     };
+    (@slot $table:ident $slot:ident $($function:expr)?) => {{
+        struct This;
+        impl Slot for This {
+            const FIELDS: (&str, &str) = (stringify!($table), stringify!($slot));
+        }
+        tables!(@pointer This $($function)?)
+    }};
     (@pointer $Slot:ident) => { unsupported::<$Slot, _>() };
     (@pointer $Slot:ident $function:expr) => { entry::<$Slot, _, _, _>($function) };
 }
@@ -360,4 +382,16 @@ tables! {
     DeviceExp: ur_device_exp_dditable_t, urGetDeviceExpProcAddrTable {
         pfnWaitExp,
     }
+}
+
+other_forms! {
+    urKernelSetArgValue_2025_3_2: Kernel.pfnSetArgValue = kernel::set_value,
+    urKernelSetArgLocal_2025_3_2: Kernel.pfnSetArgLocal = kernel::set_local,
+    urKernelSetArgPointer_2025_3_2: Kernel.pfnSetArgPointer = kernel::set_pointer,
+    urKernelSetArgMemObj_2025_3_2: Kernel.pfnSetArgMemObj = kernel::set_buffer,
+    urEnqueueKernelLaunch_2025_3_2: Enqueue.pfnKernelLaunch = kernel::launch_as_set_with_list,
+    urEnqueueKernelLaunch_2026_0_0: Enqueue.pfnKernelLaunch = kernel::launch_as_set,
+    urProgramBuildExp_2025_3_2: ProgramExp.pfnBuildExp = program::build_without_flags,
+    urProgramCompileExp_2025_3_2: ProgramExp.pfnCompileExp = program::compile_without_flags,
+    urProgramLinkExp_2025_3_2: ProgramExp.pfnLinkExp = program::link_without_flags,
 }

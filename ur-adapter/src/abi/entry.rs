@@ -34,16 +34,22 @@ pub(crate) const fn unsupported<S, P: Refusal<S>>() -> Option<P> {
     Some(P::POINTER)
 }
 
+/// Runs a call, and turns its failure or its panic into a result code and the thread's last error.
 #[inline(always)]
-fn guard<S: Slot, F: Copy>(call: impl FnOnce(F) -> Result) -> ur_result_t {
+pub(crate) fn guard(slot: (&str, &str), call: impl FnOnce() -> Result) -> ur_result_t {
+    match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(Ok(())) => UR_RESULT_SUCCESS,
+        Ok(Err(failure)) => failure.report(slot),
+        Err(panic) => Failure::from_panic(panic).report(slot),
+    }
+}
+
+#[inline(always)]
+fn enter<S: Slot, F: Copy>(call: impl FnOnce(F) -> Result) -> ur_result_t {
     const { assert!(size_of::<F>() == 0) };
     // SAFETY: `F` has no bytes, and `entry` was given a value of it, which `Copy` allows us to duplicate.
     let function: F = unsafe { std::mem::zeroed() };
-    match catch_unwind(AssertUnwindSafe(|| call(function))) {
-        Ok(Ok(())) => UR_RESULT_SUCCESS,
-        Ok(Err(failure)) => failure.report(S::FIELDS),
-        Err(panic) => Failure::from_panic(panic).report(S::FIELDS),
-    }
+    guard(S::FIELDS, || call(function))
 }
 
 /// Implements the traits for functions of every length up to that of the list.
@@ -67,7 +73,7 @@ macro_rules! implement {
                     F: Fn($($Checked),*) -> Result + Copy,
                 {
                     // SAFETY: The caller's contract.
-                    guard::<S, F>(|function| unsafe { function($($Checked::check($name)?),*) })
+                    enter::<S, F>(|function| unsafe { function($($Checked::check($name)?),*) })
                 }
                 call::<S, F, $($Checked, $Raw),*>
             };
@@ -86,7 +92,7 @@ macro_rules! implement {
                     F: Fn($($Checked,)* T) -> Result + Copy,
                 {
                     // SAFETY: The caller's contract.
-                    guard::<S, F>(|function| unsafe { function($($Checked::check($name)?,)* T::check(x, y, z)?) })
+                    enter::<S, F>(|function| unsafe { function($($Checked::check($name)?,)* T::check(x, y, z)?) })
                 }
                 call::<S, F, T, X, Y, Z, $($Checked, $Raw),*>
             };
@@ -95,8 +101,7 @@ macro_rules! implement {
         impl<S: Slot, $($Raw),*> Refusal<S> for unsafe extern "C" fn($($Raw),*) -> ur_result_t {
             const POINTER: Self = {
                 extern "C" fn refuse<S: Slot, $($Raw),*>($(_: $Raw),*) -> ur_result_t {
-                    Failure::new(UR_RESULT_ERROR_UNSUPPORTED_FEATURE, "zectx does not support this call")
-                        .report(S::FIELDS)
+                    Failure::unsupported_call().report(S::FIELDS)
                 }
                 refuse::<S, $($Raw),*>
             };

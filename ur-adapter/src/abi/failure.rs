@@ -40,6 +40,11 @@ impl Failure {
     }
 
     #[cold]
+    pub(crate) fn unsupported_call() -> Self {
+        Self::new(UR_RESULT_ERROR_UNSUPPORTED_FEATURE, "zectx does not support this call")
+    }
+
+    #[cold]
     pub(super) fn from_panic(panic: Box<dyn Any + Send>) -> Self {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Self::new(UR_RESULT_ERROR_ADAPTER_SPECIFIC, format!("a bug in zectx: {}", text.unwrap_or("a panic")))

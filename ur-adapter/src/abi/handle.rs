@@ -11,7 +11,7 @@ use process_sync::Birth;
 use ur_sys::*;
 
 use super::failure::{Failure, Result, ensure};
-use crate::tables::TABLES;
+use crate::release::{DISPATCH, Dispatch};
 
 /// A type that callers reach through one kind of handle.
 pub(crate) trait Handled: Send + Sync + 'static {
@@ -22,7 +22,7 @@ pub(crate) trait Handled: Send + Sync + 'static {
 /// A value with the header that the loader expects of every handle.
 #[repr(C)]
 pub(crate) struct Object<T> {
-    tables: &'static ur_dditable_t,
+    dispatch: &'static Dispatch,
     references: AtomicU32,
     birth: Birth,
     value: T,
@@ -37,7 +37,7 @@ impl<T: Handled> Object<T> {
     }
 
     fn with_references(references: u32, value: T) -> Owned<T> {
-        Arc::new(Self { tables: &TABLES, references: AtomicU32::new(references), birth: Birth::now(), value })
+        Arc::new(Self { dispatch: &DISPATCH, references: AtomicU32::new(references), birth: Birth::now(), value })
     }
 
     /// A new object, and the caller's first reference to it.

@@ -9,11 +9,9 @@ mod entry;
 mod failure;
 mod handle;
 mod info;
-mod release_check;
 
 pub(crate) use argument::{Argument, Array, Memory, Out, Tail, check_flags, find_chained, report_list};
-pub(crate) use entry::{Slot, entry, unsupported};
+pub(crate) use entry::{Slot, entry, guard, unsupported};
 pub(crate) use failure::{Failure, Result, allocation_failure, ensure, last_error};
 pub(crate) use handle::{Handled, Object, Owned, Released, handled, release, retain};
 pub(crate) use info::Info;
-pub(crate) use release_check::check_loader;

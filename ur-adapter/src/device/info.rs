@@ -1,20 +1,21 @@
 //! Answers to `urDeviceGetInfo`. Each function answers one family of properties, and passes the rest to the next.
 
-use std::{ptr, slice};
+use std::ptr;
 
 use ur_context::level_zero::sys::*;
-use ur_context::{Config, Context};
 use ur_sys::*;
 
 use super::{Device, TILE_DOMAINS};
 use crate::abi::{Info, Object, Result};
+use crate::release;
 
-const INTEL: u32 = 0x8086;
+pub(super) const INTEL: u32 = 0x8086;
 const NVIDIA: u32 = 0x10de;
 
 /// Identity, and the place in the tree of devices.
 pub(crate) fn get_info(device: &Object<Device>, name: ur_device_info_t, info: Info) -> Result {
     device.check_process()?;
+    let Some(name) = release::device_query(name) else { return info.unsupported(name) };
     let (core, properties, driver) = (&device.core, device.core.properties(), device.platform.core.native());
     match name {
         UR_DEVICE_INFO_TYPE => info.value(UR_DEVICE_TYPE_GPU),
@@ -27,11 +28,9 @@ pub(crate) fn get_info(device: &Object<Device>, name: ur_device_info_t, info: In
             NVIDIA => info.text("NVIDIA Corporation"),
             other => info.text(format!("PCI vendor {other:#06x}")),
         },
-        UR_DEVICE_INFO_DRIVER_VERSION => {
-            let version = driver.version();
-            info.text(format!("{}.{}.{}", version >> 24, version >> 16 & 0xff, version & 0xffff))
+        UR_DEVICE_INFO_DRIVER_VERSION | UR_DEVICE_INFO_BACKEND_RUNTIME_VERSION => {
+            info.text(driver.release().to_string())
         }
-        UR_DEVICE_INFO_BACKEND_RUNTIME_VERSION => info.text(driver.api_version().to_string()),
         UR_DEVICE_INFO_IP_VERSION => info.value(core.native().ip_version()?.unwrap_or(0)),
         UR_DEVICE_INFO_VERSION => {
             let version = core.native().ip_version()?.unwrap_or(0);
@@ -43,6 +42,8 @@ pub(crate) fn get_info(device: &Object<Device>, name: ur_device_info_t, info: In
             }
             Err(_) => info.unsupported(name),
         },
+        UR_DEVICE_INFO_VIRTUAL_MEMORY_SUPPORT => info.value(device.platform.features()?.virtual_memory),
+        UR_DEVICE_INFO_IPC_MEMORY_SUPPORT_EXP => info.value(device.platform.features()?.ipc),
         UR_DEVICE_INFO_PLATFORM => info.value(device.platform.handle()),
         UR_DEVICE_INFO_REFERENCE_COUNT => info.value(if core.parent().is_some() { device.references() } else { 1 }),
         UR_DEVICE_INFO_PARENT_DEVICE => {
@@ -83,6 +84,7 @@ fn partitions(device: &ur_context::Device, name: ur_device_info_t, info: Info) -
 
 fn execution(device: &ur_context::Device, name: ur_device_info_t, info: Info) -> Result {
     let (core, compute) = (|| device.native().core_properties(), || device.native().compute_properties());
+    let xe = || device.native().xe_topology();
     let sub_slices = || core().map(|core| core.numSlices * core.numSubslicesPerSlice);
     let engines_of = |device: &ur_context::Device| {
         device.queue_groups().iter().find(|group| group.compute).map_or(1, |group| group.engines)
@@ -93,7 +95,13 @@ fn execution(device: &ur_context::Device, name: ur_device_info_t, info: Info) ->
     match name {
         UR_DEVICE_INFO_MAX_COMPUTE_UNITS => info.value(sub_slices()? * core()?.numEUsPerSubslice / shares),
         UR_DEVICE_INFO_NUM_COMPUTE_UNITS => info.value(sub_slices()?),
-        UR_DEVICE_INFO_GPU_EU_COUNT => info.value(sub_slices()? * core()?.numEUsPerSubslice),
+        UR_DEVICE_INFO_GPU_EU_COUNT => info.value(device.native().eu_count()?),
+        UR_DEVICE_INFO_XE_STACK_COUNT => info.value(xe()?.stacks),
+        UR_DEVICE_INFO_XE_REGIONS_PER_STACK => info.value(xe()?.regions_per_stack),
+        UR_DEVICE_INFO_XE_CLUSTERS_PER_REGION => info.value(xe()?.clusters_per_region),
+        UR_DEVICE_INFO_XE_CORES_PER_CLUSTER => info.value(xe()?.cores_per_cluster),
+        UR_DEVICE_INFO_EUS_PER_XE_CORE => info.value(xe()?.eus_per_core),
+        UR_DEVICE_INFO_MAX_LANES_PER_HW_THREAD => info.value(xe()?.lanes_per_thread),
         UR_DEVICE_INFO_GPU_EU_SIMD_WIDTH => info.value(core()?.physicalEUSimdWidth),
         UR_DEVICE_INFO_GPU_EU_SLICES => info.value(core()?.numSlices),
         UR_DEVICE_INFO_GPU_EU_COUNT_PER_SUBSLICE => info.value(core()?.numEUsPerSubslice),
@@ -131,15 +139,15 @@ fn execution(device: &ur_context::Device, name: ur_device_info_t, info: Info) ->
 
 fn memory(device: &ur_context::Device, name: ur_device_info_t, info: Info) -> Result {
     let (native, properties) = (device.native(), device.properties());
-    // A loader exports every call whatever its driver offers, so only trying tells.
-    let probe = || Context::with_config(slice::from_ref(device), Config::default());
     let access = || native.memory_access_properties();
     let slowest = |figure: fn(&ze_device_memory_properties_t) -> u32| {
         native.memory_modules().map(|modules| modules.iter().map(figure).min().unwrap_or(0))
     };
     match name {
-        UR_DEVICE_INFO_GLOBAL_MEM_SIZE => info.value(properties.total_memory),
-        UR_DEVICE_INFO_GLOBAL_MEM_FREE => info.value(device.free_memory().free as u64),
+        UR_DEVICE_INFO_GLOBAL_MEM_SIZE => info.value(native.physical_memory()?),
+        UR_DEVICE_INFO_GLOBAL_MEM_FREE => info.value(native.physical_memory()?.min(device.free_memory().free as u64)),
+        UR_DEVICE_INFO_MAX_MEMORY_BANDWIDTH => info.value(native.memory_bandwidth()?),
+        UR_DEVICE_INFO_GLOBAL_MEM_CACHELINE_SIZE => info.value(native.cache_line()?.unwrap_or(64) as u32),
         UR_DEVICE_INFO_MAX_MEM_ALLOC_SIZE | UR_DEVICE_INFO_MAX_CONSTANT_BUFFER_SIZE => {
             info.value(properties.max_allocation)
         }
@@ -156,54 +164,12 @@ fn memory(device: &ur_context::Device, name: ur_device_info_t, info: Info) -> Re
         }
         UR_DEVICE_INFO_USM_CROSS_SHARED_SUPPORT => info.value(usm_access(access()?.sharedCrossDeviceAllocCapabilities)),
         UR_DEVICE_INFO_USM_SYSTEM_SHARED_SUPPORT => info.value(usm_access(access()?.sharedSystemAllocCapabilities)),
-        UR_DEVICE_INFO_VIRTUAL_MEMORY_SUPPORT => info.value(probe()?.supports_virtual_memory()),
-        UR_DEVICE_INFO_IPC_MEMORY_SUPPORT_EXP => info.value(probe()?.supports_ipc()),
-        _ => modules(device, name, info),
+        _ => super::kernels::get_info(device, name, info),
     }
 }
 
-fn modules(device: &ur_context::Device, name: ur_device_info_t, info: Info) -> Result {
-    let module = || device.native().module_properties();
-    let has = |flag| module().map(|module| module.flags & flag != 0);
-    match name {
-        UR_DEVICE_INFO_SINGLE_FP_CONFIG => info.value(floating_point(module()?.fp32flags)),
-        UR_DEVICE_INFO_HALF_FP_CONFIG => info.value(floating_point(module()?.fp16flags)),
-        UR_DEVICE_INFO_DOUBLE_FP_CONFIG => info.value(floating_point(module()?.fp64flags)),
-        UR_DEVICE_INFO_PREFERRED_VECTOR_WIDTH_HALF | UR_DEVICE_INFO_NATIVE_VECTOR_WIDTH_HALF => {
-            info.value(8 * u32::from(has(ZE_DEVICE_MODULE_FLAG_FP16)?))
-        }
-        UR_DEVICE_INFO_PREFERRED_VECTOR_WIDTH_DOUBLE | UR_DEVICE_INFO_NATIVE_VECTOR_WIDTH_DOUBLE => {
-            info.value(u32::from(has(ZE_DEVICE_MODULE_FLAG_FP64)?))
-        }
-        UR_DEVICE_INFO_ATOMIC_64 => info.value(has(ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS)?),
-        UR_DEVICE_INFO_MAX_PARAMETER_SIZE => info.value(module()?.maxArgumentsSize as usize),
-        UR_DEVICE_INFO_PRINTF_BUFFER_SIZE => info.value(module()?.printfBufferSize as usize),
-        UR_DEVICE_INFO_IL_VERSION => match module()?.spirvVersionSupported {
-            0 => info.text(""),
-            version => info.text(format!("SPIR-V_{}.{}", version >> 16, version & 0xffff)),
-        },
-        UR_DEVICE_INFO_ESIMD_SUPPORT => info.value(device.properties().vendor_id == INTEL),
-        UR_DEVICE_INFO_BFLOAT16_CONVERSIONS_NATIVE => {
-            info.value(device.native().driver().has_extension(ZE_BFLOAT16_CONVERSIONS_EXT_NAME))
-        }
-        UR_DEVICE_INFO_EXTENSIONS => info.text(extensions(module()?.flags)),
-        _ => super::fixed::get_info(name, info),
-    }
-}
-
-/// The names by which the SYCL runtime learns what kernels may use.
-fn extensions(flags: ze_device_module_flags_t) -> String {
-    let optional = [
-        (ZE_DEVICE_MODULE_FLAG_FP16, " cl_khr_fp16"),
-        (ZE_DEVICE_MODULE_FLAG_FP64, " cl_khr_fp64"),
-        (ZE_DEVICE_MODULE_FLAG_INT64_ATOMICS, " cl_khr_int64_base_atomics cl_khr_int64_extended_atomics"),
-    ];
-    let always = "cl_khr_il_program cl_khr_subgroups cl_intel_subgroups cl_intel_subgroups_short \
-                  cl_intel_required_subgroup_size";
-    optional.iter().filter(|(flag, _)| flags & flag != 0).fold(always.to_owned(), |text, (_, names)| text + names)
-}
-
-fn translate(flags: u32, pairs: &[(u32, u32)]) -> u32 {
+/// Turns Level Zero's flags into ours, by pairs of the two.
+pub(super) fn translate(flags: u32, pairs: &[(u32, u32)]) -> u32 {
     pairs.iter().filter(|(theirs, _)| flags & theirs != 0).fold(0, |all, (_, ours)| all | ours)
 }
 
@@ -213,20 +179,6 @@ fn usm_access(flags: ze_memory_access_cap_flags_t) -> ur_device_usm_access_capab
         (ZE_MEMORY_ACCESS_CAP_FLAG_ATOMIC, UR_DEVICE_USM_ACCESS_CAPABILITY_FLAG_ATOMIC_ACCESS),
         (ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT, UR_DEVICE_USM_ACCESS_CAPABILITY_FLAG_CONCURRENT_ACCESS),
         (ZE_MEMORY_ACCESS_CAP_FLAG_CONCURRENT_ATOMIC, UR_DEVICE_USM_ACCESS_CAPABILITY_FLAG_ATOMIC_CONCURRENT_ACCESS),
-    ];
-    translate(flags, &pairs)
-}
-
-fn floating_point(flags: ze_device_fp_flags_t) -> ur_device_fp_capability_flags_t {
-    let pairs = [
-        (ZE_DEVICE_FP_FLAG_DENORM, UR_DEVICE_FP_CAPABILITY_FLAG_DENORM),
-        (ZE_DEVICE_FP_FLAG_INF_NAN, UR_DEVICE_FP_CAPABILITY_FLAG_INF_NAN),
-        (ZE_DEVICE_FP_FLAG_ROUND_TO_NEAREST, UR_DEVICE_FP_CAPABILITY_FLAG_ROUND_TO_NEAREST),
-        (ZE_DEVICE_FP_FLAG_ROUND_TO_ZERO, UR_DEVICE_FP_CAPABILITY_FLAG_ROUND_TO_ZERO),
-        (ZE_DEVICE_FP_FLAG_ROUND_TO_INF, UR_DEVICE_FP_CAPABILITY_FLAG_ROUND_TO_INF),
-        (ZE_DEVICE_FP_FLAG_FMA, UR_DEVICE_FP_CAPABILITY_FLAG_FMA),
-        (ZE_DEVICE_FP_FLAG_ROUNDED_DIVIDE_SQRT, UR_DEVICE_FP_CAPABILITY_FLAG_CORRECTLY_ROUNDED_DIVIDE_SQRT),
-        (ZE_DEVICE_FP_FLAG_SOFT_FLOAT, UR_DEVICE_FP_CAPABILITY_FLAG_SOFT_FLOAT),
     ];
     translate(flags, &pairs)
 }

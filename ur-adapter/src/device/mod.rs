@@ -2,6 +2,8 @@
 
 mod fixed;
 mod info;
+mod kernels;
+mod sensors;
 
 use std::ffi::CStr;
 use std::iter::successors;
@@ -10,6 +12,7 @@ use ur_context::level_zero::sys;
 use ur_sys::*;
 
 pub(crate) use self::info::get_info;
+pub(crate) use self::kernels::COMMON_EXTENSIONS;
 use crate::abi::{Array, Failure, Info, Object, Out, Result, ensure, handled, report_list};
 use crate::adapter::Adapter;
 use crate::platform::Platform;

@@ -1,18 +1,17 @@
 //! Launches, and the sizes that suit them.
 
-use smallvec::SmallVec;
-use ur_context::{Access, Arg, BufferUse, Command, Launch};
+use ur_context::{Command, Launch};
+use ur_sys::layouts::{
+    UR_KERNEL_LAUNCH_PROPERTY_ID_COOPERATIVE, UR_KERNEL_LAUNCH_PROPERTY_ID_IGNORE, ur_kernel_launch_property_t,
+};
 use ur_sys::*;
 
 use super::Kernel;
+use super::arguments::{Arguments, with_settings};
 use crate::abi::{Array, Failure, Object, Out, Result, check_flags, ensure};
-use crate::buffer::Buffer;
 use crate::device::Device;
 use crate::enqueue::Order;
 use crate::queue::Queue;
-
-/// Above what any device's space for arguments holds. It bounds the memory that a wild index can cost.
-const MAX_ARGUMENTS: usize = 1 << 16;
 
 /// Three sizes from the caller's `dimensions`, with `unused` for the others.
 ///
@@ -34,68 +33,60 @@ fn group_size([x, y, z]: [usize; 3]) -> Result<[u32; 3]> {
     Ok([x as u32, y as u32, z as u32])
 }
 
-struct Arguments<'a> {
-    positional: SmallVec<[Arg<'a>; 16]>,
-    buffers: Vec<BufferUse<'a>>,
-}
+const ONLY_COOPERATIVE: &str = "the only launch property on Level Zero is the cooperative one";
 
-impl<'a> Arguments<'a> {
-    #[inline(always)]
-    fn add(&mut self, given: &'a ur_exp_kernel_arg_properties_t, device: &Device) -> Result {
-        // SAFETY: The caller's contract: the type says which member of the union is set, and a value has `size` bytes.
-        let arg = unsafe {
-            match given.type_ {
-                UR_EXP_KERNEL_ARG_TYPE_VALUE if given.value.value.is_null() => Arg::Pointer(std::ptr::null()),
-                UR_EXP_KERNEL_ARG_TYPE_VALUE => {
-                    Arg::Value(std::slice::from_raw_parts(given.value.value.cast(), given.size))
-                }
-                UR_EXP_KERNEL_ARG_TYPE_POINTER => Arg::Pointer(given.value.pointer.cast()),
-                UR_EXP_KERNEL_ARG_TYPE_LOCAL => Arg::Local(given.size),
-                UR_EXP_KERNEL_ARG_TYPE_MEM_OBJ => Arg::Pointer(self.add_buffer(given.value.memObjTuple, device)?),
-                UR_EXP_KERNEL_ARG_TYPE_SAMPLER => {
-                    return Err(Failure::new(UR_RESULT_ERROR_UNSUPPORTED_FEATURE, "zectx has no samplers"));
-                }
-                _ => return Err(Failure::new(UR_RESULT_ERROR_INVALID_ENUMERATION, "no such type of argument")),
-            }
-        };
-        if given.index as usize == self.positional.len() {
-            self.positional.push(arg);
-            return Ok(());
-        }
-        self.place(given.index as usize, arg)
-    }
-
-    #[cold]
-    fn place(&mut self, index: usize, arg: Arg<'a>) -> Result {
-        ensure(
-            index < MAX_ARGUMENTS,
-            UR_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX,
-            "an argument's index is too large",
-        )?;
-        self.positional.resize(self.positional.len().max(index + 1), Arg::Keep);
-        self.positional[index] = arg;
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn add_buffer(&mut self, given: ur_exp_kernel_arg_mem_obj_tuple_t, device: &Device) -> Result<*const u8> {
-        if given.hMem.is_null() {
-            return Ok(std::ptr::null());
-        }
-        // SAFETY: The caller's contract: the handle is live.
-        let buffer = &unsafe { Object::<Buffer>::from_handle(given.hMem) }?.core;
-        // A kernel that only writes may still leave bytes as they were.
-        let access = if given.flags == UR_MEM_FLAG_READ_ONLY { Access::Read } else { Access::Modify };
-        self.buffers.push(buffer.using(0..buffer.size(), access)?);
-        Ok(buffer.address_on(&device.core)?.as_ptr())
-    }
-}
-
-fn is_cooperative(properties: &ur_kernel_launch_ext_properties_t) -> Result<bool> {
+#[inline(always)]
+fn is_cooperative(properties: Option<&ur_kernel_launch_ext_properties_t>) -> Result<bool> {
+    let Some(properties) = properties else { return Ok(false) };
     check_flags(properties.flags, UR_KERNEL_LAUNCH_FLAGS_MASK)?;
     let known = properties.pNext.is_null() && properties.flags & !UR_KERNEL_LAUNCH_FLAG_COOPERATIVE == 0;
-    ensure(known, UR_RESULT_ERROR_INVALID_OPERATION, "the only launch property on Level Zero is the cooperative one")?;
+    ensure(known, UR_RESULT_ERROR_INVALID_OPERATION, ONLY_COOPERATIVE)?;
     Ok(properties.flags != 0)
+}
+
+/// The work-items of a launch.
+struct Shape {
+    global: [usize; 3],
+    offset: [usize; 3],
+    group: Option<[u32; 3]>,
+    cooperative: bool,
+}
+
+impl Shape {
+    /// # Safety
+    ///
+    /// The caller passed each array with that many dimensions.
+    #[inline(always)]
+    unsafe fn new(
+        dimensions: u32,
+        offset: Option<Array<usize>>,
+        global: Array<usize>,
+        group: Option<Array<usize>>,
+        cooperative: bool,
+    ) -> Result<Self> {
+        // SAFETY: As this method requires.
+        let padded = |sizes, unused| unsafe { padded(dimensions, sizes, unused) };
+        let global = padded(global, 1)?;
+        // The specification refuses an empty range, but SYCL allows one, and its runtime passes that on as it is.
+        let group = group.filter(|_| global[0].min(global[1]).min(global[2]) > 0);
+        let group = group.map(|group| group_size(padded(group, 1)?)).transpose()?;
+        Ok(Self { global, offset: offset.map_or(Ok([0; 3]), |offset| padded(offset, 0))?, group, cooperative })
+    }
+
+    #[inline(always)]
+    fn launch(self, queue: &Queue, kernel: &Kernel, arguments: &Arguments<'_>, order: Order<'_>) -> Result {
+        let mut launch = Launch::new(kernel.on(queue.device)?, self.global, &arguments.positional)
+            .with_offset(self.offset)
+            .with_cooperative(self.cooperative);
+        if let Some(group) = self.group {
+            launch = launch.with_group_size(group);
+        }
+        if arguments.buffers.is_empty() {
+            order.submit(queue, UR_COMMAND_KERNEL_LAUNCH, Command::Launch(&launch))
+        } else {
+            order.submit_using(queue, UR_COMMAND_KERNEL_LAUNCH, Command::Launch(&launch), &arguments.buffers)
+        }
+    }
 }
 
 #[inline(always)]
@@ -113,32 +104,57 @@ pub(crate) fn launch(
 ) -> Result {
     ensure(count == 0 || given.is_some(), UR_RESULT_ERROR_INVALID_NULL_POINTER, "the arguments are null")?;
     // SAFETY: The caller's contract.
-    let global = unsafe { padded(dimensions, global, 1) }?;
-    // The specification refuses an empty range, but SYCL allows one, and its runtime passes that on as it is.
-    let group = group.filter(|_| global[0].min(global[1]).min(global[2]) > 0);
-
-    let mut arguments = Arguments { positional: SmallVec::new(), buffers: Vec::new() };
+    let shape = unsafe { Shape::new(dimensions, offset, global, group, is_cooperative(properties)?) }?;
+    let mut arguments = Arguments::new();
     // SAFETY: The caller's contract.
     for given in given.map_or(&[][..], |given| unsafe { given.slice(count as usize) }) {
         arguments.add(given, queue.device)?;
     }
-    let mut launch = Launch::new(kernel.on(queue.device)?, global, &arguments.positional);
-    if let Some(offset) = offset {
-        // SAFETY: As for the global size.
-        launch = launch.with_offset(unsafe { padded(dimensions, offset, 0) }?);
+    shape.launch(queue, kernel, &arguments, order)
+}
+
+/// Launches with the arguments that have been set one by one.
+pub(crate) fn launch_as_set(
+    queue: &Object<Queue>,
+    kernel: &Object<Kernel>,
+    dimensions: u32,
+    offset: Option<Array<usize>>,
+    global: Array<usize>,
+    group: Option<Array<usize>>,
+    properties: Option<&ur_kernel_launch_ext_properties_t>,
+    order: Order<'_>,
+) -> Result {
+    // SAFETY: The caller's contract.
+    let shape = unsafe { Shape::new(dimensions, offset, global, group, is_cooperative(properties)?) }?;
+    with_settings(kernel, queue.device, |arguments| shape.launch(queue, kernel, arguments, order))
+}
+
+/// As [`launch_as_set`], for release 2025.3, which gives the properties as a list.
+pub(crate) fn launch_as_set_with_list(
+    queue: &Object<Queue>,
+    kernel: &Object<Kernel>,
+    dimensions: u32,
+    offset: Option<Array<usize>>,
+    global: Array<usize>,
+    group: Option<Array<usize>>,
+    count: u32,
+    list: Option<Array<ur_kernel_launch_property_t>>,
+    order: Order<'_>,
+) -> Result {
+    ensure(count == 0 || list.is_some(), UR_RESULT_ERROR_INVALID_NULL_POINTER, "the properties are null")?;
+    let mut properties = ur_kernel_launch_ext_properties_t::default();
+    // SAFETY: The caller's contract.
+    for property in list.map_or(&[][..], |list| unsafe { list.slice(count as usize) }) {
+        match property.id {
+            // SAFETY: The identifier says which member of the union is set.
+            UR_KERNEL_LAUNCH_PROPERTY_ID_COOPERATIVE if unsafe { property.value.cooperative } != 0 => {
+                properties.flags = UR_KERNEL_LAUNCH_FLAG_COOPERATIVE;
+            }
+            UR_KERNEL_LAUNCH_PROPERTY_ID_COOPERATIVE | UR_KERNEL_LAUNCH_PROPERTY_ID_IGNORE => {}
+            _ => return Err(Failure::new(UR_RESULT_ERROR_UNSUPPORTED_FEATURE, ONLY_COOPERATIVE)),
+        }
     }
-    if let Some(group) = group {
-        // SAFETY: As for the global size.
-        launch = launch.with_group_size(group_size(unsafe { padded(dimensions, group, 1) }?)?);
-    }
-    if let Some(properties) = properties {
-        launch = launch.with_cooperative(is_cooperative(properties)?);
-    }
-    if arguments.buffers.is_empty() {
-        order.submit(queue, UR_COMMAND_KERNEL_LAUNCH, Command::Launch(&launch))
-    } else {
-        order.submit_using(queue, UR_COMMAND_KERNEL_LAUNCH, Command::Launch(&launch), &arguments.buffers)
-    }
+    launch_as_set(queue, kernel, dimensions, offset, global, group, Some(&properties), order)
 }
 
 pub(crate) fn get_suggested_local_work_size(

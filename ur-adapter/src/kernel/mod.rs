@@ -1,5 +1,6 @@
 //! Kernels. One handle stands for the kernel on every device that its program was built for.
 
+mod arguments;
 mod launch;
 
 use std::ffi::CStr;
@@ -7,8 +8,11 @@ use std::ffi::CStr;
 use ur_context::{CachePreference, Ownership};
 use ur_sys::*;
 
+use self::arguments::Settings;
+pub(crate) use self::arguments::{set_buffer, set_local, set_pointer, set_value};
 pub(crate) use self::launch::{
-    get_suggested_local_work_size, get_suggested_local_work_size_with_args, launch, suggest_max_cooperative_group_count,
+    get_suggested_local_work_size, get_suggested_local_work_size_with_args, launch, launch_as_set,
+    launch_as_set_with_list, suggest_max_cooperative_group_count,
 };
 use crate::abi::{Failure, Info, Memory, Object, Out, Owned, Result, ensure, handled};
 use crate::context::{Context, ownership};
@@ -18,6 +22,7 @@ use crate::program::Program;
 pub(crate) struct Kernel {
     /// One for each module of the program, so never empty.
     built: Vec<ur_context::Kernel>,
+    settings: Settings,
     program: Owned<Program>,
 }
 
@@ -33,7 +38,7 @@ impl Kernel {
 pub(crate) fn create(program: &Object<Program>, name: &CStr, mut created: Out<ur_kernel_handle_t>) -> Result {
     let (name, modules) = (name.to_string_lossy(), program.modules()?);
     let built = modules.iter().map(|module| ur_context::Kernel::new(module, &name)).collect::<Result<_, _>>()?;
-    created.set(Object::create(Kernel { built, program: program.hold() }))
+    created.set(Object::create(Kernel { built, settings: Settings::default(), program: program.hold() }))
 }
 
 pub(crate) fn create_with_native_handle(
@@ -50,7 +55,7 @@ pub(crate) fn create_with_native_handle(
         // SAFETY: The caller's contract: the handle is a kernel of this program. Its wrappers end together.
         built.push(unsafe { ur_context::Kernel::adopt(&module, native as _, ownership) }?);
     }
-    created.set(Object::create(Kernel { built, program: program.hold() }))
+    created.set(Object::create(Kernel { built, settings: Settings::default(), program: program.hold() }))
 }
 
 pub(crate) fn get_native_handle(kernel: &Object<Kernel>, mut native: Out<ur_native_handle_t>) -> Result {

@@ -204,6 +204,36 @@ pub(crate) fn link_for(
     link_on(context, &devices, flags, &inputs, options, created)
 }
 
+pub(crate) fn build_without_flags(
+    program: &Object<Program>,
+    count: u32,
+    devices: Array<ur_device_handle_t>,
+    options: Option<&CStr>,
+) -> Result {
+    build_for(program, count, devices, 0, options)
+}
+
+pub(crate) fn compile_without_flags(
+    program: &Object<Program>,
+    count: u32,
+    devices: Array<ur_device_handle_t>,
+    options: Option<&CStr>,
+) -> Result {
+    compile_for(program, count, devices, 0, options)
+}
+
+pub(crate) fn link_without_flags(
+    context: &Object<Context>,
+    device_count: u32,
+    devices: Array<ur_device_handle_t>,
+    count: u32,
+    programs: Array<ur_program_handle_t>,
+    options: Option<&CStr>,
+    created: Out<ur_program_handle_t>,
+) -> Result {
+    link_for(context, device_count, devices, 0, count, programs, options, created)
+}
+
 pub(crate) fn link_dynamically(_: &Object<Context>, count: u32, programs: Array<ur_program_handle_t>) -> Result {
     // SAFETY: The caller's contract.
     let programs = unsafe { listed(count, programs) }?;

@@ -14,6 +14,7 @@ use ur_context::{Module, Ownership};
 use ur_sys::*;
 
 pub(crate) use self::build::{build, build_for, compile, compile_for, link, link_dynamically, link_for};
+pub(crate) use self::build::{build_without_flags, compile_without_flags, link_without_flags};
 pub(crate) use self::symbols::{get_function_pointer, get_global_variable_pointer, read_global, write_global};
 use crate::abi::{Array, Failure, Info, Memory, Object, Out, Owned, Result, ensure, handled};
 use crate::context::{Context, ownership};

@@ -5,7 +5,7 @@ use super::*;
 
 type Argument = ur_exp_kernel_arg_properties_t;
 
-fn program_of<D>(bed: &Bed<D>, bytes: &[u8]) -> ur_program_handle_t {
+pub(super) fn program_of<D>(bed: &Bed<D>, bytes: &[u8]) -> ur_program_handle_t {
     let count = bed.devices.len();
     let (mut devices, mut lengths, mut binaries) =
         (bed.devices.clone(), vec![bytes.len(); count], vec![bytes.as_ptr(); count]);
@@ -13,7 +13,7 @@ fn program_of<D>(bed: &Bed<D>, bytes: &[u8]) -> ur_program_handle_t {
     make!(Program.pfnCreateWithBinary(bed.context, count as u32, devices, lengths, binaries, null()))
 }
 
-fn built_program(bed: &Bed) -> ur_program_handle_t {
+pub(super) fn built_program(bed: &Bed) -> ur_program_handle_t {
     let program = program_of(bed, bed.driver.test_module().bytes);
     ok!(Program.pfnBuild(bed.context, program, null()));
     program
@@ -31,7 +31,7 @@ fn test_program(bed: &Bed<TestDriver>) -> ur_program_handle_t {
 }
 
 /// A kernel that is all that keeps `program` alive.
-fn kernel_of(program: ur_program_handle_t, name: &CStr) -> ur_kernel_handle_t {
+pub(super) fn kernel_of(program: ur_program_handle_t, name: &CStr) -> ur_kernel_handle_t {
     let kernel = make!(Kernel.pfnCreate(program, name.as_ptr()));
     ok!(Program.pfnRelease(program));
     kernel

@@ -1,11 +1,11 @@
-//! The built library under loaders, real and made up, and the adapter on the system's driver.
+//! The built library under Intel's loader, and the adapter on the system's driver.
 
 use std::path::{Path, PathBuf};
 
 use libloading::os::unix::{Library, RTLD_NOW};
 
 use super::*;
-use crate::tables::{SLOTS, call_name, urGetUSMProcAddrTable};
+use crate::tables::{call_name, functions_for};
 
 const ADAPTER: &str = "libur_adapter_zectx.so";
 
@@ -22,60 +22,9 @@ fn build(package: &str, file: &str) -> PathBuf {
     last.expect("cargo names what it built")
 }
 
-fn open(path: impl AsRef<Path>, flags: i32) -> Result<Library, libloading::Error> {
+pub(super) fn open(path: impl AsRef<Path>, flags: i32) -> Result<Library, libloading::Error> {
     // SAFETY: The libraries that these tests open may be loaded into any program.
     unsafe { Library::open(Some(path.as_ref()), RTLD_NOW | flags) }
-}
-
-/// Loads a library that has Intel's name and exports `names`, and asks for a table as it would.
-fn ask_as_loader(names: impl Iterator<Item = String>) -> ur_result_t {
-    let folder = tempfile::tempdir().unwrap();
-    let (source, library) = (folder.path().join("loader.c"), folder.path().join("loader.so"));
-    let exports = names.chain(["urLoaderInit".into()]).map(|name| format!("void {name}(void) {{}}\n"));
-    std::fs::write(&source, exports.collect::<String>()).unwrap();
-    let options = ["-shared", "-fPIC", "-Wl,-soname,libur_loader.so.0", "-o"];
-    assert!(Command::new("cc").args(options).arg(&library).arg(&source).status().unwrap().success());
-
-    let (_loader, mut table) = (open(&library, 0).unwrap(), ur_usm_dditable_t::default());
-    // SAFETY: The table is writable.
-    let code = unsafe { urGetUSMProcAddrTable(UR_API_VERSION_CURRENT, &mut table) };
-    assert_eq!(table.pfnFree.is_some(), code == UR_RESULT_SUCCESS);
-    code
-}
-
-fn our_calls() -> impl Iterator<Item = String> {
-    SLOTS.iter().map(|&(slot, _)| call_name(slot))
-}
-
-#[test]
-fn a_loader_with_our_calls_is_accepted() {
-    in_new_process(
-        "library::a_loader_with_our_calls_is_accepted",
-        |_| (),
-        || {
-            assert_eq!(ask_as_loader(our_calls()), UR_RESULT_SUCCESS);
-        },
-    );
-}
-
-#[test]
-fn a_loader_of_another_release_is_refused_with_the_difference() {
-    let output = in_new_process(
-        "library::a_loader_of_another_release_is_refused_with_the_difference",
-        |_| (),
-        || {
-            let older = our_calls().filter(|name| name != "urEnqueueHostTaskExp").chain(["urKernelSetArgValue".into()]);
-            assert_eq!(ask_as_loader(older), UR_RESULT_ERROR_UNSUPPORTED_VERSION);
-        },
-    );
-
-    if let Some(output) = output {
-        let told = String::from_utf8_lossy(&output.stderr);
-        assert!(
-            ["2026.2", "urEnqueueHostTaskExp", "urKernelSetArgValue"].iter().all(|part| told.contains(part)),
-            "{told}"
-        );
-    }
 }
 
 #[test]
@@ -140,16 +89,56 @@ fn the_adapter_starts_allocates_and_submits_on_the_systems_driver() {
     ok!(Context.pfnRelease(context));
 }
 
+fn on_our_libraries(command: &mut Command) {
+    command
+        .env("UR_ADAPTERS_FORCE_LOAD", build("ur-adapter", ADAPTER))
+        .env("ZE_ENABLE_ALT_DRIVERS", build("libze-soft", "libze_soft.so"));
+}
+
+/// Headers do not show everything: the loader of 2025.3 has a slot that they lack.
+#[test]
+#[ignore = "needs Intel's Unified Runtime loader: run it through tools/test-releases"]
+fn every_call_of_intels_loader_reaches_the_function_of_its_name() {
+    /// Zeroes for the registers, and for more of the stack than any call's arguments take.
+    type WithZeroes = extern "C" fn(usize, usize, usize, usize, usize, usize, Stack) -> ur_result_t;
+    #[repr(C)]
+    struct Stack([usize; 32]);
+
+    in_new_process("library::every_call_of_intels_loader_reaches_the_function_of_its_name", on_our_libraries, || {
+        let release = std::env::var("INTEL_RELEASE").unwrap();
+        let layout = layouts::LAYOUTS.iter().find(|layout| layout.releases.contains(&release.as_str())).unwrap();
+        let loader = open("libur_loader.so.0", 0).unwrap();
+        // SAFETY: The C calling convention allows surplus arguments, and every call refuses or accepts zeroes.
+        let call = |name: &str| unsafe { loader.get::<WithZeroes>(name) }.unwrap()(0, 0, 0, 0, 0, 0, Stack([0; 32]));
+        assert_eq!(call("urLoaderInit"), UR_RESULT_SUCCESS);
+        // SAFETY: These are the two functions' types, the results are writable, and the text is copied at once.
+        let last_error = || unsafe {
+            let (mut adapter, mut text) = (null_mut(), null());
+            loader.get::<ur_pfnAdapterGet_t>("urAdapterGet").unwrap().unwrap()(1, &mut adapter, null_mut());
+            let read = loader.get::<ur_pfnAdapterGetLastError_t>("urAdapterGetLastError").unwrap().unwrap();
+            assert_eq!(read(adapter, &mut text, &mut 0), UR_RESULT_SUCCESS);
+            CStr::from_ptr(text).to_string_lossy().into_owned()
+        };
+
+        for name in layout.calls().filter(|&name| name != "urAdapterGet") {
+            let (code, error) = (call(name), last_error());
+            let is_unknown_form = code == UR_RESULT_ERROR_UNSUPPORTED_FEATURE && error.starts_with("ur: ");
+            let form = layout.slots().find(|form| form.split('_').next() == Some(name)).unwrap();
+            let functions = functions_for([form, ""].into_iter());
+            let is_ours = functions[0] != functions[1];
+            assert!(
+                if is_ours { error.starts_with(&format!("{name}: ")) } else { is_unknown_form },
+                "{name} gave {error}"
+            );
+        }
+    });
+}
+
 #[test]
 #[ignore = "needs Intel's Unified Runtime loader: run it through tools/with-intel-runtime"]
 fn intels_loader_can_unload_the_adapter_with_a_context_alive_and_load_it_again() {
-    let prepare = |command: &mut Command| {
-        command
-            .env("UR_ADAPTERS_FORCE_LOAD", build("ur-adapter", ADAPTER))
-            .env("ZE_ENABLE_ALT_DRIVERS", build("libze-soft", "libze_soft.so"));
-    };
     let name = "library::intels_loader_can_unload_the_adapter_with_a_context_alive_and_load_it_again";
-    in_new_process(name, prepare, || {
+    in_new_process(name, on_our_libraries, || {
         for _ in 0..3 {
             let loader = open("libur_loader.so.0", 0).unwrap();
             macro_rules! through_loader {

@@ -55,6 +55,7 @@ mod library;
 mod memory;
 mod process;
 mod queues;
+mod releases;
 mod tables;
 
 use std::ffi::{CStr, c_void};

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use super::*;
 use crate::abi::{Slot, entry};
-use crate::tables::{SLOTS, call_name, urGetUSMProcAddrTable};
+use crate::tables::{SLOTS, call_name, other_forms, urGetUSMProcAddrTable};
 
 #[test]
 fn the_documented_entry_points_are_those_of_the_tables() {
@@ -21,7 +21,10 @@ fn the_documented_entry_points_are_those_of_the_tables() {
         }
     }
 
-    assert_eq!(documented, SLOTS.iter().map(|&(slot, implemented)| (call_name(slot), implemented)).collect());
+    let current = SLOTS.iter().map(|&(slot, implemented)| (call_name(slot), implemented));
+    let older = other_forms().into_iter().map(|(form, _)| (form.split('_').next().unwrap().to_owned(), true));
+    let in_any_release = layouts::LAYOUTS.iter().flat_map(Layout::calls).map(|call| (call.to_owned(), false));
+    assert_eq!(documented, in_any_release.chain(older).chain(current).collect());
     assert_eq!(SLOTS.len(), size_of::<ur_dditable_t>() / size_of::<usize>());
 }
 
@@ -36,7 +39,7 @@ fn a_missing_call_says_that_it_is_unsupported() {
 fn a_getter_fills_its_table_only_for_our_version() {
     let mut table = ur_usm_dditable_t::default();
     // SAFETY: The table is writable, or null.
-    let get = |version, table| unsafe { urGetUSMProcAddrTable(version, table) };
+    let get = |version, table: *mut ur_usm_dditable_t| unsafe { urGetUSMProcAddrTable(version, table.cast()) };
 
     assert_eq!(get(UR_API_VERSION_0_11, &raw mut table), UR_RESULT_ERROR_UNSUPPORTED_VERSION);
     assert!(last_error().0.contains("version 0.11") && table.pfnFree.is_none());
@@ -55,7 +58,7 @@ fn every_kind_of_handle_starts_with_the_tables() {
 
     for handle in handles {
         // SAFETY: The handle is live, and the loader reads this word too.
-        assert_eq!(unsafe { *handle.cast::<*const ur_dditable_t>() }, &raw const crate::tables::TABLES);
+        assert_eq!(unsafe { *handle.cast::<usize>() }, (&raw const crate::release::DISPATCH).addr());
     }
     wait_and_release(event);
 }
