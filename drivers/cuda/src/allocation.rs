@@ -9,7 +9,7 @@ use zectx_front::{Address, AllocationDesc, AllocationInfo, DeviceId, Error, Memo
 
 use crate::gpu::Gpu;
 use crate::ipc::Export;
-use crate::sys::{self, Status, output};
+use crate::sys::{self, Calls, Status, output};
 
 /// The page size reported for device and managed memory.
 const DEVICE_PAGE: u64 = 64 << 10;
@@ -25,18 +25,24 @@ pub(crate) fn describe(kind: MemoryKind, device: Option<DeviceId>, base: Address
 pub(crate) struct Block {
     pub(crate) gpu: &'static Gpu,
     pub(crate) address: Address,
-    release: unsafe extern "C" fn(Address) -> Status,
+    release: Release,
 }
+
+/// The call that gives a block back. Those for host memory take a pointer, and the others a number.
+pub(crate) type Release = unsafe fn(&Calls, Address) -> Status;
+
+// SAFETY: A block calls this once, with the address that `cuMemAlloc` or `cuMemAllocManaged` gave.
+const FREE: Release = |cu, address| unsafe { (cu.cuMemFree_v2)(address) };
+// SAFETY: A block calls this once, with the address that `cuMemHostAlloc` gave.
+const FREE_HOST: Release = |cu, address| unsafe { (cu.cuMemFreeHost)(sys::pointer(address)) };
+// SAFETY: A block calls this once, with the address that it registered.
+const UNREGISTER: Release = |cu, address| unsafe { (cu.cuMemHostUnregister)(sys::pointer(address)) };
 
 impl Block {
     /// # Safety
     ///
     /// `release` is the call that gives `address` back, and nothing else will.
-    pub(crate) unsafe fn new(
-        gpu: &'static Gpu,
-        address: Address,
-        release: unsafe extern "C" fn(Address) -> Status,
-    ) -> Self {
+    pub(crate) unsafe fn new(gpu: &'static Gpu, address: Address, release: Release) -> Self {
         Self { gpu, address, release }
     }
 
@@ -45,13 +51,13 @@ impl Block {
         // SAFETY: A context is current, the outputs are valid, and each kind is paired with its own release.
         unsafe {
             let (address, release) = match kind {
-                MemoryKind::Device => (output(|out| (cu.cuMemAlloc_v2)(out, size)), cu.cuMemFree_v2),
+                MemoryKind::Device => (output(|out| (cu.cuMemAlloc_v2)(out, size)), FREE),
                 MemoryKind::Shared => {
-                    (output(|out| (cu.cuMemAllocManaged)(out, size, sys::MEM_ATTACH_GLOBAL)), cu.cuMemFree_v2)
+                    (output(|out| (cu.cuMemAllocManaged)(out, size, sys::CU_MEM_ATTACH_GLOBAL)), FREE)
                 }
                 MemoryKind::Host => {
                     let address = output(|out| (cu.cuMemHostAlloc)(out, size, sys::HOST_FOR_ALL_DEVICES));
-                    (address.map_err(on_host), cu.cuMemFreeHost)
+                    (address.map(<*mut _>::expose_provenance).map_err(on_host), FREE_HOST)
                 }
             };
             Ok(Self::new(gpu, address?, release))
@@ -76,7 +82,7 @@ impl Block {
     fn give_back(&self) -> Result {
         let _current = self.gpu.enter()?;
         // SAFETY: The block is ours, and this runs once.
-        unsafe { (self.release)(self.address) }.check()
+        unsafe { (self.release)(self.gpu.cu, self.address) }.check()
     }
 }
 
@@ -129,7 +135,8 @@ impl Allocation {
         // SAFETY: The output is a descriptor, which on success is new and ours. CUDA checks the range.
         let fd = unsafe {
             let export = gpu.cu.cuMemGetHandleForAddressRange;
-            OwnedFd::from_raw_fd(output(|fd| export(fd, self.info.base, size, sys::RANGE_HANDLE_DMA_BUF, 0))?)
+            let kind = sys::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+            OwnedFd::from_raw_fd(output(|fd: *mut RawFd| export(fd.cast(), self.info.base, size, kind, 0))?)
         };
         Ok(self.dma_buf.insert(fd).as_raw_fd())
     }
@@ -162,7 +169,9 @@ fn register(gpu: &'static Gpu, address: Address, size: usize) -> Result<Block> {
     let _current = gpu.enter()?;
     // SAFETY: Registration pins pages without touching them, and CUDA checks the range.
     unsafe {
-        (gpu.cu.cuMemHostRegister_v2)(address, size, sys::HOST_FOR_ALL_DEVICES).check().map_err(on_host)?;
-        Ok(Block::new(gpu, address, gpu.cu.cuMemHostUnregister))
+        (gpu.cu.cuMemHostRegister_v2)(sys::pointer(address), size, sys::HOST_FOR_ALL_DEVICES)
+            .check()
+            .map_err(on_host)?;
+        Ok(Block::new(gpu, address, UNREGISTER))
     }
 }

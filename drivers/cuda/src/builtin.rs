@@ -24,7 +24,7 @@ impl Current {
         let cu = self.gpu.cu;
         // SAFETY: The image is PTX that ends in a NUL, a context is current, and the outputs are valid.
         let load = || unsafe {
-            let module = output(|module| (cu.cuModuleLoadData)(module, PTX.as_ptr()))?;
+            let module = output(|module| (cu.cuModuleLoadData)(module, PTX.as_ptr().cast()))?;
             let get = |name: &CStr| output(|function| (cu.cuModuleGetFunction)(function, module, name.as_ptr()));
             Ok(Builtins { stamp: get(c"stamp")?, fill: get(c"fill")? })
         };
@@ -41,10 +41,10 @@ impl Current {
     ///
     /// `stream` is this GPU's, and `destination` is eight aligned bytes that the GPU may write.
     pub(crate) unsafe fn stamp(&self, stream: Handle, destination: Address) -> Result {
-        let mut arguments = [ptr::from_ref(&destination).cast()];
+        let mut arguments = [ptr::from_ref(&destination)];
         let (launch, stamp) = (self.gpu.cu.cuLaunchKernel, self.builtins()?.stamp);
         // SAFETY: The argument is the kernel's, and the caller vouches for the rest.
-        unsafe { launch(stamp, 1, 1, 1, 1, 1, 1, 0, stream, arguments.as_mut_ptr(), ptr::null_mut()) }.check()
+        unsafe { launch(stamp, 1, 1, 1, 1, 1, 1, 0, stream, arguments.as_mut_ptr().cast(), ptr::null_mut()) }.check()
     }
 
     /// Fills with a pattern of 8 to [`MAX_PATTERN`] bytes.
@@ -65,6 +65,7 @@ impl Current {
         let mut arguments = [ptr::from_ref(&destination).cast(), ptr::from_ref(&size).cast(), repeated.as_ptr()];
         let (launch, fill) = (self.gpu.cu.cuLaunchKernel, self.builtins()?.fill);
         // SAFETY: The arguments are the kernel's, and the caller vouches for the rest.
-        unsafe { launch(fill, groups, 1, 1, ITEMS, 1, 1, 0, stream, arguments.as_mut_ptr(), ptr::null_mut()) }.check()
+        unsafe { launch(fill, groups, 1, 1, ITEMS, 1, 1, 0, stream, arguments.as_mut_ptr().cast(), ptr::null_mut()) }
+            .check()
     }
 }

@@ -14,7 +14,7 @@ use zectx_front::{DeviceId, DeviceInfo, Error, QueueGroup, Result};
 use crate::OpenError;
 use crate::builtin::Builtins;
 use crate::mark::MarkPool;
-use crate::sys::{self, Calls, DeviceAttribute as Attribute, Handle, output};
+use crate::sys::{self, Calls, Handle, output};
 
 const NVIDIA: u32 = 0x10de;
 
@@ -74,7 +74,7 @@ fn describe(cu: &Calls, raw: c_int, all: &[c_int]) -> Result<DeviceInfo> {
     // SAFETY: The device exists, and each output has the room that the call is told or known to need.
     unsafe {
         (cu.cuDeviceGetName)(name.as_mut_ptr().cast(), 255, raw).check()?;
-        info.uuid = output(|uuid| (cu.cuDeviceGetUuid_v2)(uuid, raw))?;
+        info.uuid = output(|uuid| (cu.cuDeviceGetUuid_v2)(uuid, raw))?.bytes.map(|byte| byte as u8);
         info.memory_size = output(|bytes| (cu.cuDeviceTotalMem_v2)(bytes, raw))? as u64;
         for (id, &peer) in all.iter().enumerate().filter(|(_, peer)| **peer != raw) {
             if output(|reaches| (cu.cuDeviceCanAccessPeer)(reaches, raw, peer))? != 0 {
@@ -84,22 +84,35 @@ fn describe(cu: &Calls, raw: c_int, all: &[c_int]) -> Result<DeviceInfo> {
     }
     info.name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
     info.vendor_id = NVIDIA;
-    info.pci_address = Some([get(Attribute::PciDomain)?, get(Attribute::PciBus)?, get(Attribute::PciDevice)?, 0]);
-    info.flags = flag(Attribute::Integrated, ZE_DEVICE_PROPERTY_FLAG_INTEGRATED)?
-        | flag(Attribute::EccEnabled, ZE_DEVICE_PROPERTY_FLAG_ECC)?;
+    info.pci_address = Some([
+        get(sys::CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+        get(sys::CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+        get(sys::CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
+        0,
+    ]);
+    info.flags = flag(sys::CU_DEVICE_ATTRIBUTE_INTEGRATED, ZE_DEVICE_PROPERTY_FLAG_INTEGRATED)?
+        | flag(sys::CU_DEVICE_ATTRIBUTE_ECC_ENABLED, ZE_DEVICE_PROPERTY_FLAG_ECC)?;
     // CUDA itself picks a copy engine for each copy on a stream, so a group of them would only add hand-overs.
     info.queue_groups = vec![QueueGroup::compute(4)];
     info.max_allocation = info.memory_size;
-    info.cache_size = get(Attribute::L2CacheSize)? as usize;
-    info.export_types = flag(Attribute::DmaBufSupported, ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF)?;
-    info.concurrent_shared_access = get(Attribute::ConcurrentManagedAccess)? != 0;
-    info.clock_mhz = get(Attribute::ClockKilohertz)? / 1000;
-    info.compute_units = get(Attribute::Multiprocessors)?;
-    info.max_group_items = get(Attribute::MaxThreadsPerBlock)?;
-    info.max_group_size = [get(Attribute::MaxBlockX)?, get(Attribute::MaxBlockY)?, get(Attribute::MaxBlockZ)?];
-    info.max_group_count = [get(Attribute::MaxGridX)?, get(Attribute::MaxGridY)?, get(Attribute::MaxGridZ)?];
-    info.local_memory = get(Attribute::MaxSharedMemoryPerBlock)?;
-    info.sub_group_sizes = vec![get(Attribute::WarpSize)?];
+    info.cache_size = get(sys::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize;
+    info.export_types = flag(sys::CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF)?;
+    info.concurrent_shared_access = get(sys::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0;
+    info.clock_mhz = get(sys::CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? / 1000;
+    info.compute_units = get(sys::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
+    info.max_group_items = get(sys::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
+    info.max_group_size = [
+        get(sys::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X)?,
+        get(sys::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y)?,
+        get(sys::CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z)?,
+    ];
+    info.max_group_count = [
+        get(sys::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X)?,
+        get(sys::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y)?,
+        get(sys::CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z)?,
+    ];
+    info.local_memory = get(sys::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?;
+    info.sub_group_sizes = vec![get(sys::CU_DEVICE_ATTRIBUTE_WARP_SIZE)?];
     Ok(info)
 }
 
@@ -201,7 +214,7 @@ impl Gpu {
 impl Current {
     /// Whether CUDA knows the address, as opposed to its being ordinary host memory, which kernels cannot reach.
     pub(crate) fn is_mapped(&self, address: usize) -> Result<bool> {
-        let (mut attribute, mut memory_type) = (sys::POINTER_ATTRIBUTE_MEMORY_TYPE, 0u32);
+        let (mut attribute, mut memory_type) = (sys::CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 0u32);
         let mut outputs = (&raw mut memory_type).cast();
         // SAFETY: There is one attribute, and one output of its type. Any address may be asked about.
         unsafe { (self.gpu.cu.cuPointerGetAttributes)(1, &mut attribute, &mut outputs, address) }.check()?;

@@ -14,12 +14,12 @@ use zectx_front::{Address, AllocationInfo, Error, IpcHandle, MemoryKind, Result}
 
 use crate::allocation::{Allocation, Block, describe};
 use crate::gpu::Gpu;
-use crate::sys::{self, IpcMemHandle, output};
+use crate::sys::{self, CUipcMemHandle, output};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"zectxcu1");
 /// The file holds CUDA's handle, and then these words: magic, process, base, padding before the base, and size.
 const WORDS: usize = 5;
-const FILE_SIZE: usize = size_of::<IpcMemHandle>() + 8 * WORDS;
+const FILE_SIZE: usize = size_of::<CUipcMemHandle>() + 8 * WORDS;
 
 /// Tells this process from any other, also across namespaces in which their ids are the same.
 fn this_process() -> u64 {
@@ -64,13 +64,14 @@ impl Allocation {
         if self.info.kind != MemoryKind::Device {
             return Err(Error::UNSUPPORTED_FEATURE);
         }
-        let (gpu, mut handle) = (self.block.gpu, IpcMemHandle([0; 64]));
+        let (gpu, mut handle) = (self.block.gpu, CUipcMemHandle::default());
         let _current = gpu.enter()?;
         // SAFETY: The block is live device memory, and the output is valid.
         unsafe { (gpu.cu.cuIpcGetMemHandle)(&mut handle, self.block.address) }.check()?;
         let AllocationInfo { base, size, .. } = self.info;
         let words: [u64; WORDS] = [MAGIC, this_process(), base as u64, (base - self.block.address) as u64, size as u64];
-        let contents = [&handle.0[..], words.map(u64::to_le_bytes).as_flattened()].concat();
+        let contents =
+            [&handle.reserved.map(|byte| byte as u8)[..], words.map(u64::to_le_bytes).as_flattened()].concat();
         let mut file =
             File::from(memfd_create(c"zectx-cuda-ipc", MemfdFlags::CLOEXEC).map_err(|_| Error::OUT_OF_HOST_MEMORY)?);
         file.write_all(&contents).map_err(|_| Error::OUT_OF_HOST_MEMORY)?;
@@ -97,8 +98,8 @@ impl Opened {
         // SAFETY: A context is current, CUDA checks its handle, and the mapping is paired with its own release.
         let block = unsafe {
             let address =
-                output(|address| (cu.cuIpcOpenMemHandle_v2)(address, theirs, sys::IPC_LAZY_ENABLE_PEER_ACCESS))?;
-            Block::new(gpu, address, cu.cuIpcCloseMemHandle)
+                output(|address| (cu.cuIpcOpenMemHandle_v2)(address, theirs, sys::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))?;
+            Block::new(gpu, address, |cu, address| (cu.cuIpcCloseMemHandle)(address))
         };
         Ok(Self { info: describe(block.address.wrapping_add(padding as usize)), block: Some(block) })
     }
@@ -108,12 +109,13 @@ impl Opened {
     }
 }
 
-fn read_ipc_file(fd: RawFd) -> Option<(IpcMemHandle, [u64; WORDS])> {
+fn read_ipc_file(fd: RawFd) -> Option<(CUipcMemHandle, [u64; WORDS])> {
     let mut contents = [0; FILE_SIZE];
     // SAFETY: The descriptor is not -1, and the caller keeps it open for this call. A closed one only fails the read.
     let fd = (fd >= 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) })?;
     let length = rustix::io::pread(fd, &mut contents, 0).ok()?;
     let (handle, words) = contents.split_first_chunk()?;
     let words: [u64; WORDS] = std::array::from_fn(|index| u64::from_le_bytes(words.as_chunks().0[index]));
-    (length == FILE_SIZE && words[0] == MAGIC).then_some((IpcMemHandle(*handle), words))
+    (length == FILE_SIZE && words[0] == MAGIC)
+        .then_some((CUipcMemHandle { reserved: (*handle).map(|byte| byte as _) }, words))
 }

@@ -69,10 +69,10 @@ impl Function {
             |attribute| output(|value| unsafe { (cu.cuFuncGetAttribute)(value, attribute, raw) }).map(|v| v as u32);
         let mut info = KernelInfo::default();
         info.arguments = parameters.len() as u32;
-        info.max_group_items = get(sys::FUNCTION_MAX_THREADS)?;
+        info.max_group_items = get(sys::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
         info.sub_group_size = module.gpu.info.sub_group_sizes[0];
-        info.local_memory = get(sys::FUNCTION_SHARED_BYTES)?;
-        info.private_memory = get(sys::FUNCTION_LOCAL_BYTES)?;
+        info.local_memory = get(sys::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        info.private_memory = get(sys::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?;
         Ok(Self { module: module.clone(), raw, with_offset, parameters, info })
     }
 }
@@ -220,7 +220,7 @@ impl Launch {
         let values = self.function.parameters.iter().map(|place| self.bytes[place.clone()].as_ptr());
         let mut values: SmallVec<[_; 16]> = values.chain([self.offset.as_ptr().cast()]).collect();
         let ([gx, gy, gz], [sx, sy, sz]) = (self.groups, self.group_size);
-        let (cu, local, values) = (current.gpu.cu, self.local_memory, values.as_mut_ptr());
+        let (cu, local, values) = (current.gpu.cu, self.local_memory, values.as_mut_ptr().cast());
         // SAFETY: There is a value of the right size for each parameter, and the caller vouches for the rest.
         unsafe {
             if self.cooperative {

@@ -10,22 +10,27 @@ use zectx_front::{Address, AllocationInfo, Error, MemoryKind, Result};
 
 use crate::allocation::describe;
 use crate::gpu::Gpu;
-use crate::sys::{self, AccessDesc, AllocationProperties, Handle, output};
+use crate::sys::{self, CUmemAccessDesc, CUmemAllocationProp, CUmemGenericAllocationHandle, CUmemLocation, output};
 
 impl Gpu {
-    fn physical_properties(&self) -> AllocationProperties {
-        AllocationProperties {
-            kind: sys::ALLOCATION_TYPE_PINNED,
-            location_type: sys::LOCATION_TYPE_DEVICE,
-            device: self.raw,
-            ..AllocationProperties::default()
+    fn location(&self) -> CUmemLocation {
+        CUmemLocation { type_: sys::CU_MEM_LOCATION_TYPE_DEVICE, id: self.raw }
+    }
+
+    fn physical_properties(&self) -> CUmemAllocationProp {
+        CUmemAllocationProp {
+            type_: sys::CU_MEM_ALLOCATION_TYPE_PINNED,
+            location: self.location(),
+            ..Default::default()
         }
     }
 
     pub(crate) fn virtual_page_size(&'static self) -> Result<usize> {
         let (_current, properties) = (self.enter()?, self.physical_properties());
         // SAFETY: Both pointers are valid.
-        output(|size| unsafe { (self.cu.cuMemGetAllocationGranularity)(size, &properties, sys::GRANULARITY_MINIMUM) })
+        output(|size| unsafe {
+            (self.cu.cuMemGetAllocationGranularity)(size, &properties, sys::CU_MEM_ALLOC_GRANULARITY_MINIMUM)
+        })
     }
 
     pub(crate) fn reserve(&'static self, hint: Address, size: usize) -> Result<Address> {
@@ -54,7 +59,7 @@ fn count_pages(size: usize, page: usize) -> Result<usize> {
 pub struct PhysicalMemory {
     gpu: &'static Gpu,
     page_size: usize,
-    pages: Vec<Handle>,
+    pages: Vec<CUmemGenericAllocationHandle>,
 }
 
 impl PhysicalMemory {
@@ -146,14 +151,14 @@ impl Mappings {
         users: &[&Gpu],
     ) -> Result {
         let flags = match access {
-            ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE => sys::ACCESS_READ_WRITE,
-            ZE_MEMORY_ACCESS_ATTRIBUTE_READONLY => sys::ACCESS_READ,
-            _ => sys::ACCESS_NONE,
+            ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE => sys::CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+            ZE_MEMORY_ACCESS_ATTRIBUTE_READONLY => sys::CU_MEM_ACCESS_FLAGS_PROT_READ,
+            _ => sys::CU_MEM_ACCESS_FLAGS_PROT_NONE,
         };
         for (&at, page) in self.pages(address, size)?.filter(|(_, page)| page.access != access) {
             let (owner, _current) = (page.gpu, page.gpu.enter()?);
             let peers = users.iter().copied().filter(|user| user.info.peers.contains(&owner.id));
-            let grant = |gpu: &Gpu| AccessDesc { location_type: sys::LOCATION_TYPE_DEVICE, device: gpu.raw, flags };
+            let grant = |gpu: &Gpu| CUmemAccessDesc { location: gpu.location(), flags };
             let grants: Vec<_> = peers.chain([owner]).map(grant).collect();
             // SAFETY: This is one of our mappings, and the count is the array's.
             unsafe { (owner.cu.cuMemSetAccess)(at, page.size, grants.as_ptr(), grants.len()) }.check()?;

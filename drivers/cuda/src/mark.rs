@@ -51,6 +51,7 @@ impl MarkPool {
         let allocate = current.gpu.cu.cuMemHostAlloc;
         // SAFETY: A context is current, and the output is valid.
         let first = output(|first| unsafe { allocate(first, SLOT * SLOTS_AT_ONCE, sys::HOST_FOR_ALL_DEVICES) })?;
+        let first = first.expose_provenance();
         unused.extend((1..SLOTS_AT_ONCE).map(|index| first + index * SLOT));
         Ok(first)
     }
@@ -72,7 +73,7 @@ impl Mark {
             return Ok(Self { gpu, event, slot, kind });
         }
         let slot = if kind.timed { gpu.marks.new_slot(current)? } else { 0 };
-        let flags = sys::EVENT_DISABLE_TIMING | if kind.sleeps { sys::EVENT_BLOCKING_SYNC } else { 0 };
+        let flags = sys::CU_EVENT_DISABLE_TIMING | if kind.sleeps { sys::CU_EVENT_BLOCKING_SYNC } else { 0 };
         // SAFETY: A context is current, and the output is valid.
         let event = output(|event| unsafe { (gpu.cu.cuEventCreate)(event, flags) })?;
         Ok(Self { gpu, event, slot, kind })

@@ -35,11 +35,11 @@ impl Module {
         };
         let current = gpu.enter()?;
         let binary = match inputs[..] {
-            [(format, bytes)] if format != sys::JIT_INPUT_PTX => bytes.to_vec(),
+            [(format, bytes)] if format != sys::CU_JIT_INPUT_PTX => bytes.to_vec(),
             _ => link(&current, &inputs, log)?,
         };
         // SAFETY: A context is current, and the image is the linker's or whole by this function's contract.
-        let raw = output(|raw| unsafe { (gpu.cu.cuModuleLoadData)(raw, binary.as_ptr()) })
+        let raw = output(|raw| unsafe { (gpu.cu.cuModuleLoadData)(raw, binary.as_ptr().cast()) })
             .inspect_err(|_| log.push_str(&format!("CUDA could not load the binary on {}", gpu.info.name)))?;
         Ok(Self { gpu, raw, binary })
     }
@@ -95,11 +95,11 @@ fn format_of(bytes: &[u8]) -> Option<c_uint> {
     const ELF_MACHINE: std::ops::Range<usize> = 18..20;
     const EM_CUDA: [u8; 2] = 190_u16.to_le_bytes();
     if bytes.starts_with(b"\x7fELF") {
-        (bytes.get(ELF_MACHINE)? == EM_CUDA).then_some(sys::JIT_INPUT_CUBIN)
+        (bytes.get(ELF_MACHINE)? == EM_CUDA).then_some(sys::CU_JIT_INPUT_CUBIN)
     } else if bytes.starts_with(&FATBIN_MAGIC) {
-        Some(sys::JIT_INPUT_FATBINARY)
+        Some(sys::CU_JIT_INPUT_FATBINARY)
     } else {
-        str::from_utf8(bytes).ok()?.contains(".version").then_some(sys::JIT_INPUT_PTX)
+        str::from_utf8(bytes).ok()?.contains(".version").then_some(sys::CU_JIT_INPUT_PTX)
     }
 }
 
@@ -107,8 +107,8 @@ fn format_of(bytes: &[u8]) -> Option<c_uint> {
 fn link(current: &Current, inputs: &[(c_uint, &[u8])], log: &mut String) -> Result<Vec<u8>> {
     let cu = current.gpu.cu;
     let mut text = vec![0u8; LOG_SIZE];
-    let mut options = [sys::JIT_ERROR_LOG_BUFFER, sys::JIT_ERROR_LOG_BUFFER_SIZE];
-    let mut values = [text.as_mut_ptr().expose_provenance(), LOG_SIZE - 1];
+    let mut options = [sys::CU_JIT_ERROR_LOG_BUFFER, sys::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = [text.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_SIZE - 1)];
     // SAFETY: The options and the log outlive the linker, as CUDA requires. So does the use of its cubin.
     let linked = unsafe {
         let linker = output(|linker| (cu.cuLinkCreate_v2)(2, options.as_mut_ptr(), values.as_mut_ptr(), linker))?;
@@ -116,14 +116,15 @@ fn link(current: &Current, inputs: &[(c_uint, &[u8])], log: &mut String) -> Resu
             // PTX must end in a NUL, which does a binary no harm.
             let mut bytes = [bytes, b"\0"].concat();
             let (name, none) = (c"module".as_ptr(), ptr::null_mut());
-            (cu.cuLinkAddData_v2)(linker, format, bytes.as_mut_ptr(), bytes.len(), name, 0, none, none.cast()).check()
+            (cu.cuLinkAddData_v2)(linker, format, bytes.as_mut_ptr().cast(), bytes.len(), name, 0, none, none.cast())
+                .check()
         };
         let mut size = 0;
         let cubin = inputs
             .iter()
             .try_for_each(add)
             .and_then(|()| output(|cubin| (cu.cuLinkComplete)(linker, cubin, &mut size)));
-        let linked = cubin.map(|cubin| slice::from_raw_parts(cubin, size).to_vec());
+        let linked = cubin.map(|cubin| slice::from_raw_parts(cubin.cast::<u8>(), size).to_vec());
         let _ = (cu.cuLinkDestroy)(linker);
         linked
     };
@@ -141,7 +142,7 @@ mod tests {
     fn ptx_is_told_from_a_host_library_and_from_other_text() {
         let host_library = std::fs::read("/proc/self/exe").unwrap();
 
-        assert_eq!(format_of(crate::TEST_KERNELS), Some(sys::JIT_INPUT_PTX));
+        assert_eq!(format_of(crate::TEST_KERNELS), Some(sys::CU_JIT_INPUT_PTX));
         assert_eq!([&host_library[..], b"\x7fELF", b"not a module"].map(format_of), [None; 3]);
     }
 }

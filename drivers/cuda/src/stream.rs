@@ -72,7 +72,7 @@ impl CudaStream {
         let priority = if is_urgent { greatest } else { least };
         // SAFETY: A context is current, the output is valid, and the priority is one that CUDA named.
         let raw =
-            output(|raw| unsafe { (gpu.cu.cuStreamCreateWithPriority)(raw, sys::STREAM_NON_BLOCKING, priority) })?;
+            output(|raw| unsafe { (gpu.cu.cuStreamCreateWithPriority)(raw, sys::CU_STREAM_NON_BLOCKING, priority) })?;
         let synchronous = desc.is_some_and(|desc| desc.synchronous);
         Ok(Arc::new(Self { gpu, raw, synchronous, backlog: Mutex::default(), progressed: Condvar::new() }))
     }

@@ -14,7 +14,7 @@ use crate::event::Signal;
 use crate::gpu::Current;
 use crate::kernel::Launch;
 use crate::stream::read_clock;
-use crate::sys::{self, Copy2d, Handle, Plane};
+use crate::sys::{self, CUDA_MEMCPY2D, Handle};
 
 /// What a step does. It is checked when it is made, so that CUDA rarely refuses it later.
 #[derive(Clone)]
@@ -71,14 +71,14 @@ impl Work {
     /// Advice about managed memory. That which CUDA has no word for is dropped, as hints may be.
     pub(crate) fn advise(address: Address, size: usize, advice: ze_memory_advice_t, device: c_int) -> Self {
         let (advice, device) = match advice {
-            ZE_MEMORY_ADVICE_SET_READ_MOSTLY => (sys::ADVISE_SET_READ_MOSTLY, device),
-            ZE_MEMORY_ADVICE_CLEAR_READ_MOSTLY => (sys::ADVISE_UNSET_READ_MOSTLY, device),
-            ZE_MEMORY_ADVICE_SET_PREFERRED_LOCATION => (sys::ADVISE_SET_PREFERRED_LOCATION, device),
+            ZE_MEMORY_ADVICE_SET_READ_MOSTLY => (sys::CU_MEM_ADVISE_SET_READ_MOSTLY, device),
+            ZE_MEMORY_ADVICE_CLEAR_READ_MOSTLY => (sys::CU_MEM_ADVISE_UNSET_READ_MOSTLY, device),
+            ZE_MEMORY_ADVICE_SET_PREFERRED_LOCATION => (sys::CU_MEM_ADVISE_SET_PREFERRED_LOCATION, device),
             ZE_MEMORY_ADVICE_SET_SYSTEM_MEMORY_PREFERRED_LOCATION => {
-                (sys::ADVISE_SET_PREFERRED_LOCATION, sys::DEVICE_CPU)
+                (sys::CU_MEM_ADVISE_SET_PREFERRED_LOCATION, sys::DEVICE_CPU)
             }
             ZE_MEMORY_ADVICE_CLEAR_PREFERRED_LOCATION | ZE_MEMORY_ADVICE_CLEAR_SYSTEM_MEMORY_PREFERRED_LOCATION => {
-                (sys::ADVISE_UNSET_PREFERRED_LOCATION, device)
+                (sys::CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION, device)
             }
             _ => return Self::Nothing,
         };
@@ -134,17 +134,21 @@ impl Work {
 unsafe fn copy_region(current: &Current, stream: Handle, destination: &Region, source: &Region) -> Result {
     let (cu, [width, height, depth]) = (current.gpu.cu, source.extent);
     let takes_pitch = |side: &Region| (width..=c_int::MAX as usize).contains(&side.row_pitch);
-    let plane = |side: &Region, z| Plane {
-        memory_type: sys::MEMORY_TYPE_UNIFIED,
-        device: side.row(0, z),
-        pitch: side.row_pitch,
-        ..Plane::default()
+    let slice = |z| CUDA_MEMCPY2D {
+        srcMemoryType: sys::CU_MEMORYTYPE_UNIFIED,
+        srcDevice: source.row(0, z),
+        srcPitch: source.row_pitch,
+        dstMemoryType: sys::CU_MEMORYTYPE_UNIFIED,
+        dstDevice: destination.row(0, z),
+        dstPitch: destination.row_pitch,
+        WidthInBytes: width,
+        Height: height,
+        ..Default::default()
     };
     for z in 0..depth {
         if takes_pitch(destination) && takes_pitch(source) {
-            let copy = Copy2d { source: plane(source, z), destination: plane(destination, z), width, height };
             // SAFETY: By this function's contract.
-            unsafe { (cu.cuMemcpy2DAsync_v2)(&copy, stream) }.check()?;
+            unsafe { (cu.cuMemcpy2DAsync_v2)(&slice(z), stream) }.check()?;
             continue;
         }
         for y in 0..height {

@@ -1,4 +1,7 @@
-//! Writes the generated files of `level-zero-sys` and `ur-sys`. Run it through `tools/regenerate-bindings`.
+//! Writes the generated files of `level-zero-sys`, `ur-sys` and the CUDA driver. Run it through
+//! `tools/regenerate-bindings`.
+
+mod cuda;
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -37,9 +40,12 @@ const SYSMAN_CALLS: [&str; 15] = [
 
 fn main() -> Result<()> {
     let arguments: Vec<PathBuf> = env::args_os().skip(1).map(PathBuf::from).collect();
-    let [project, level_zero, unified_runtime] = arguments.as_slice() else {
-        bail!("usage: zectx-bindgen PROJECT LEVEL_ZERO_HEADERS UNIFIED_RUNTIME_HEADERS");
+    let [project, level_zero, unified_runtime, cuda_header] = arguments.as_slice() else {
+        bail!("usage: zectx-bindgen PROJECT LEVEL_ZERO_HEADERS UNIFIED_RUNTIME_HEADERS CUDA_HEADER");
     };
+
+    let cuda_driver = project.join("drivers/cuda/src");
+    write(&cuda_driver.join("bindings.rs"), cuda::CREDIT, &cuda::generate(&cuda_driver, cuda_header)?)?;
 
     let ze = generate(level_zero, &["ze_ddi.h", "zes_ddi.h"], "_?(ze[sx]?|ZES?)_.*")?;
     write(&project.join("level-zero-sys/src/entry_points.rs"), LEVEL_ZERO_CREDIT, &entry_points(&ze)?)?;
