@@ -6,6 +6,7 @@ mod rig;
 mod behaviour;
 mod cards;
 mod faults;
+mod guest;
 mod kernels;
 mod memory;
 mod memory_rules;
