@@ -75,7 +75,7 @@ fn compare_crowded(case: &str, calls: u32, ours: impl Fn() + Sync, std: impl Fn(
 }
 
 fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
-    // `cargo test` runs benchmarks without this flag, unoptimised, only to see that they work.
+    // `cargo test --benches` runs it without this flag, unoptimised, only to see that they work.
     let measures = std::env::args().any(|argument| argument == "--bench");
     let scale = if measures { 1_000 } else { 1 };
     println!("{:<44} {:>11} {:>11} {:>6} (quartiles)", "median of the rounds, ns", "ours", "std", "ratio");

@@ -1,79 +1,84 @@
-//! What is read after each round, and the rule by which it counts as flat.
+//! What the soak measures, and how much of it is allowed at each stage.
 
-use std::fs;
-use std::io;
+use std::{array, fs, io};
 
-use ur_context::Context;
 use zectx_drivers::{Monitor, ObjectKind};
 
-/// Each gauge's name, and the rise that it is allowed on top of a percentage, since a small count moves in large steps.
-const GAUGES: [(&str, usize); 10] = [
-    ("heap used KiB", 0),
-    ("heap held KiB", 0),
-    ("untrimmed MiB", 0),
-    ("trimmed MiB", 32),
-    ("allocations", 0),
-    ("events", 16),
-    ("lists", 8),
-    ("other objects", 8),
-    ("threads", 4),
-    ("open files", 0),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// The most after any round.
+    Busy,
+    /// The workers and the context that never decays have gone. The other still has its shared queue and its kernels,
+    /// and has been left to decay. What it leaked, or what decay misses, shows here.
+    Settled,
+    /// Both contexts have gone.
+    Ended,
+}
+
+const STAGES: [Stage; 3] = [Stage::Busy, Stage::Settled, Stage::Ended];
+
+/// Each gauge's name, and its cap at each stage. No cap depends on the length of the run.
+const GAUGES: [(&str, [usize; STAGES.len()]); 9] = [
+    ("heap KiB", [32 << 10, 12 << 10, 2 << 10]),
+    ("memory MiB", [4 << 10, 0, 0]),
+    ("allocations", [1024, 0, 0]),
+    ("events", [8192, 2560, 0]),
+    ("immediate lists", [256, 64, 0]),
+    ("driver queues", [128, 32, 0]),
+    ("batches", [2048, 256, 0]),
+    ("threads", [32, 8, 8]),
+    ("open files", [0, 0, 0]),
 ];
 
-#[derive(Default)]
-pub(crate) struct Readings(Vec<[usize; GAUGES.len()]>);
+/// One value for each of the gauges.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Reading([usize; GAUGES.len()]);
 
-impl Readings {
+impl Reading {
     /// The heap is the whole process's, so it includes the software driver's books. The resident set is no measure here:
     /// it also counts each page of a pool when a block first touches it.
-    pub(crate) fn take(&mut self, driver: &Monitor, [untrimmed, trimmed]: [&Context; 2]) -> io::Result<()> {
+    pub(crate) fn take(driver: &Monitor) -> io::Result<Self> {
         // SAFETY: It has no precondition.
         let heap = unsafe { libc::mallinfo2() };
-        let objects = driver.live_objects();
-        let [allocations, events, immediate, regular] =
-            [ObjectKind::Allocation, ObjectKind::Event, ObjectKind::ImmediateList, ObjectKind::RegularList]
-                .map(|kind| objects.get(&kind).copied().unwrap_or(0));
-        self.0.push([
+        Ok(Self([
             (heap.uordblks + heap.hblkhd) >> 10,
-            (heap.arena + heap.hblkhd) >> 10,
-            untrimmed.reserved_bytes() >> 20,
-            trimmed.reserved_bytes() >> 20,
-            allocations,
-            events,
-            immediate + regular,
-            objects.values().sum::<usize>() - allocations - events - immediate - regular,
+            driver.memory().bytes.div_ceil(1 << 20),
+            driver.live(ObjectKind::Allocation),
+            driver.live(ObjectKind::Event),
+            driver.live(ObjectKind::ImmediateList),
+            driver.live(ObjectKind::Queue),
+            driver.live(ObjectKind::RegularList),
             fs::read_dir("/proc/self/task")?.count(),
             fs::read_dir("/proc/self/fd")?.count(),
-        ]);
-        Ok(())
+        ]))
     }
 
-    pub(crate) fn print_latest(&self, operations: u64) {
-        let values = GAUGES.iter().zip(self.0.last().into_iter().flatten());
-        let values: Vec<_> = values.map(|((name, _), value)| format!("{name} {value}")).collect();
-        println!("{operations:>11}: {}", values.join(", "));
+    pub(crate) fn since(self, start: Self) -> Self {
+        Self(array::from_fn(|gauge| self.0[gauge].saturating_sub(start.0[gauge])))
     }
 
-    /// Prints each gauge's median in each quarter of the run, and names those that keep growing.
-    ///
-    /// The first quarter is left to fill the caches. A leak then rises in both later steps, whereas a table that
-    /// doubles rises in one.
-    pub(crate) fn judge(&self) -> Vec<&'static str> {
-        println!("{:<15}{:>10}{:>10}{:>10}{:>10}", "median", "quarter 1", "2", "3", "4");
-        let mut growing = Vec::new();
-        for (index, (name, slack)) in GAUGES.into_iter().enumerate() {
-            let [first, second, third, last] = [0, 1, 2, 3].map(|quarter| self.median(index, quarter));
-            println!("{name:<15}{first:>10}{second:>10}{third:>10}{last:>10}");
-            let rises = |from: usize, to: usize, percent: usize| to > from + from * percent / 100 + slack;
-            let is_growing = rises(second, third, 5) && rises(third, last, 5) || rises(second, last, 25);
-            growing.extend(is_growing.then_some(name));
-        }
-        growing
+    pub(crate) fn max(self, other: Self) -> Self {
+        Self(array::from_fn(|gauge| self.0[gauge].max(other.0[gauge])))
     }
 
-    fn median(&self, gauge: usize, quarter: usize) -> usize {
-        let rounds = self.0.len() / 4;
-        let mut values: Vec<_> = self.0[quarter * rounds..][..rounds].iter().map(|round| round[gauge]).collect();
-        *values.select_nth_unstable(rounds / 2).1
+    /// The gauges that exceed their caps.
+    pub(crate) fn excesses(self, stage: Stage) -> Vec<(Stage, &'static str)> {
+        let over = GAUGES.iter().zip(self.0).filter(|((_, caps), value)| *value > caps[stage as usize]);
+        over.map(|((name, _), _)| (stage, *name)).collect()
+    }
+
+    pub(crate) fn print_heading() {
+        println!("{:>12}{}", "operations", GAUGES.map(|(name, _)| format!("{name:>16}")).concat());
+    }
+
+    pub(crate) fn print(self, label: &str) {
+        println!("{label:>12}{}", self.0.map(|value| format!("{value:>16}")).concat());
+    }
+
+    /// Prints the reading above its caps, and gives the gauges that exceed them.
+    pub(crate) fn judge(self, stage: Stage) -> Vec<(Stage, &'static str)> {
+        self.print(&format!("{stage:?}"));
+        Self(GAUGES.map(|(_, caps)| caps[stage as usize])).print("cap");
+        self.excesses(stage)
     }
 }

@@ -1,7 +1,7 @@
 //! One thread's state, and the mix of operations that it draws from.
 
 use std::collections::BTreeMap;
-use std::thread;
+use std::{iter, thread};
 
 use crossbeam::queue::ArrayQueue;
 use fastrand::Rng;
@@ -39,9 +39,13 @@ impl Shared {
         Ok(Self { context, kernels, queue, mailbox: ArrayQueue::new(256), is_trimmed })
     }
 
+    pub(crate) fn empty_mailbox(&self) -> Result<()> {
+        iter::from_fn(|| self.mailbox.pop()).try_for_each(|block| block.free(&self.context))
+    }
+
     /// Checks that every byte comes back once every block has.
     pub(crate) fn end(self) -> Result<()> {
-        self.mailbox.into_iter().try_for_each(|block| block.free(&self.context))?;
+        self.empty_mailbox()?;
         self.queue.finish()?;
         drop((self.queue, self.kernels));
         self.context.trim(0)?;
