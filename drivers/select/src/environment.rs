@@ -51,6 +51,15 @@ const VARIABLES: &[(&str, Effect)] = &[
     ("ZECTX_SOFT_RESET_DEFECT", Sets(|options, text| Ok(options.reset_defect(switch(text)?)))),
     ("ZECTX_SOFT_PACK_SMALL_ALLOCATIONS", Sets(|options, text| Ok(options.pack_small_allocations(switch(text)?)))),
     ("ZECTX_SOFT_RANDOM_DELAYS", Sets(|options, text| Ok(options.random_delays(number(text)?, LONGEST_DELAY)))),
+    ("ZECTX_SOFT_CORRUPT", Sets(|options, text| Ok(options.corrupt(number(text)?)))),
+    ("ZECTX_SOFT_HANG", Sets(|options, text| Ok(options.hang(number(text)?)))),
+    (
+        "ZECTX_SOFT_SLOW",
+        Sets(|options, text| {
+            let (card, delay) = text.split_once(':').ok_or("a card and microseconds, such as 1:500")?;
+            Ok(options.slow(number(card)?, Duration::from_micros(number(delay)?)))
+        }),
+    ),
     (
         "ZECTX_SOFT_DETECT_RACES",
         Steers(|monitor, text| {

@@ -118,6 +118,9 @@ pub struct SoftOptions {
     pub(crate) kernel_timestamp_bits: u32,
     pub(crate) timer_frequency: u64,
     pub(crate) random_delays: Option<(u64, Duration)>,
+    pub(crate) corrupt: Option<u32>,
+    pub(crate) hang: Option<u32>,
+    pub(crate) slow: Option<(u32, Duration)>,
     pub(crate) reset_defect: bool,
     pub(crate) ignore_host_alignment: bool,
     pub(crate) pack_small_allocations: bool,
@@ -155,6 +158,9 @@ impl Default for SoftOptions {
             kernel_timestamp_bits: 32,
             timer_frequency: 12_500_000,
             random_delays: None,
+            corrupt: None,
+            hang: None,
+            slow: None,
             reset_defect: true,
             ignore_host_alignment: true,
             pack_small_allocations: false,
@@ -264,6 +270,24 @@ impl SoftOptions {
     /// Delays each command by up to `longest`, and picks at random among commands that may run. Default: no delay.
     pub fn random_delays(mut self, seed: u64, longest: Duration) -> Self {
         self.random_delays = Some((seed, longest));
+        self
+    }
+
+    /// Makes each copy and fill on one card's engines get its last byte wrong. Default: none does.
+    pub fn corrupt(mut self, card: u32) -> Self {
+        self.corrupt = Some(card);
+        self
+    }
+
+    /// Makes one card's engines never start anything, with no error to show for it. Default: all work.
+    pub fn hang(mut self, card: u32) -> Self {
+        self.hang = Some(card);
+        self
+    }
+
+    /// Makes each command on one card's engines take longer. Default: none is slow.
+    pub fn slow(mut self, card: u32, delay: Duration) -> Self {
+        self.slow = Some((card, delay));
         self
     }
 }

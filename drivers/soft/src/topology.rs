@@ -164,6 +164,12 @@ fn validate(options: &SoftOptions) -> Result<(), InvalidOption> {
             "must have a compute group, and in each group an engine and a fill pattern that is a power of two".into()
         })?;
     }
+    for (option, card) in
+        [("corrupt", options.corrupt), ("hang", options.hang), ("slow", options.slow.map(|slow| slow.0))]
+    {
+        let exists = card.is_none_or(|card| card < options.devices);
+        require(exists, option, || format!("must name a card below {}", options.devices))?;
+    }
     if let Peers::Pairs(pairs) = &options.peers {
         let exist = pairs.iter().all(|&(a, b)| a.max(b) < options.devices);
         require(exist, "peers", || format!("must name cards below {}", options.devices))?;

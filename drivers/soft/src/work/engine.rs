@@ -203,14 +203,19 @@ impl Machine {
         Ok(())
     }
 
+    fn card_of(&self, (device, _): EngineId) -> u32 {
+        self.topology.tiles[device][0] as u32 / self.options.tiles
+    }
+
     /// The life of one engine's thread.
     fn serve(&self, id: EngineId) {
         let mut state = self.scheduler.state.lock();
         loop {
             let State { engines, random, hung, .. } = &mut *state;
             let Some(engine) = engines.get_mut(&id) else { return };
-            let signalled = !*hung && engine.advance(|| self.clock.ticks());
-            let next = if *hung { None } else { engine.pick(random.as_mut().map(|(random, _)| random)) };
+            let hung = *hung || self.options.hang == Some(self.card_of(id));
+            let signalled = !hung && engine.advance(|| self.clock.ticks());
+            let next = if hung { None } else { engine.pick(random.as_mut().map(|(random, _)| random)) };
             engine.asleep = next.is_none() && !signalled;
             let (wake, idle) = (engine.wake.clone(), engine.pipelines.is_empty());
             if signalled {
@@ -246,8 +251,10 @@ impl Machine {
         let delay = state.random.as_mut().map(|(random, longest)| longest.mul_f64(random.f64()));
         state.running_jobs += 1;
         drop(state);
-        delay.into_iter().for_each(thread::sleep);
-        let times = job.run(self);
+        let (card, options) = (self.card_of(id), &self.options);
+        let slowness = options.slow.filter(|slow| slow.0 == card).map(|slow| slow.1);
+        delay.into_iter().chain(slowness).for_each(thread::sleep);
+        let times = job.run(self, options.corrupt == Some(card));
         let mut state = self.scheduler.state.lock();
         state.running_jobs -= 1;
         if let Some(pipeline) = state.pipeline(id, pipeline) {

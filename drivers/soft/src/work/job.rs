@@ -54,8 +54,8 @@ impl Job {
         Ok(job)
     }
 
-    /// Does the work, and gives the ticks at which it started and ended.
-    pub(super) fn run(self, machine: &Machine) -> (u64, u64) {
+    /// Does the work, and gives the ticks at which it started and ended. One that `corrupts` gets a byte wrong.
+    pub(super) fn run(self, machine: &Machine, corrupts: bool) -> (u64, u64) {
         let _in_place = machine.memory.in_place.read();
         let start = machine.clock.ticks();
         match &*self.work {
@@ -67,8 +67,24 @@ impl Job {
                 return (start, start);
             }
         }
+        if corrupts {
+            self.corrupt();
+        }
         machine.clock.count_command();
         (start, machine.clock.ticks())
+    }
+
+    /// Adds one to the last byte written, since a flipped bit would flip back in the next copy.
+    fn corrupt(&self) {
+        let size = match &*self.work {
+            Work::Copy { destination, .. } => destination.span(),
+            Work::Fill { size, .. } => *size,
+            _ => 0,
+        };
+        if let Some(last) = size.checked_sub(1).map(|offset| self.spans[0].bytes(offset, 1, true)) {
+            // SAFETY: The byte lies in the destination's span, which this job has just written.
+            unsafe { *last = (*last).wrapping_add(1) };
+        }
     }
 
     fn copy(&self, destination: &Region, source: &Region) {

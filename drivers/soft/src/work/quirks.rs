@@ -64,7 +64,7 @@ impl Machine {
         if list.has_dependencies.swap(false, Ordering::Relaxed) || list.desc.in_order {
             self.scheduler.wait_pipeline(queue.pipeline, None)?;
         }
-        let times = step.job.map(|job| job.run(self));
+        let times = step.job.map(|job| job.run(self, false));
         if let Some((signal, times)) = step.signal.zip(times) {
             self.scheduler.host_signal(&signal, times);
         }
