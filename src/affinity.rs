@@ -10,12 +10,13 @@ use anyhow::{Context as _, Result, ensure};
 use serde::Serialize;
 use zectx_drivers::DriverName;
 
+use crate::device_list::DeviceList;
 use crate::driver::{self, Driver};
 use crate::launcher::{self, Launch};
+use crate::mask::{MASK_VARIABLE, Mask};
 use crate::output::Format;
+use crate::placement::Placement;
 use crate::policy::{Counts, HIERARCHY_VARIABLE, Hierarchy, Policy};
-
-const MASK_VARIABLE: &str = "ZE_AFFINITY_MASK";
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -35,6 +36,10 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "r")]
     local_rank: Option<u32>,
 
+    /// Also bind to the cores and the memory nearest the device, among those that the job was given
+    #[arg(long)]
+    bind: bool,
+
     /// The program and its arguments; without one, print the mask
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -47,6 +52,10 @@ struct Choice {
     local_rank: u32,
     device_count: NonZeroU32,
     subdevice_count: Option<NonZeroU32>,
+    /// The mask that the new one was chosen within.
+    inherited_mask: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    binding: Option<Placement>,
 }
 
 /// The program did not start.
@@ -70,8 +79,12 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
     let users_hierarchy = std::env::var_os(HIERARCHY_VARIABLE);
     let choice = choose(arguments, driver)?;
     let [program, rest @ ..] = arguments.command.as_slice() else {
-        return format.print(&choice, |choice| choice.mask.clone());
+        return format.print(&choice, |choice| match &choice.binding {
+            Some(binding) => format!("{}\n{binding}", choice.mask),
+            None => choice.mask.clone(),
+        });
     };
+    choice.binding.as_ref().map_or(Ok(()), Placement::apply)?;
     let mut command = Command::new(program);
     command.args(rest).env(MASK_VARIABLE, choice.mask).env_remove(HIERARCHY_VARIABLE);
     command.envs(users_hierarchy.map(|value| (HIERARCHY_VARIABLE, value)));
@@ -89,37 +102,57 @@ fn choose(arguments: &Arguments, driver: DriverName) -> Result<Choice> {
             )
         })?,
     };
-    let counts = counts(arguments, driver)?;
-    let ids = policy.pick(local_rank, counts).context("--subdevice-count is not given, and the driver shows none")?;
+    let (inherited_mask, inherited) = (launcher::variable(MASK_VARIABLE), Mask::from_env(hierarchy)?);
+    let (counts, driver) = counts(arguments, driver)?;
+    let no_sub_devices = "--subdevice-count is not given, and the driver shows none";
+    let mut ids = policy.pick(local_rank, counts).context(no_sub_devices)?;
+    if let Some(inherited) = inherited {
+        let mut cards = inherited.cards(hierarchy, counts.sub_devices, policy.needs_sub_devices());
+        // A count that was given may be that of the devices which the mask leaves.
+        cards.retain(|tiles| arguments.device_count.is_some() || tiles[0].device < counts.devices.get());
+        let mask = inherited_mask.as_deref().unwrap_or_default();
+        ensure!(!cards.is_empty(), "{MASK_VARIABLE}={mask} leaves none of this node's {} devices", counts.devices);
+        ids = policy.pick_among(local_rank, &cards);
+    }
+    let binding = match driver.filter(|_| arguments.bind) {
+        // A rank's devices are all on one card.
+        Some(driver) => Placement::near(&driver.select(&DeviceList::Some(ids.clone()))?[0].1)?,
+        None => None,
+    };
     Ok(Choice {
         mask: hierarchy.mask(&ids, counts),
         policy: policy.name(),
         local_rank,
         device_count: counts.devices,
         subdevice_count: counts.sub_devices,
+        inherited_mask,
+        binding,
     })
 }
 
-/// The counts that were given, and the driver's for the rest.
-fn counts(arguments: &Arguments, driver: DriverName) -> Result<Counts> {
+/// The counts that were given, and the driver's for the rest. The driver starts only if those or `--bind` need it.
+fn counts(arguments: &Arguments, driver: DriverName) -> Result<(Counts, Option<Driver>)> {
     let sub_devices = arguments.subdevice_count.and_then(NonZeroU32::new);
     let counts_cards = arguments.policy.needs_sub_devices() || sub_devices.is_some();
     if let Some(devices) = arguments.device_count
         && (sub_devices.is_some() || !counts_cards)
+        && !arguments.bind
     {
-        return Ok(Counts { devices, sub_devices });
+        return Ok((Counts { devices, sub_devices }, None));
     }
     // SAFETY: No driver has started, so this is the only thread.
     unsafe {
-        // The new mask replaces the old one, so it counts all the node's devices.
+        // Masks do not nest: the new one is in the numbers of the whole node, so the driver must show all of it.
         std::env::remove_var(MASK_VARIABLE);
         if counts_cards {
             driver::show_sub_devices();
         }
     }
-    let found = Driver::open(driver)?.counts();
-    Ok(Counts {
+    let driver = Driver::open_without_fallback(driver)?;
+    let found = driver.counts();
+    let counts = Counts {
         devices: arguments.device_count.unwrap_or(found.devices),
         sub_devices: sub_devices.or(found.sub_devices).filter(|_| counts_cards),
-    })
+    };
+    Ok((counts, Some(driver)))
 }

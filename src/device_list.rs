@@ -1,10 +1,13 @@
-//! Lists of devices as people type them: `0,1.0` is device 0, and sub-device 0 of device 1.
+//! Lists of devices as people type them: `0,1.0` is device 0, and sub-device 0 of device 1. `0-3` is a range.
 //!
 //! This module imports nothing from the rest of the program, so that a fuzz target can include it by path.
 
 use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
+
+/// The most devices that ranges may expand a list to.
+const MAX_RANGE: usize = 4096;
 
 /// A device by its position, counted from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,8 +35,10 @@ pub(crate) enum DeviceList {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Error {
-    #[error("{0:?} is not a device; give `all`, or DEVICE and DEVICE.SUBDEVICE numbers with commas, such as 0,1.0")]
+    #[error("{0:?} is not a device; give `all`, or DEVICE and DEVICE.SUBDEVICE numbers, such as 0,1.0 or 0-3")]
     Syntax(String),
+    #[error("{0:?} is not a range; it rises over at most {MAX_RANGE} devices, as in 0-3, or within one, as in 1.0-1.3")]
+    Range(String),
     #[error("device {0} is listed twice")]
     Repeated(DeviceId),
 }
@@ -59,8 +64,18 @@ impl FromStr for DeviceList {
         if text.trim().eq_ignore_ascii_case("all") {
             return Ok(Self::All);
         }
-        let entries = text.split(|c: char| c == ',' || c == ';' || c.is_whitespace()).filter(|entry| !entry.is_empty());
-        let ids = entries.map(str::parse).collect::<Result<Vec<DeviceId>, _>>()?;
+        let tight = text.split(['-', '–']).map(str::trim).collect::<Vec<_>>().join("-");
+        let mut ids = Vec::new();
+        for entry in tight.split(|c: char| c == ',' || c == ';' || c.is_whitespace()).filter(|entry| !entry.is_empty())
+        {
+            match entry.split_once('-').filter(|(first, last)| !first.is_empty() && !last.is_empty()) {
+                Some((first, last)) => {
+                    let range = range(first.parse()?, last.parse()?, MAX_RANGE.saturating_sub(ids.len()));
+                    ids.extend(range.ok_or_else(|| Error::Range(entry.to_owned()))?);
+                }
+                None => ids.push(entry.parse()?),
+            }
+        }
         let mut seen = HashSet::new();
         match ids.iter().find(|&&id| !seen.insert(id)) {
             Some(&id) => Err(Error::Repeated(id)),
@@ -68,6 +83,18 @@ impl FromStr for DeviceList {
             None => Ok(Self::Some(ids)),
         }
     }
+}
+
+/// The devices from `first` to `last`, if there are from 1 to `limit` of them.
+fn range(first: DeviceId, last: DeviceId, limit: usize) -> Option<Vec<DeviceId>> {
+    let numbers = |from: u32, to: u32| ((to.checked_sub(from)? as usize) < limit).then_some(from..=to);
+    Some(match (first.sub_device, last.sub_device) {
+        (None, None) => numbers(first.device, last.device)?.map(|device| DeviceId { device, ..first }).collect(),
+        (Some(from), Some(to)) if first.device == last.device => {
+            numbers(from, to)?.map(|tile| DeviceId { sub_device: Some(tile), ..first }).collect()
+        }
+        _ => return None,
+    })
 }
 
 #[cfg(test)]
@@ -79,8 +106,18 @@ mod tests {
 
     #[test]
     fn junk_is_refused_and_never_read_as_device_0() {
-        for text in ["", " , ", "gpu", "-1", "+1", "0.", ".0", "0.-1", "0.0.0", "1x", "0-3", "4294967296", "0,all"] {
+        for text in ["", " , ", "gpu", "-1", "+1", "0.", ".0", "0.-1", "0.0.0", "1x", "0-", "4294967296", "0,all"] {
             assert!(matches!(text.parse::<DeviceList>(), Err(Error::Syntax(_))), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_range_stands_for_its_devices() {
+        for (text, meaning) in [("0-3", "0,1,2,3"), ("5, 1 - 2", "5,1,2"), ("1.0–1.2,2-2", "1.0,1.1,1.2,2")] {
+            assert_eq!(text.parse::<DeviceList>().unwrap(), meaning.parse().unwrap());
+        }
+        for text in ["3-0", "0-1.1", "0.0-1.1", "0-4294967295", "0-4000,5000-9000"] {
+            assert!(matches!(text.parse::<DeviceList>(), Err(Error::Range(_))), "{text:?}");
         }
     }
 

@@ -1,25 +1,34 @@
-//! `zectx devices`: the tree of devices, with their engines and memory.
+//! `zectx devices`: the tree of devices, with their engines, their memory and their place in the machine.
+
+use std::iter;
 
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use ur_context::Device;
 use zectx_drivers::DriverName;
 
+use crate::device_list::DeviceId;
 use crate::driver::{Driver, DriverSummary};
-use crate::output::{self, Format};
+use crate::environment::{self, Environment};
+use crate::identity::{self, Identity};
+use crate::output::{self, Format, printable};
 
-#[derive(Serialize)]
-struct Listing {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Listing {
     driver: DriverSummary,
     driver_version: String,
+    host: String,
+    #[serde(flatten)]
+    environment: Environment,
     devices: Vec<Entry>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 struct Entry {
     id: String,
     name: String,
-    uuid: String,
+    #[serde(flatten)]
+    identity: Identity,
     total_memory: u64,
     max_allocation: u64,
     free_memory: u64,
@@ -29,64 +38,80 @@ struct Entry {
     sub_devices: Vec<Entry>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 struct Engines {
     ordinal: u32,
-    kind: &'static str,
+    kind: String,
     count: u32,
 }
 
 pub(crate) fn run(driver: DriverName, format: Format) -> Result<()> {
-    let driver = Driver::open(driver)?;
-    let devices = entries("", &driver.platform.devices());
-    format.print(&Listing { driver: driver.summary(), driver_version: driver.version(), devices }, text)
+    format.print(&Listing::of(&Driver::open(driver)?), Listing::text)
 }
 
-fn entries(prefix: &str, devices: &[Device]) -> Vec<Entry> {
-    let entry = |(position, device): (usize, &Device)| {
-        let (id, properties, free) = (format!("{prefix}{position}"), device.properties(), device.free_memory());
+impl Listing {
+    pub(crate) fn of(driver: &Driver) -> Self {
+        let (mut devices, mut identities) = (Vec::<Entry>::new(), identity::of_all(driver));
+        for (id, device) in driver.numbered() {
+            let entry = Entry::new(id, &device, identities.remove(&id).unwrap_or_default());
+            match devices.last_mut().filter(|_| id.sub_device.is_some()) {
+                Some(parent) => parent.sub_devices.push(entry),
+                None => devices.push(entry),
+            }
+        }
+        let (host, environment) = (environment::host_name(), Environment::now());
+        Self { driver: driver.summary(), driver_version: driver.version(), host, environment, devices }
+    }
+
+    pub(crate) fn text(&self) -> String {
+        let entries = self.devices.iter().flat_map(|entry| iter::once(entry).chain(&entry.sub_devices));
+        let sizes = output::table(&["Device", "Name", "Engines", "Memory", "Free"], 5, entries.clone().map(Entry::row));
+        let places = identity::table(entries.map(|entry| (entry.indented_id(), &entry.identity)));
+        let (host, date) = (printable(&self.host), self.environment.date.as_deref().unwrap_or_default());
+        let heading = format!("Driver: {}, version {}\nHost: {host}, {date}", self.driver.name, self.driver_version);
+        format!("{heading}\n{}\n{sizes}\n\n{places}", self.environment.settings_line())
+    }
+}
+
+impl Entry {
+    fn new(id: DeviceId, device: &Device, identity: Identity) -> Self {
+        let (properties, free) = (device.properties(), device.free_memory());
         let engines = device.queue_groups().iter().map(|group| Engines {
             ordinal: group.ordinal,
             kind: match (group.compute, group.copy) {
                 (true, _) => "compute",
                 (false, true) => "copy",
                 (false, false) => "other",
-            },
+            }
+            .into(),
             count: group.engines,
         });
-        Entry {
+        Self {
+            id: id.to_string(),
             name: properties.name.clone(),
-            uuid: format!("{:032x}", u128::from_be_bytes(properties.uuid)),
+            identity,
             total_memory: properties.total_memory,
             max_allocation: properties.max_allocation,
             free_memory: free.free as u64,
             free_memory_source: free.source.to_string(),
             free_memory_is_estimate: free.is_estimate(),
             engines: engines.collect(),
-            sub_devices: entries(&format!("{id}."), &device.sub_devices()),
-            id,
+            sub_devices: Vec::new(),
         }
-    };
-    devices.iter().enumerate().map(entry).collect()
-}
+    }
 
-fn text(listing: &Listing) -> String {
-    let mut rows = Vec::new();
-    add_rows(&mut rows, &listing.devices, 0);
-    let table = output::table(&["Device", "Name", "Engines", "Memory", "Free"], 5, rows);
-    format!("Driver: {}, version {}\n\n{table}", listing.driver.name, listing.driver_version)
-}
+    fn indented_id(&self) -> String {
+        format!("{}{}", if self.id.contains('.') { "  " } else { "" }, self.id)
+    }
 
-fn add_rows(rows: &mut Vec<Vec<String>>, entries: &[Entry], depth: usize) {
-    for entry in entries {
-        let engines: Vec<_> = entry.engines.iter().map(|group| format!("{} {}", group.count, group.kind)).collect();
-        rows.push(vec![
-            format!("{}{}", "  ".repeat(depth), entry.id),
-            entry.name.clone(),
+    fn row(&self) -> Vec<String> {
+        let engines: Vec<_> = self.engines.iter().map(|group| format!("{} {}", group.count, group.kind)).collect();
+        vec![
+            self.indented_id(),
+            self.name.clone(),
             engines.join(" + "),
-            output::bytes(entry.total_memory),
-            format!("{} ({})", output::bytes(entry.free_memory), entry.free_memory_source),
-        ]);
-        add_rows(rows, &entry.sub_devices, depth + 1);
+            output::bytes(self.total_memory),
+            format!("{} ({})", output::bytes(self.free_memory), self.free_memory_source),
+        ]
     }
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::num::NonZeroU32;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
-use ur_context::{Context, Device, Platform};
+use ur_context::{Config, Context, Device, Platform};
 use zectx_drivers::{DriverName, Opened};
 use zectx_testkit::{MemoryType, TestBuffer};
 
@@ -14,7 +14,11 @@ use crate::output::{self, printable};
 use crate::policy::{Counts, HIERARCHY_VARIABLE};
 
 /// How the names of the software driver's and the null driver's devices begin.
-const SOFTWARE_DEVICES: [&str; 2] = ["zectx software", "zectx null"];
+const SOFTWARE_DEVICES: [&str; 2] = [SOFT_DEVICE, "zectx null"];
+pub(crate) const SOFT_DEVICE: &str = "zectx software";
+/// PCI vendors.
+pub(crate) const INTEL: u32 = 0x8086;
+pub(crate) const NVIDIA: u32 = 0x10de;
 
 pub(crate) struct Driver {
     pub(crate) platform: Platform,
@@ -22,7 +26,7 @@ pub(crate) struct Driver {
 }
 
 /// Which driver a report's figures come from.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DriverSummary {
     pub(crate) name: String,
     /// Whether it is one of ours that has no hardware behind it.
@@ -42,6 +46,20 @@ impl Driver {
         if name == DriverName::Auto && opened.name == DriverName::Soft {
             output::remark("no GPU found, so using the software driver (--driver system or --driver cuda says why)");
         }
+        Self::start(opened)
+    }
+
+    /// For commands whose answer would mislead if the software driver silently stood in for a broken GPU driver.
+    pub(crate) fn open_without_fallback(name: DriverName) -> Result<Self> {
+        let opened = zectx_drivers::open(name)?;
+        if name == DriverName::Auto && opened.name == DriverName::Soft {
+            let reasons: Vec<_> = opened.passed_over.iter().map(|(name, reason)| format!("{name}: {reason}")).collect();
+            bail!("no GPU driver works ({}); --driver soft takes the software driver's devices", reasons.join("; "));
+        }
+        Self::start(opened)
+    }
+
+    fn start(opened: Opened) -> Result<Self> {
         let platform = match opened.linked.clone() {
             Some(linked) => Platform::linked(linked)?,
             None => Platform::all()?.swap_remove(0),
@@ -50,18 +68,17 @@ impl Driver {
     }
 
     pub(crate) fn summary(&self) -> DriverSummary {
-        // By the device's name, since the system's loader can load these drivers too.
-        let software = SOFTWARE_DEVICES.iter().any(|name| self.platform.devices()[0].name().starts_with(name));
-        DriverSummary { name: self.opened.name.to_string(), software }
+        DriverSummary { name: self.opened.name.to_string(), software: is_software(&self.platform.devices()[0]) }
     }
 
     pub(crate) fn version(&self) -> String {
-        let (driver, version) = (self.platform.native(), self.platform.native().version());
-        format!("{}.{}.{} (API {})", version >> 24, (version >> 16) & 0xff, version & 0xffff, driver.api_version())
+        let driver = self.platform.native();
+        let (major, minor, build) = driver.release().numbers();
+        format!("{major}.{minor}.{build} (API {})", driver.api_version())
     }
 
     /// Every device, followed by its sub-devices.
-    fn numbered(&self) -> Vec<(DeviceId, Device)> {
+    pub(crate) fn numbered(&self) -> Vec<(DeviceId, Device)> {
         let mut all = Vec::new();
         for (device, root) in (0..).zip(self.platform.devices()) {
             let tiles = (0..).zip(root.sub_devices());
@@ -102,6 +119,22 @@ impl Driver {
         ensure!(breaches.is_empty(), "the software driver saw a rule of Level Zero broken: {}", breaches[0]);
         Ok(())
     }
+}
+
+/// Goes by the device's name, since the system's loader can load our software drivers too.
+pub(crate) fn is_software(device: &Device) -> bool {
+    SOFTWARE_DEVICES.iter().any(|name| device.name().starts_with(name))
+}
+
+/// How many engines only copy. `Engine::Copy` counts them.
+pub(crate) fn copy_engines(device: &Device) -> u32 {
+    device.queue_groups().iter().filter(|group| group.copy && !group.compute).map(|group| group.engines).sum()
+}
+
+/// The environment's settings, for a command that exercises the devices itself. `ZECTX_TRACE` is left out: it is
+/// exported to record the user's program, whose trace would be overwritten.
+pub(crate) fn config_without_trace() -> Result<Config> {
+    Ok(Config::from_env()?.with_trace_file(None))
 }
 
 /// Makes a driver that has not started yet list cards with their tiles as sub-devices, which it hides by default.

@@ -1,4 +1,4 @@
-//! Finds this process's rank in the variables that MPI launchers and Slurm set.
+//! Finds this process's rank in the variables that MPI launchers, torchrun, Flux and Slurm set.
 
 use anyhow::{Context as _, Result, ensure};
 
@@ -10,8 +10,16 @@ struct Variables {
     job: &'static [&'static str],
 }
 
-/// Slurm comes last, since the other launchers pass its variables on from the job that they run in.
-const LAUNCHERS: [Variables; 4] = [
+/// From the inside out, since a launcher passes on the variables of the one that started it. torchrun runs under any
+/// other, an MPI launcher under a resource manager, Flux under the other resource managers, and Slurm under none.
+const LAUNCHERS: [Variables; 8] = [
+    // torchrun
+    Variables {
+        local_rank: "LOCAL_RANK",
+        rank: "RANK",
+        size: "WORLD_SIZE",
+        job: &["TORCHELASTIC_RUN_ID", "MASTER_PORT"],
+    },
     // Open MPI
     Variables {
         local_rank: "OMPI_COMM_WORLD_LOCAL_RANK",
@@ -25,6 +33,27 @@ const LAUNCHERS: [Variables; 4] = [
         rank: "PMI_RANK",
         size: "PMI_SIZE",
         job: &["SLURM_JOB_ID", "PBS_JOBID"],
+    },
+    // MVAPICH
+    Variables {
+        local_rank: "MV2_COMM_WORLD_LOCAL_RANK",
+        rank: "MV2_COMM_WORLD_RANK",
+        size: "MV2_COMM_WORLD_SIZE",
+        job: &["SLURM_JOB_ID", "PBS_JOBID"],
+    },
+    // Flux
+    Variables {
+        local_rank: "FLUX_TASK_LOCAL_ID",
+        rank: "FLUX_TASK_RANK",
+        size: "FLUX_JOB_SIZE",
+        job: &["FLUX_JOB_ID"],
+    },
+    // IBM's jsrun
+    Variables {
+        local_rank: "JSM_NAMESPACE_LOCAL_RANK",
+        rank: "JSM_NAMESPACE_RANK",
+        size: "JSM_NAMESPACE_SIZE",
+        job: &["PMIX_NAMESPACE"],
     },
     // HPE's PALS
     Variables { local_rank: "PALS_LOCAL_RANKID", rank: "PALS_RANKID", size: "PMI_SIZE", job: &["PALS_APID"] },
@@ -61,8 +90,13 @@ impl Launch {
             };
             get(name).map(parse).transpose()
         };
-        for launcher in &LAUNCHERS {
+        for (index, launcher) in LAUNCHERS.iter().enumerate() {
             let Some(local_rank) = number(launcher.local_rank)? else { continue };
+            // Job scripts copy their launcher's local rank into LOCAL_RANK, which then hides none of its variables.
+            let is_original = |outer: &Variables| get(outer.local_rank) == get(launcher.local_rank);
+            if get(launcher.rank).is_none() && LAUNCHERS[index + 1..].iter().any(is_original) {
+                continue;
+            }
             let (rank, size) = (number(launcher.rank)?.unwrap_or(local_rank), number(launcher.size)?);
             // A batch script looks like rank 0 of an unknown number, and is alone.
             let size = size.or((launcher.local_rank == "SLURM_LOCALID" && rank == 0).then_some(1));
@@ -102,6 +136,11 @@ mod tests {
             "MPI_LOCALRANKID=1 PMI_RANK=5 PMI_SIZE=8 SLURM_LOCALID=0 SLURM_STEP_NUM_TASKS=2",
             "PALS_LOCAL_RANKID=1 PALS_RANKID=5 PMI_SIZE=8",
             "SLURM_LOCALID=1 SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8",
+            "LOCAL_RANK=1 RANK=5 WORLD_SIZE=8 SLURM_LOCALID=0 OMPI_COMM_WORLD_LOCAL_RANK=0 FLUX_TASK_LOCAL_ID=0",
+            "FLUX_TASK_LOCAL_ID=1 FLUX_TASK_RANK=5 FLUX_JOB_SIZE=8 SLURM_LOCALID=0 JSM_NAMESPACE_LOCAL_RANK=0",
+            "MV2_COMM_WORLD_LOCAL_RANK=1 MV2_COMM_WORLD_RANK=5 MV2_COMM_WORLD_SIZE=8 SLURM_LOCALID=0",
+            "JSM_NAMESPACE_LOCAL_RANK=1 JSM_NAMESPACE_RANK=5 JSM_NAMESPACE_SIZE=8",
+            "LOCAL_RANK=1 SLURM_LOCALID=1 SLURM_PROCID=5 SLURM_STEP_NUM_TASKS=8",
         ] {
             let found = launch(vars).unwrap().unwrap();
             assert_eq!((found.local_rank, found.rank, found.size), (1, 5, Some(8)), "{vars}");

@@ -3,15 +3,24 @@
 mod affinity;
 mod bench;
 mod chart;
+mod check;
 mod config;
 mod device_list;
 mod devices;
 mod driver;
+mod environment;
+mod identity;
+mod kernel;
 mod launcher;
+mod mask;
 mod output;
+mod pattern;
+mod placement;
 mod policy;
 mod replay;
+mod results;
 mod start;
+mod sysfs;
 mod trace;
 
 use std::process::ExitCode;
@@ -43,14 +52,21 @@ enum Command {
     Run(start::Arguments),
     /// Print the variables that `run` sets, for a job script: eval "$(zectx env)"
     Env,
-    /// Show the tree of devices, with their engines and memory
+    /// Show the tree of devices, with their engines, their memory and their place in the machine
     Devices,
+    /// Test every device and pair, and exit with 1 if anything is wrong
+    Check(check::Arguments),
+    /// The process in which `check` runs its steps
+    #[command(hide = true)]
+    CheckWorker,
     /// Replay an allocation trace with and without pooling
     Replay(replay::Arguments),
     /// Measure allocation, latency and bandwidth on all devices side by side
     Bench(bench::Arguments),
     /// Show stored results of `bench`, merged into one report
-    Report(bench::ReportArguments),
+    Report(results::ReportArguments),
+    /// List what changed between two stored runs; exit with 1 for a regression, and 2 for an error
+    Compare(results::CompareArguments),
     /// Run a program with ZE_AFFINITY_MASK set for its local rank
     Affinity(affinity::Arguments),
     /// Show each setting, its value and where it came from
@@ -66,7 +82,10 @@ fn main() -> ExitCode {
         Command::Devices => devices::run(driver, format),
         Command::Replay(arguments) => replay::run(&arguments, driver, format),
         Command::Bench(arguments) => bench::run(&arguments, driver, format),
-        Command::Report(arguments) => bench::report(&arguments, format),
+        Command::Report(arguments) => results::report(&arguments, format),
+        Command::Compare(arguments) => return results::compare(&arguments, format),
+        Command::Check(arguments) => check::run(&arguments, driver, format),
+        Command::CheckWorker => check::serve(driver),
         Command::Affinity(arguments) => affinity::run(&arguments, driver, format),
         Command::Config => config::run(format),
     };

@@ -20,12 +20,12 @@ pub(crate) enum Format {
 impl Format {
     /// Prints `report` as one JSON object, or as `text` words it.
     pub(crate) fn print<T: Serialize>(self, report: &T, text: impl FnOnce(&T) -> String) -> Result<()> {
-        let content = match self {
-            Self::Text => text(report),
-            Self::Json => serde_json::to_string_pretty(report)?,
+        let written = match self {
+            // One write, so that the output of several ranks does not mix within a line.
+            Self::Text => io::stdout().write_all(format!("{}\n", text(report).trim_end()).as_bytes()),
+            Self::Json => write_json(io::stdout(), report),
         };
-        // One write, so that the output of several ranks does not mix within a line.
-        match io::stdout().write_all(format!("{}\n", content.trim_end()).as_bytes()) {
+        match written {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
             result => result.context("cannot write to standard output"),
         }
@@ -40,6 +40,26 @@ pub(crate) fn remark(message: impl Display) {
 
 pub(crate) fn write_file(path: &Path, content: &str) -> Result<()> {
     std::fs::write(path, content).with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub(crate) fn write_json_file(path: &Path, value: &impl Serialize) -> Result<()> {
+    let written = std::fs::File::create(path).and_then(|file| write_json(file, value));
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Writes in pieces of a mebibyte, since a cluster's report can be larger as text than the memory at hand.
+fn write_json(destination: impl Write, value: &impl Serialize) -> io::Result<()> {
+    let mut writer = io::BufWriter::with_capacity(1 << 20, destination);
+    serde_json::to_writer_pretty(&mut writer, value)?;
+    writer.write_all(b"\n")?;
+    writer.flush()
+}
+
+/// Parses a time that a user gives in seconds.
+pub(crate) fn seconds(text: &str) -> Result<std::time::Duration, &'static str> {
+    let seconds = text.trim().trim_end_matches('s').trim_end().parse().ok();
+    let time = seconds.and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
+    time.ok_or("give seconds, such as 30 or 0.5")
 }
 
 /// Parses the path of a file to be written, so that a mistyped folder is found before a long run.
@@ -82,9 +102,9 @@ pub(crate) fn table<S: AsRef<str>>(header: &[S], labels: usize, rows: impl IntoI
     table.trim_fmt()
 }
 
-/// Text from outside, without the control characters that a terminal would obey and XML forbids.
+/// Text from outside, without the characters that a terminal would obey or XML forbids.
 pub(crate) fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}")
 }
 
 /// A size in binary units, such as `4 KiB` or `5.8 GiB`.
@@ -95,6 +115,11 @@ pub(crate) fn bytes(size: u64) -> String {
 /// A count with thousands separators.
 pub(crate) fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
+}
+
+/// A count and its noun, such as `1 case` or `1,200 cases`.
+pub(crate) fn counted(number: usize, noun: &str) -> String {
+    format!("{} {noun}{}", count(number as u64), if number == 1 { "" } else { "s" })
 }
 
 /// A figure with at least three significant digits.

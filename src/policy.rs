@@ -57,6 +57,17 @@ impl Policy {
             Self::MultiSubdevice => (0..tiles()?.get()).map(|tile| id(rank, Some(tile))).collect(),
         })
     }
+
+    /// The devices of one local rank, where a mask leaves only some. `cards` lists what is left of each card, and
+    /// neither it nor any entry is empty.
+    pub(crate) fn pick_among(self, rank: u32, cards: &[Vec<DeviceId>]) -> Vec<DeviceId> {
+        let (rank, tiles) = (rank as usize, cards.concat());
+        match self {
+            Self::Device | Self::MultiSubdevice => cards[rank % cards.len()].clone(),
+            Self::Subdevice => vec![tiles[rank % tiles.len()]],
+            Self::SingleSubdevice => vec![cards[rank % cards.len()][0]],
+        }
+    }
 }
 
 /// How the driver shows tiles, which decides what the numbers in a mask count.

@@ -1,4 +1,4 @@
-//! A device list holds exactly the numbers of its text, no device twice, and reads back from what it prints.
+//! A device list holds the numbers of its text and its ranges, no device twice, and reads back from what it prints.
 #![no_main]
 
 #[path = "../../src/device_list.rs"]
@@ -16,7 +16,13 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             assert_eq!(ids.iter().collect::<HashSet<_>>().len(), ids.len());
             let written = text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
             let read = ids.iter().flat_map(|id| [Some(id.device), id.sub_device]).flatten();
-            assert!(written.map(|digits| digits.parse::<u32>().unwrap()).eq(read));
+            let written: Vec<u32> = written.map(|digits| digits.parse().unwrap()).collect();
+            if text.contains(['-', '–']) {
+                let read: HashSet<_> = read.collect();
+                assert!(written.iter().all(|number| read.contains(number)));
+            } else {
+                assert!(read.eq(written));
+            }
             let printed: Vec<_> = ids.iter().map(ToString::to_string).collect();
             assert_eq!(printed.join(",").parse(), Ok(DeviceList::Some(ids)));
         }

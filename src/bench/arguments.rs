@@ -1,4 +1,4 @@
-//! The options of `zectx bench` and `zectx report`.
+//! The options of `zectx bench`.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,14 +9,17 @@ use zectx_testkit::MemoryChoice;
 use crate::device_list::DeviceList;
 use crate::output;
 use crate::policy::Policy;
+use crate::results::ReviewArguments;
 
 const DEFAULT_SIZES: [usize; 5] = [4 << 10, 64 << 10, 1 << 20, 16 << 20, 64 << 20];
 /// Keeps the matrix quick, which has a cell for each pair of devices.
 const DEFAULT_MATRIX_SIZE: usize = 16 << 20;
+/// Two arrays of this size exceed the cache of any card.
+const DEFAULT_KERNEL_SIZE: usize = 256 << 20;
 
 #[derive(Clone, clap::Args)]
 pub(crate) struct Arguments {
-    /// Devices and sub-devices, such as 0,1.0; several ranks take one each [default: all]
+    /// Devices and sub-devices, such as 0,1.0 or 0-3; several ranks take one each [default: all]
     #[arg(long, value_name = "LIST")]
     pub(super) devices: Option<DeviceList>,
 
@@ -40,8 +43,12 @@ pub(crate) struct Arguments {
     #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "LIST")]
     pub(super) only: Vec<Benchmark>,
 
+    /// Leave these benchmarks out
+    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "LIST")]
+    skip: Vec<Benchmark>,
+
     /// Roughly how long to measure in all; each case is sampled at least three times
-    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = output::seconds)]
     pub(super) time: Duration,
 
     /// Do not check the data, as on a driver that moves none
@@ -52,9 +59,8 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE", value_parser = output::output_path)]
     pub(super) output: Option<PathBuf>,
 
-    /// Draw the results
-    #[arg(long, value_name = "FILE.svg", value_parser = output::plot_path)]
-    pub(super) plot: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) review: ReviewArguments,
 
     /// How ranks take devices, with r the local rank, D devices and S sub-devices [default: CONTIGUOUS_DEVICE]
     #[arg(long, value_enum, ignore_case = true, conflicts_with = "devices", help_heading = "Under a launcher")]
@@ -65,20 +71,9 @@ pub(crate) struct Arguments {
     pub(super) gather: PathBuf,
 
     /// How long to wait for the other ranks to start, and to finish
-    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = output::seconds)]
     #[arg(help_heading = "Under a launcher")]
     pub(super) wait: Duration,
-}
-
-#[derive(clap::Args)]
-pub(crate) struct ReportArguments {
-    /// Files from `zectx bench --json` or `--output`; - is standard input
-    #[arg(required = true)]
-    pub(super) files: Vec<PathBuf>,
-
-    /// Draw the results
-    #[arg(long, value_name = "FILE.svg", value_parser = output::plot_path)]
-    pub(super) plot: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -87,12 +82,18 @@ pub(super) enum Benchmark {
     Latency,
     Copy,
     Fill,
+    Duplex,
+    #[value(alias = "engine")]
+    Engines,
+    Kernel,
     Matrix,
+    #[value(alias = "peer")]
+    Peers,
 }
 
 impl Arguments {
     pub(super) fn runs(&self, benchmark: Benchmark) -> bool {
-        self.only.is_empty() || self.only.contains(&benchmark)
+        (self.only.is_empty() || self.only.contains(&benchmark)) && !self.skip.contains(&benchmark)
     }
 
     /// Shrinks the default sizes for devices that all live on this process's processor and memory.
@@ -120,9 +121,18 @@ impl Arguments {
         Ok(sizes)
     }
 
+    /// For the benchmarks of transfers that have one size.
     pub(super) fn matrix_size(&self) -> usize {
+        self.largest_size_or(DEFAULT_MATRIX_SIZE)
+    }
+
+    pub(super) fn kernel_size(&self) -> usize {
+        self.largest_size_or(DEFAULT_KERNEL_SIZE)
+    }
+
+    fn largest_size_or(&self, default: usize) -> usize {
         let given = self.sizes.as_ref().and_then(|Sizes(sizes)| sizes.iter().copied().max());
-        given.unwrap_or(DEFAULT_MATRIX_SIZE.min(self.max_buffer))
+        given.unwrap_or(default.min(self.max_buffer))
     }
 
     pub(super) fn max_buffer(&self) -> usize {
@@ -160,11 +170,6 @@ fn could_be_one_number(before: &str, after: &str) -> bool {
         !digits.starts_with('0') && digits.parse().is_ok_and(|n: u32| n.is_power_of_two() || n.is_multiple_of(10));
     let is_group_or_fraction = digits.len() == 3 || (1..=2).contains(&digits.len()) && digits != after;
     before.len() <= 3 && before.parse::<u32>().is_ok() && is_group_or_fraction && !is_round
-}
-
-fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.trim().trim_end_matches('s').trim_end().parse().ok();
-    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or("give seconds, such as 30 or 0.5")
 }
 
 #[cfg(test)]

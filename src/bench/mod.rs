@@ -1,42 +1,42 @@
-//! `zectx bench` and `zectx report`: the harness for a machine with several devices, and its stored results.
+//! `zectx bench`: measures all the devices of a machine side by side, alone or as one of many ranks.
 
 mod arguments;
 mod gather;
-mod pattern;
+mod job;
 mod plan;
-mod plot;
-mod report;
 mod sampler;
-mod text;
 mod workloads;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
-use ur_context::{Config, Context, Device};
+use anyhow::{Result, ensure};
+use ur_context::{Context, Device};
+use ustr::Ustr;
 use zectx_drivers::DriverName;
 
-pub(crate) use self::arguments::{Arguments, ReportArguments};
+pub(crate) use self::arguments::Arguments;
 use self::gather::Gathering;
-use self::report::{DeviceSummary, FORMAT_VERSION, Process, Report};
+use self::job::Chosen;
 use self::workloads::Rig;
 use crate::device_list::{DeviceId, DeviceList};
-use crate::driver::{self, Driver};
+use crate::driver::{self, Driver, DriverSummary};
+use crate::environment::{self, Environment};
+use crate::identity;
 use crate::launcher::Launch;
+use crate::mask::Mask;
 use crate::output::{self, Format};
+use crate::policy::{Hierarchy, Policy};
+use crate::results::{DeviceSummary, Failure, Process, Report, Review, group_by};
 
 const RANK_PLACEHOLDER: &str = "{rank}";
 
 pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> Result<()> {
     arguments.sizes()?;
     let launch = Launch::from_env()?;
-    if arguments.policy.is_some_and(|policy| policy.needs_sub_devices()) {
-        // SAFETY: No driver has started, so this is the only thread.
-        unsafe { driver::show_sub_devices() };
-    }
+    let rank = launch.as_ref().map(|launch| launch.rank);
     let is_separate = arguments.output.as_ref().is_some_and(|path| path.to_string_lossy().contains(RANK_PLACEHOLDER));
     // A rank that cannot start still joins, so that the others learn of it and do not wait in vain.
-    let ready = Driver::open(driver).and_then(|driver| Ok((choose(arguments, &driver, launch.as_ref())?, driver)));
+    let ready = choose(arguments, driver, launch.as_ref());
     let gathering = match &launch {
         Some(Launch { rank, size: Some(size @ 2..), job, .. }) if !is_separate => {
             let folder = arguments.gather.join(format!(".zectx-bench-{job}").trim_end_matches('-'));
@@ -48,94 +48,147 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
         }
         _ => None,
     };
-    let outcome = ready.and_then(|(devices, driver)| measure(arguments, &driver, &devices, launch.as_ref()));
-    let report = match gathering {
-        Some(gathering) => gathering.finish(outcome)?,
-        None => Some(outcome?),
+    let mut report = match ready.and_then(|(driver, devices)| measure(arguments, &driver, &devices, launch.as_ref())) {
+        Err(error) if gathering.is_none() && !is_separate => return Err(error),
+        Err(error) => Report { failures: vec![failure(&error)], ..Report::empty(DriverSummary::default()) },
+        Ok(report) => report,
     };
-    let Some(report) = report else { return Ok(()) };
+    let host = Ustr::from(&environment::host_name());
+    report.failures.iter_mut().for_each(|failure| (failure.host, failure.rank) = (Some(host), rank));
+    if let Some(gathering) = &gathering {
+        report.hardware.iter_mut().for_each(|process| process.launch = Some(gathering.token().into()));
+        if rank != Some(0) {
+            gathering.hand_in(&report)?;
+            return own_verdict(&report);
+        }
+        report = gathering.collect(report);
+    }
 
-    let rank = launch.map_or(0, |launch| launch.rank);
+    let rank = rank.unwrap_or(0);
     let own = |path: &PathBuf| PathBuf::from(path.to_string_lossy().replace(RANK_PLACEHOLDER, &rank.to_string()));
-    let stored =
-        arguments.output.as_ref().map(|path| output::write_file(&own(path), &serde_json::to_string_pretty(&report)?));
-    if rank == 0 || !is_separate {
-        present(&report, arguments.plot.as_deref(), format)?;
+    let mut review = Review::new(report, &arguments.review);
+    if gathering.is_none() {
+        review.expect_no_other_rank();
     }
-    stored.unwrap_or(Ok(()))
+    let stored = arguments.output.as_ref().map_or(Ok(()), |path| output::write_json_file(&own(path), &review));
+    let shown = if rank == 0 || !is_separate { review.present(format) } else { Ok(()) };
+    stored.and(shown).and(review.verdict())
 }
 
-pub(crate) fn report(arguments: &ReportArguments, format: Format) -> Result<()> {
-    let mut reports = Vec::new();
-    for path in &arguments.files {
-        let (input, name) = output::open_input(path)?;
-        reports.extend(Report::read_all(input).context(name)?);
+/// The exit code of a rank whose report rank 0 shows.
+fn own_verdict(report: &Report) -> Result<()> {
+    report.failures.first().map_or(Ok(()), |first| anyhow::bail!("{first}"))
+}
+
+fn failure(error: &anyhow::Error) -> Failure {
+    Failure { error: format!("{error:#}"), ..Failure::default() }
+}
+
+/// Opens the driver, and gives this process's devices: all that are listed, or as one of several ranks its share.
+fn choose(
+    arguments: &Arguments,
+    name: DriverName,
+    launch: Option<&Launch>,
+) -> Result<(Driver, Vec<(DeviceId, Device)>)> {
+    let needs_tiles = arguments.policy.is_some_and(Policy::needs_sub_devices);
+    // Under another hierarchy, the numbers of an inherited mask would select other devices.
+    let stays_flat =
+        needs_tiles && Hierarchy::from_env()? == Hierarchy::Flat && Mask::from_env(Hierarchy::Flat)?.is_some();
+    if needs_tiles && !stays_flat {
+        // SAFETY: No driver has started, so this is the only thread.
+        unsafe { driver::show_sub_devices() };
     }
-    present(&Report::merge(reports)?, arguments.plot.as_deref(), format)
-}
-
-fn present(report: &Report, plot: Option<&Path>, format: Format) -> Result<()> {
-    format.print(report, text::render)?;
-    plot.map_or(Ok(()), |path| plot::save(report, path))
-}
-
-/// This process's devices: all that are listed, or as one of several ranks its share of them.
-fn choose(arguments: &Arguments, driver: &Driver, launch: Option<&Launch>) -> Result<Vec<(DeviceId, Device)>> {
+    let driver = Driver::open(name)?;
     let has_company = launch.is_some_and(|launch| launch.size != Some(1));
     let local_rank = launch.map_or(0, |launch| launch.local_rank);
-    match (&arguments.devices, arguments.policy) {
+    let devices = match (&arguments.devices, arguments.policy) {
         (Some(list), _) if has_company => {
             let mut listed = driver.select(list)?;
-            Ok(vec![listed.swap_remove(local_rank as usize % listed.len())])
+            vec![listed.swap_remove(local_rank as usize % listed.len())]
         }
-        (Some(list), _) => driver.select(list),
-        (None, None) if !has_company => driver.select(&DeviceList::All),
+        (Some(list), _) => driver.select(list)?,
+        (None, None) if !has_company => driver.select(&DeviceList::All)?,
+        (None, Some(policy)) if stays_flat || needs_tiles && Mask::from_env(Hierarchy::Composite)?.is_some() => {
+            driver.select(&DeviceList::Some(policy.pick_among(local_rank, &tiles_by_card(&driver))))?
+        }
         (None, policy) => {
-            driver.select(&DeviceList::Some(policy.unwrap_or_default().pick(local_rank, driver.counts())?))
+            driver.select(&DeviceList::Some(policy.unwrap_or_default().pick(local_rank, driver.counts())?))?
         }
-    }
+    };
+    Ok((driver, devices))
+}
+
+/// The visible devices that have no sub-devices, by the card that they are on.
+fn tiles_by_card(driver: &Driver) -> Vec<Vec<DeviceId>> {
+    let identities = identity::of_all(driver);
+    let tiles = driver.numbered().into_iter().filter(|(_, device)| device.sub_devices().is_empty()).map(|(id, _)| id);
+    group_by(tiles, |id| identities[id].pci_address.clone().ok_or(id.device)).into_values().collect()
 }
 
 fn measure(
     arguments: &Arguments,
     driver: &Driver,
-    chosen: &[(DeviceId, Device)],
+    listed: &[(DeviceId, Device)],
     launch: Option<&Launch>,
 ) -> Result<Report> {
-    let devices: Vec<Device> = chosen.iter().map(|(_, device)| device.clone()).collect();
-    let config = Config::from_env()?;
+    let devices: Vec<Device> = listed.iter().map(|(_, device)| device.clone()).collect();
+    let config = driver::config_without_trace()?;
     let rig = Rig {
         context: Context::with_config(&devices, config.clone())?,
-        unpooled: Context::with_config(&devices, config.with_pooling(false).with_trace_file(None))?,
+        unpooled: Context::with_config(&devices, config.with_pooling(false))?,
         checks: !arguments.no_check,
     };
-    for (id, device) in chosen.iter().filter(|_| rig.checks) {
-        ensure!(
-            driver::moves_data(&rig.context, device)?,
-            "device {id} accepts copies but moves no data, so transfers cannot be checked; --no-check times them anyway"
-        );
-    }
     let seed = arguments.seed.unwrap_or_else(|| fastrand::u32(..).into());
-    let shrunk = driver.summary().software.then(|| arguments.for_software_devices(chosen.len()));
-    let results = plan::run(shrunk.as_ref().unwrap_or(arguments), seed, &rig, chosen)?;
-    rig.unpooled.release()?;
-    rig.context.release()?;
-    driver.check_rules()?;
+    let (process, mut report) = (describe(driver, listed, launch, seed), Report::empty(driver.summary()));
+    let mut working = Vec::new();
+    for (summary, device) in process.devices.iter().zip(devices) {
+        let number = summary.identity.physical_id.as_deref().map_or(summary.id, Ustr::from);
+        match probe(&rig, &device) {
+            Ok(()) => working.push(Chosen { id: summary.id, number, device }),
+            Err(error) if working.is_empty() && report.failures.len() + 1 == listed.len() => {
+                return Err(error.context(format!("device {number}")));
+            }
+            Err(error) => report.failures.push(Failure { device: Some(number), ..failure(&error) }),
+        }
+    }
+    let shrunk = driver.summary().software.then(|| arguments.for_software_devices(listed.len()));
+    let jobs = plan::jobs(shrunk.as_ref().unwrap_or(arguments), seed, &working)?;
+    job::run_all(&jobs, &rig, seed, arguments.time, &mut report);
+    report.hardware.push(process);
+    let ends =
+        [rig.unpooled.release().map_err(Into::into), rig.context.release().map_err(Into::into), driver.check_rules()];
+    report.failures.extend(ends.iter().filter_map(|end| end.as_ref().err()).map(failure));
+    Ok(report)
+}
 
+/// Finds a device on which every case would fail.
+fn probe(rig: &Rig, device: &Device) -> Result<()> {
+    ensure!(
+        !rig.checks || driver::moves_data(&rig.context, device)?,
+        "it accepts copies but moves no data, so transfers cannot be checked; --no-check times them anyway"
+    );
+    Ok(())
+}
+
+fn describe(driver: &Driver, listed: &[(DeviceId, Device)], launch: Option<&Launch>, seed: u64) -> Process {
+    let mut identities = identity::of_all(driver);
     let summarise = |(id, device): &(DeviceId, Device)| DeviceSummary {
-        id: id.to_string(),
-        name: device.name().to_owned(),
+        id: id.to_string().into(),
+        name: device.name().into(),
         memory: device.properties().total_memory,
+        identity: identities.remove(id).unwrap_or_default(),
     };
-    let process = Process {
+    Process {
         run: format!("{:016x}", fastrand::u64(..)),
-        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        host: environment::host_name().into(),
         rank: launch.map(|launch| launch.rank),
         local_rank: launch.map(|launch| launch.local_rank),
+        ranks: launch.and_then(|launch| launch.size),
+        launch: launch.filter(|launch| !launch.job.is_empty()).map(|launch| launch.job.as_str().into()),
         zectx_version: env!("CARGO_PKG_VERSION").into(),
         driver_version: driver.version(),
         seed,
-        devices: chosen.iter().map(summarise).collect(),
-    };
-    Ok(Report { format_version: FORMAT_VERSION, driver: driver.summary(), hardware: vec![process], results })
+        environment: Environment::now(),
+        devices: listed.iter().map(summarise).collect(),
+    }
 }

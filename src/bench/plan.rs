@@ -1,102 +1,100 @@
-//! Lists the cases that the options ask for, shares the time among them, and runs them.
+//! Lists the cases that the options ask for.
 
-use std::time::{Duration, Instant};
-
-use anyhow::{Context as _, Result, ensure};
-use ur_context::{Device, MemoryKind, Order, QueueOptions, Submission};
-use zectx_testkit::MemoryType;
+use anyhow::{Result, ensure};
+use ur_context::{Device, Engine, MemoryKind, Order, QueueOptions, Submission};
+use zectx_testkit::MemoryType::{self, RegHost};
 
 use super::arguments::{Arguments, Benchmark};
-use super::report::{Case, GIGABYTES_PER_SECOND, Measurement, NANOSECONDS, Spread};
-use super::sampler::{self, Workload};
-use super::workloads::{Allocations, Rig, Timing, TransferPlan, Transfers};
-use crate::device_list::DeviceId;
-use crate::output;
+use super::job::{Chosen, Job, Lane, Work};
+use super::workloads::{LaunchPlan, Route, Timing, TransferPlan};
+use crate::driver;
+use crate::results::{Case, GIGABYTES_PER_SECOND, NANOSECONDS};
 
 const LATENCY_BYTES: usize = 8;
-/// A sample holds this many transfers, or as many as make up [`SAMPLE_BYTES`].
-const SAMPLE_TRANSFERS: usize = 32;
+/// A sample holds this many commands, or as many transfers as make up [`SAMPLE_BYTES`].
+const SAMPLE_COMMANDS: usize = 32;
 const SAMPLE_BYTES: usize = 16 << 20;
+/// The launches in a sample of a kernel's bandwidth.
+const SAMPLE_LAUNCHES: usize = 4;
+/// A kernel's array is a multiple of this many elements where it can be, so that its groups are full.
+const GROUP_ITEMS: usize = 1024;
+const ON_DEVICE: MemoryType = MemoryType::Device;
 
-type Chosen = (DeviceId, Device);
-
-struct Job<'a> {
-    case: Case,
-    work: Work,
-    /// The devices that run side by side.
-    devices: &'a [Chosen],
-    /// The destination, for a cell of the matrix.
-    peer: Option<&'a Chosen>,
-}
-
-enum Work {
-    Allocate { kind: MemoryKind, pooled: bool },
-    Transfer(TransferPlan),
-}
-
-pub(super) fn run(arguments: &Arguments, seed: u64, rig: &Rig, devices: &[Chosen]) -> Result<Vec<Measurement>> {
+pub(super) fn jobs<'a>(arguments: &Arguments, seed: u64, devices: &'a [Chosen]) -> Result<Vec<Job<'a>>> {
     let mut planner = Planner { arguments, devices, jobs: Vec::new() };
     for memory in arguments.memory.types(seed) {
-        planner.add_cases_for(memory)?;
+        planner.add_allocations(memory)?;
+        if arguments.runs(Benchmark::Latency) {
+            planner.add_latencies(memory);
+        }
+        planner.add_transfers(memory)?;
+    }
+    if arguments.runs(Benchmark::Duplex) {
+        planner.add_duplex();
+    }
+    if arguments.runs(Benchmark::Engines) {
+        planner.add_engines();
+    }
+    if arguments.runs(Benchmark::Kernel) {
+        planner.add_kernels();
     }
     // The matrix of one device would repeat its local copy.
     if arguments.runs(Benchmark::Matrix) && (devices.len() > 1 || !arguments.only.is_empty()) {
-        planner.add_matrix()?;
+        planner.add_matrix();
     }
-    let jobs = planner.jobs;
-    ensure!(!jobs.is_empty(), "there is nothing to measure: `host` memory is the heap, which is only copied");
-
-    let (progress, start) = (output::progress("measuring", Some(jobs.len() as u64)), Instant::now());
-    let mut results = Vec::new();
-    for (done, job) in jobs.iter().enumerate() {
-        let time = arguments.time.saturating_sub(start.elapsed()) / (jobs.len() - done) as u32;
-        results.extend(job.run(rig, seed.wrapping_add((done as u64) << 32), time)?);
-        // Idle blocks of one case must not stand in the way of the next.
-        rig.context.trim(0)?;
-        progress.inc(1);
+    if arguments.runs(Benchmark::Peers) && devices.len() > 1 {
+        planner.add_peers();
     }
-    Ok(results)
+    ensure!(
+        !planner.jobs.is_empty(),
+        "there is nothing to measure: `host` memory is the heap, which is only copied, and `peers` needs two devices"
+    );
+    Ok(planner.jobs)
 }
 
-struct Planner<'a> {
-    arguments: &'a Arguments,
+struct Planner<'a, 'b> {
+    arguments: &'b Arguments,
     devices: &'a [Chosen],
     jobs: Vec<Job<'a>>,
 }
 
-impl Planner<'_> {
-    fn add_cases_for(&mut self, memory: MemoryType) -> Result<()> {
-        let sizes = self.arguments.sizes()?;
+/// A route within one device, or between it and the host.
+fn local(device: &Device, source: Option<MemoryType>, destination: MemoryType) -> Route {
+    let (source, destination) = (source.map(|memory| (device.clone(), memory)), (device.clone(), destination));
+    Route { device: device.clone(), options: QueueOptions::default(), source, destination }
+}
+
+/// `device` writes to the memory of `peer`.
+fn write(device: &Device, peer: &Device) -> Route {
+    Route { destination: (peer.clone(), ON_DEVICE), ..local(device, Some(ON_DEVICE), ON_DEVICE) }
+}
+
+fn on_engine(route: Route, engine: Engine) -> Route {
+    Route { options: route.options.with_engine(engine), ..route }
+}
+
+/// Deals routes that run at once out to their device's engines, since one engine would take them in turn.
+fn over_engines(routes: impl IntoIterator<Item = Route>) -> Vec<Route> {
+    let deal = |(turn, route): (u32, Route)| match driver::copy_engines(&route.device) {
+        0 => route,
+        1 if turn % 2 == 1 => on_engine(route, Engine::Compute(0)),
+        engines => on_engine(route, Engine::Copy(turn % engines)),
+    };
+    (0..).zip(routes).map(deal).collect()
+}
+
+impl<'a> Planner<'a, '_> {
+    fn add_allocations(&mut self, memory: MemoryType) -> Result<()> {
         let kind = match memory {
-            MemoryType::RegHost => Some(MemoryKind::Host),
-            MemoryType::Device => Some(MemoryKind::Device),
-            MemoryType::Shared => Some(MemoryKind::Shared),
-            _ => None,
+            _ if !self.arguments.runs(Benchmark::Allocate) => return Ok(()),
+            MemoryType::RegHost => MemoryKind::Host,
+            MemoryType::Device => MemoryKind::Device,
+            MemoryType::Shared => MemoryKind::Shared,
+            _ => return Ok(()),
         };
-        if let Some(kind) = kind.filter(|_| self.arguments.runs(Benchmark::Allocate)) {
-            for (variant, pooled) in [("pooled", true), ("unpooled", false)] {
-                for &size in &sizes {
-                    self.add(["allocate", variant], memory, size, Work::Allocate { kind, pooled });
-                }
-            }
-        }
-        if self.arguments.runs(Benchmark::Latency) {
-            self.add_latencies(memory);
-        }
-        let pinned = MemoryType::RegHost;
-        let transfers = [
-            (Benchmark::Copy, ["copy", "upload"], Some(pinned), memory),
-            (Benchmark::Copy, ["copy", "download"], Some(memory), pinned),
-            (Benchmark::Copy, ["copy", "local"], Some(memory), memory),
-            (Benchmark::Fill, ["fill", "one_byte"], None, memory),
-        ];
-        for (benchmark, names, source, destination) in transfers {
-            // A device copies to and from the heap, but Intel's driver refuses to fill it.
-            if benchmark == Benchmark::Fill && memory == MemoryType::Host {
-                continue;
-            }
-            for &size in sizes.iter().filter(|_| self.arguments.runs(benchmark)) {
-                self.add(names, memory, size, Work::Transfer(self.bandwidth(source, destination, size)));
+        for (variant, pooled) in [("pooled", true), ("unpooled", false)] {
+            for size in self.arguments.sizes()? {
+                self.add_each(["allocate", variant], memory, size, |_, _| Some(Work::Allocate { kind, pooled }));
             }
         }
         Ok(())
@@ -109,80 +107,168 @@ impl Planner<'_> {
             ("out_of_order_immediate", Order::OutOfOrder, Submission::Immediate),
             ("out_of_order_batched", Order::OutOfOrder, Submission::Batched),
         ];
-        let size = LATENCY_BYTES.min(self.arguments.max_buffer());
+        let size = self.latency_size();
         for (benchmark, timing) in [("submit", Timing::Submission), ("round_trip", Timing::RoundTrip)] {
             for (variant, order, submission) in modes {
                 let options = QueueOptions::new().with_order(order).with_submission(submission);
-                let plan = TransferPlan { options, timing, ..self.bandwidth(Some(MemoryType::RegHost), memory, size) };
-                self.add([benchmark, variant], memory, size, Work::Transfer(plan));
+                self.add_each([benchmark, variant], memory, size, |planner, device| {
+                    Some(planner.transfers(
+                        vec![Route { options, ..local(device, Some(RegHost), memory) }],
+                        size,
+                        timing,
+                    ))
+                });
             }
         }
     }
 
-    /// One pair at a time, so that each cell shows a link's own speed.
-    fn add_matrix(&mut self) -> Result<()> {
-        let (memory, size, devices) = (MemoryType::Device, self.arguments.matrix_size(), self.devices);
-        let pairs = devices.chunks(1).flat_map(|source| devices.iter().map(move |peer| (source, peer)));
-        for (source, peer) in pairs {
-            let variant = if source[0].1.can_access_peer(&peer.1)? { "direct" } else { "through_host" };
-            self.add(["matrix", variant], memory, size, Work::Transfer(self.bandwidth(Some(memory), memory, size)));
-            let job = self.jobs.last_mut().expect("a job was just added");
-            (job.devices, job.peer) = (source, Some(peer));
+    fn add_transfers(&mut self, memory: MemoryType) -> Result<()> {
+        let transfers = [
+            (Benchmark::Copy, ["copy", "upload"], Some(RegHost), memory),
+            (Benchmark::Copy, ["copy", "download"], Some(memory), RegHost),
+            (Benchmark::Copy, ["copy", "local"], Some(memory), memory),
+            (Benchmark::Fill, ["fill", "one_byte"], None, memory),
+        ];
+        for (benchmark, names, source, destination) in transfers {
+            // A device copies to and from the heap, but Intel's driver refuses to fill it.
+            if !self.arguments.runs(benchmark) || benchmark == Benchmark::Fill && memory == MemoryType::Host {
+                continue;
+            }
+            for size in self.arguments.sizes()? {
+                self.add_bandwidth(names, memory, size, |device| Some(vec![local(device, source, destination)]));
+            }
         }
         Ok(())
     }
 
-    fn bandwidth(&self, source: Option<MemoryType>, destination: MemoryType, size: usize) -> TransferPlan {
-        let count = (SAMPLE_BYTES.min(self.arguments.max_buffer()) / size).clamp(1, SAMPLE_TRANSFERS);
-        TransferPlan { options: QueueOptions::default(), source, destination, size, count, timing: Timing::Bandwidth }
+    fn add_duplex(&mut self) {
+        self.add_bandwidth(["duplex", "both_directions"], ON_DEVICE, self.arguments.matrix_size(), |device| {
+            Some(over_engines([local(device, Some(RegHost), ON_DEVICE), local(device, Some(ON_DEVICE), RegHost)]))
+        });
     }
 
-    fn add(&mut self, [benchmark, variant]: [&str; 2], memory: MemoryType, size: usize, work: Work) {
-        let is_bandwidth = matches!(work, Work::Transfer(TransferPlan { timing: Timing::Bandwidth, .. }));
+    /// Each copy engine, and beside them a compute engine. Even the tiles of one card differ in what they have.
+    fn add_engines(&mut self) {
+        let most = self.devices.iter().map(|chosen| driver::copy_engines(&chosen.device)).max().unwrap_or(0);
+        let copy_engines = (0..most).map(|index| (format!("copy_{index}"), Engine::Copy(index)));
+        let engines: Vec<_> = [("compute_0".into(), Engine::Compute(0))].into_iter().chain(copy_engines).collect();
+        for (direction, source, destination) in [("upload", RegHost, ON_DEVICE), ("download", ON_DEVICE, RegHost)] {
+            for (name, engine) in &engines {
+                let (variant, size) = (format!("{direction}_{name}"), self.arguments.matrix_size());
+                self.add_bandwidth(["engine", &variant], ON_DEVICE, size, |device| {
+                    let exists = !matches!(*engine, Engine::Copy(index) if index >= driver::copy_engines(device));
+                    exists.then(|| vec![on_engine(local(device, Some(source), destination), *engine)])
+                });
+            }
+        }
+    }
+
+    fn add_kernels(&mut self) {
+        let all = (self.arguments.kernel_size() / size_of::<u32>()).max(1);
+        let whole_groups = if all > GROUP_ITEMS { all - all % GROUP_ITEMS } else { all };
+        for (names, elements, count, timing) in [
+            (["kernel_latency", "submit"], 1, SAMPLE_COMMANDS, Timing::Submission),
+            (["kernel_latency", "round_trip"], 1, SAMPLE_COMMANDS, Timing::RoundTrip),
+            (["kernel", "read_and_write"], whole_groups, SAMPLE_LAUNCHES, Timing::Bandwidth),
+        ] {
+            let plan = LaunchPlan { elements, count, timing };
+            self.add_each(names, ON_DEVICE, elements * size_of::<u32>(), |_, _| Some(Work::Launch(plan)));
+        }
+    }
+
+    fn add_matrix(&mut self) {
+        let size = self.arguments.matrix_size();
+        self.add_pairs("matrix", size, Timing::Bandwidth, |_, _| true, |device, peer| vec![write(device, peer)]);
+    }
+
+    fn add_peers(&mut self) {
+        let (size, are_two) = (self.arguments.matrix_size(), |row, column| row != column);
+        self.add_pairs("peer_read", size, Timing::Bandwidth, are_two, |device, peer| {
+            vec![Route { device: device.clone(), ..write(peer, device) }]
+        });
+        let both = |device: &Device, peer: &Device| vec![write(device, peer), write(peer, device)];
+        self.add_pairs("peer_duplex", size, Timing::Bandwidth, |row, column| row < column, both);
+        self.add_pairs("peer_latency", self.latency_size(), Timing::RoundTrip, are_two, |device, peer| {
+            vec![write(device, peer)]
+        });
+
+        // A device sends about as much in all as it does to one peer in the matrix.
+        let (devices, share) = (self.devices, (size / (self.devices.len() - 1).next_power_of_two()).max(1));
+        self.add_bandwidth(["all_pairs", "write"], ON_DEVICE, share, |device| {
+            let peers = devices.iter().filter(|peer| peer.device != *device);
+            Some(over_engines(peers.map(|peer| write(device, &peer.device))))
+        });
+    }
+
+    /// One pair at a time, so that each result shows a link's own speed. `wanted` takes the positions of the two.
+    fn add_pairs(
+        &mut self,
+        benchmark: &str,
+        size: usize,
+        timing: Timing,
+        wanted: impl Fn(usize, usize) -> bool,
+        routes: impl Fn(&Device, &Device) -> Vec<Route>,
+    ) {
+        for (row, chosen) in self.devices.iter().enumerate() {
+            for (_, other) in self.devices.iter().enumerate().filter(|&(column, _)| wanted(row, column)) {
+                // If the driver cannot say, the copies fail for the same reason, and are reported.
+                let is_direct = chosen.device.can_access_peer(&other.device).unwrap_or(false);
+                let lane = Lane {
+                    chosen,
+                    other: Some(other),
+                    work: self.transfers(routes(&chosen.device, &other.device), size, timing),
+                };
+                self.add([benchmark, if is_direct { "direct" } else { "through_host" }], ON_DEVICE, size, vec![lane]);
+            }
+        }
+    }
+
+    fn latency_size(&self) -> usize {
+        LATENCY_BYTES.min(self.arguments.max_buffer())
+    }
+
+    fn transfers(&self, routes: Vec<Route>, size: usize, timing: Timing) -> Work {
+        let count = (SAMPLE_BYTES.min(self.arguments.max_buffer()) / size / routes.len()).clamp(1, SAMPLE_COMMANDS);
+        Work::Transfer(TransferPlan { routes, size, count, timing })
+    }
+
+    fn add_bandwidth(
+        &mut self,
+        names: [&str; 2],
+        memory: MemoryType,
+        size: usize,
+        routes: impl Fn(&Device) -> Option<Vec<Route>>,
+    ) {
+        self.add_each(names, memory, size, |planner, device| {
+            Some(planner.transfers(routes(device)?, size, Timing::Bandwidth))
+        });
+    }
+
+    /// A case for all the devices that have work, of which there is at least one.
+    fn add_each(
+        &mut self,
+        names: [&str; 2],
+        memory: MemoryType,
+        size: usize,
+        work: impl Fn(&Self, &Device) -> Option<Work>,
+    ) {
+        let lane = |chosen: &'a Chosen| Some(Lane { chosen, other: None, work: work(self, &chosen.device)? });
+        self.add(names, memory, size, self.devices.iter().filter_map(lane).collect());
+    }
+
+    fn add(&mut self, [benchmark, variant]: [&str; 2], memory: MemoryType, size: usize, lanes: Vec<Lane<'a>>) {
+        let unit = match lanes[0].work {
+            Work::Transfer(TransferPlan { timing: Timing::Bandwidth, .. })
+            | Work::Launch(LaunchPlan { timing: Timing::Bandwidth, .. }) => GIGABYTES_PER_SECOND,
+            _ => NANOSECONDS,
+        };
         let case = Case {
             benchmark: benchmark.into(),
             variant: variant.into(),
-            memory: memory.to_string(),
+            memory: memory.to_string().into(),
             size: size as u64,
-            unit: if is_bandwidth { GIGABYTES_PER_SECOND } else { NANOSECONDS }.into(),
+            unit: unit.into(),
         };
-        self.jobs.push(Job { case, work, devices: self.devices, peer: None });
-    }
-}
-
-impl Job<'_> {
-    fn run(&self, rig: &Rig, seed: u64, time: Duration) -> Result<Vec<Measurement>> {
-        // Each device has data of its own, so that a transfer that reaches the wrong one is noticed.
-        let lanes: Vec<_> = (0..).zip(self.devices).map(|(index, chosen)| (chosen, seed.wrapping_add(index))).collect();
-        let outcomes = sampler::side_by_side(&lanes, time, |((_, device), seed)| self.workload(rig, device, *seed));
-        let describe = |id: &DeviceId| {
-            let Case { benchmark, variant, memory, size, .. } = &self.case;
-            let peer = self.peer.map(|(peer, _)| format!(" to {peer}")).unwrap_or_default();
-            format!("{benchmark} ({variant}, {memory}, {}) on device {id}{peer}", output::bytes(*size))
-        };
-        let samples =
-            outcomes.into_iter().zip(self.devices).map(|(samples, (id, _))| samples.with_context(|| describe(id)));
-        let samples = samples.collect::<Result<Vec<_>>>()?;
-        let results = samples.into_iter().zip(self.devices).map(|(samples, (id, _))| Measurement {
-            case: self.case.clone(),
-            process: 0,
-            device: id.to_string(),
-            peer: self.peer.map(|(id, _)| id.to_string()),
-            spread: Spread::of(samples),
-            checked: rig.checks && matches!(self.work, Work::Transfer(_)),
-        });
-        Ok(results.collect())
-    }
-
-    fn workload(&self, rig: &Rig, device: &Device, seed: u64) -> Result<Box<dyn Workload>> {
-        Ok(match &self.work {
-            &Work::Allocate { kind, pooled } => {
-                let (context, pairs) = if pooled { (rig.context.clone(), 1000) } else { (rig.unpooled.clone(), 4) };
-                Box::new(Allocations { context, device: device.clone(), kind, size: self.case.size as usize, pairs })
-            }
-            Work::Transfer(plan) => {
-                Box::new(Transfers::new(rig, plan, device, self.peer.map_or(device, |(_, peer)| peer), seed)?)
-            }
-        })
+        self.jobs.push(Job { case, lanes });
     }
 }

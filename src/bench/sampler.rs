@@ -1,8 +1,9 @@
 //! Samples one workload on each device, in step, so that the devices' timed parts really run side by side.
 
+use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Barrier;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -26,30 +27,33 @@ pub(super) trait Workload {
 }
 
 /// Gives each lane a thread that makes its workload and samples it for about `time`. The first sample warms up and is
-/// dropped. When one lane fails the others stop, perhaps without a sample.
+/// dropped. A lane that fails keeps step with the others, which go on.
 pub(super) fn side_by_side<L: Sync>(
     lanes: &[L],
     time: Duration,
     make: impl Fn(&L) -> Result<Box<dyn Workload>> + Sync,
 ) -> Vec<Result<Vec<f64>>> {
     let (barrier, stop, start) = (Barrier::new(lanes.len()), AtomicBool::new(false), Instant::now());
+    let working = AtomicUsize::new(lanes.len());
     let sample = |lane: &L| {
-        let (mut state, mut samples) = (guarded(|| make(lane)), Vec::new());
-        loop {
-            let is_done = samples.len() > MAX_SAMPLES || samples.len() > MIN_SAMPLES && start.elapsed() >= time;
+        let (mut state, mut samples, mut has_failed) = (guarded(|| make(lane)), Vec::new(), false);
+        for round in 0.. {
+            let is_done = round > MAX_SAMPLES || round > MIN_SAMPLES && start.elapsed() >= time;
             if !is_done {
                 state = advance(state, |workload| workload.prepare());
             }
+            let was_last = state.is_err() && !mem::replace(&mut has_failed, true) && working.fetch_sub(1, Relaxed) == 1;
             // `stop` is written only before the first barrier and read only between the two, so all lanes agree.
-            stop.fetch_or(is_done || state.is_err(), Relaxed);
+            stop.fetch_or(is_done || was_last, Relaxed);
             barrier.wait();
             if stop.load(Relaxed) {
-                return state.map(|_| samples.into_iter().skip(1).collect());
+                break;
             }
             state = advance(state, |workload| workload.measure().map(|value| samples.push(value)));
             barrier.wait();
             state = advance(state, |workload| workload.check());
         }
+        state.map(|_| samples.into_iter().skip(1).collect())
     };
     std::thread::scope(|scope| {
         let threads: Vec<_> = lanes.iter().map(|lane| scope.spawn(|| sample(lane))).collect();
@@ -82,7 +86,7 @@ mod tests {
 
     use super::*;
 
-    /// Counts its samples, each of which ends only when the other lane takes one too.
+    /// Counts its samples, the first of which ends only when all lanes that were made take one too.
     struct Counter {
         count: u32,
         fails_at: u32,
@@ -91,7 +95,9 @@ mod tests {
 
     impl Workload for Counter {
         fn measure(&mut self) -> Result<f64> {
-            self.meeting.wait();
+            if self.count == 0 {
+                self.meeting.wait();
+            }
             self.count += 1;
             Ok(self.count.into())
         }
@@ -103,7 +109,7 @@ mod tests {
     }
 
     fn sample(fails_at: [u32; 2]) -> Vec<Result<Vec<f64>>> {
-        let meeting = Arc::new(Barrier::new(2));
+        let meeting = Arc::new(Barrier::new(fails_at.iter().filter(|&&sample| sample > 0).count()));
         side_by_side(&fails_at, Duration::ZERO, |&fails_at| {
             ensure!(fails_at > 0, "no memory");
             Ok(Box::new(Counter { count: 0, fails_at, meeting: meeting.clone() }))
@@ -118,10 +124,12 @@ mod tests {
     }
 
     #[test]
-    fn a_lane_that_fails_at_any_point_stops_the_others() {
+    fn a_lane_that_fails_at_any_point_costs_the_others_no_sample() {
         for fails_at in 0..=4 {
             let outcomes = sample([99, fails_at]);
-            assert!(outcomes[0].is_ok() && outcomes[1].is_err());
+            assert!(outcomes[1].is_err());
+            assert_eq!(outcomes[0].as_ref().unwrap(), &[2.0, 3.0, 4.0]);
+            assert!(sample([1, fails_at]).iter().all(Result::is_err));
         }
     }
 }

@@ -1,13 +1,14 @@
 //! What one device does for one sample of each benchmark.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Result, bail};
 use ur_context::{Command, Context, Device, MemoryKind, Place, Queue, QueueOptions};
 use zectx_testkit::{MemoryType, TestBuffer};
 
-use super::pattern::{Pattern, first_difference};
 use super::sampler::Workload;
+use crate::kernel::Mix;
+use crate::pattern::{Pattern, first_difference};
 
 /// The contexts that all devices share.
 pub(super) struct Rig {
@@ -37,24 +38,55 @@ impl Workload for Allocations {
     }
 }
 
-/// What a sample of transfers measures.
+/// What a sample of commands measures.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Timing {
     /// Nanoseconds to submit one.
     Submission,
     /// Nanoseconds to submit one and wait for it.
     RoundTrip,
-    /// GB/s, from the first submission to the end of the last transfer.
+    /// GB/s, from the first submission to the end of the last command.
     Bandwidth,
 }
 
-/// Copies, or fills, between kinds of memory.
+impl Timing {
+    /// Times `count` calls of `submit`, each of which moves `bytes`, and leaves the queues idle.
+    fn take(
+        self,
+        queues: &[&Queue],
+        count: usize,
+        bytes: usize,
+        mut submit: impl FnMut(usize) -> Result<()>,
+    ) -> Result<f64> {
+        let finish = || queues.iter().map(|queue| queue.finish()).fold(Ok(()), Result::and);
+        let start = Instant::now();
+        let mut outcome: Result<()> = (0..count).try_for_each(|index| {
+            submit(index)?;
+            if self == Self::RoundTrip { Ok(finish()?) } else { Ok(()) }
+        });
+        if self == Self::Bandwidth {
+            outcome = outcome.and_then(|()| Ok(finish()?));
+        }
+        let each = start.elapsed().as_nanos().max(1) as f64 / count as f64;
+        outcome.and(finish().map_err(Into::into))?;
+        Ok(if self == Self::Bandwidth { bytes as f64 / each } else { each })
+    }
+}
+
+/// One queue's copies, or fills.
 #[derive(Clone)]
-pub(super) struct TransferPlan {
+pub(super) struct Route {
+    pub(super) device: Device,
     pub(super) options: QueueOptions,
     /// `None` for a fill.
-    pub(super) source: Option<MemoryType>,
-    pub(super) destination: MemoryType,
+    pub(super) source: Option<(Device, MemoryType)>,
+    pub(super) destination: (Device, MemoryType),
+}
+
+/// Transfers along one route, or along several at once.
+#[derive(Clone)]
+pub(super) struct TransferPlan {
+    pub(super) routes: Vec<Route>,
     pub(super) size: usize,
     /// The transfers in a sample. Each has a part of the buffers to itself, so that every one of them is checked.
     pub(super) count: usize,
@@ -63,81 +95,138 @@ pub(super) struct TransferPlan {
 
 pub(super) struct Transfers {
     plan: TransferPlan,
+    streams: Vec<Stream>,
+    checks: bool,
+}
+
+/// A route with its queue and its data.
+struct Stream {
     queue: Queue,
     source: Option<TestBuffer>,
     destination: TestBuffer,
     pattern: Pattern,
-    checks: bool,
 }
 
 impl Transfers {
-    /// The queue and the source are on `device`, and the destination is on `peer`.
-    pub(super) fn new(rig: &Rig, plan: &TransferPlan, device: &Device, peer: &Device, seed: u64) -> Result<Self> {
-        let buffer = |device, memory| TestBuffer::new(&rig.context, device, memory, plan.size * plan.count);
-        Ok(Self {
-            queue: Queue::new(&rig.context, device, &plan.options)?,
-            source: plan.source.map(|memory| buffer(device, memory)).transpose()?,
-            destination: buffer(peer, plan.destination)?,
-            plan: plan.clone(),
-            pattern: Pattern::new(seed),
-            checks: rig.checks,
-        })
+    pub(super) fn new(rig: &Rig, plan: &TransferPlan, seed: u64) -> Result<Self> {
+        let buffer =
+            |(device, memory): &(Device, _)| TestBuffer::new(&rig.context, device, *memory, plan.size * plan.count);
+        let stream = |(index, route): (u64, &Route)| {
+            Ok(Stream {
+                queue: Queue::new(&rig.context, &route.device, &route.options)?,
+                source: route.source.as_ref().map(buffer).transpose()?,
+                destination: buffer(&route.destination)?,
+                pattern: Pattern::new(seed.wrapping_add(index << 16)),
+            })
+        };
+        let streams = (0..).zip(&plan.routes).map(stream).collect::<Result<_>>()?;
+        Ok(Self { streams, plan: plan.clone(), checks: rig.checks })
+    }
+}
+
+impl Stream {
+    fn submit(&self, offset: usize, size: usize) -> Result<()> {
+        let dst = self.destination.as_ptr().wrapping_add(offset);
+        let command = match &self.source {
+            Some(source) => Command::Copy { dst, src: source.as_ptr().wrapping_add(offset), size },
+            None => Command::Fill { dst, pattern: &self.pattern.period()[..1], size },
+        };
+        // SAFETY: The ranges lie in our buffers, no two commands share a byte, and `measure` finishes the queue before
+        // anything else touches them.
+        Ok(unsafe { self.queue.submit(command, &[]) }?)
     }
 
-    /// Returns how long the timed part took, perhaps with work still in flight.
-    fn submit_all(&self) -> Result<Duration> {
-        let (size, start) = (self.plan.size, Instant::now());
-        for offset in (0..self.plan.count).map(|index| index * size) {
-            let dst = self.destination.as_ptr().wrapping_add(offset);
-            let command = match &self.source {
-                Some(source) => Command::Copy { dst, src: source.as_ptr().wrapping_add(offset), size },
-                None => Command::Fill { dst, pattern: &self.pattern.period()[..1], size },
-            };
-            // SAFETY: The ranges lie in our buffers, no two commands share a byte, and `measure` finishes the queue
-            // before anything else touches them.
-            unsafe { self.queue.submit(command, &[]) }?;
-            if self.plan.timing == Timing::RoundTrip {
-                self.queue.finish()?;
-            }
+    fn check(&mut self, size: usize) -> Result<()> {
+        self.destination.to_host()?;
+        let filled = [self.pattern.period()[0]; 4096];
+        let period = if self.source.is_some() { self.pattern.period() } else { &filled };
+        let data = self.destination.host();
+        if let Some(offset) = first_difference(data, period) {
+            let (transfer, byte) = (offset / size, offset % size);
+            let (found, expected) = (data[offset], period[offset % period.len()]);
+            bail!("wrong data: byte {byte} of transfer {transfer} is {found:#04x}, not {expected:#04x}");
         }
-        if self.plan.timing == Timing::Bandwidth {
-            self.queue.finish()?;
-        }
-        Ok(start.elapsed())
+        Ok(())
     }
 }
 
 impl Workload for Transfers {
     fn prepare(&mut self) -> Result<()> {
-        self.pattern.advance();
-        if let Some(source) = self.source.as_mut().filter(|_| self.checks) {
-            self.pattern.write(source.host_mut());
-            source.to_device()?;
+        for stream in &mut self.streams {
+            stream.pattern.advance();
+            if let Some(source) = stream.source.as_mut().filter(|_| self.checks) {
+                stream.pattern.write(source.host_mut());
+                source.to_device()?;
+            }
         }
         Ok(())
     }
 
     fn measure(&mut self) -> Result<f64> {
-        let (time, finished) = (self.submit_all(), self.queue.finish());
-        let each = time?.as_nanos().max(1) as f64 / self.plan.count as f64;
-        finished?;
-        Ok(if self.plan.timing == Timing::Bandwidth { self.plan.size as f64 / each } else { each })
+        let (TransferPlan { size, count, timing, .. }, streams) = (&self.plan, &self.streams);
+        let queues: Vec<_> = streams.iter().map(|stream| &stream.queue).collect();
+        timing.take(&queues, *count, size * streams.len(), |index| {
+            streams.iter().try_for_each(|stream| stream.submit(index * size, *size))
+        })
+    }
+
+    fn check(&mut self) -> Result<()> {
+        self.streams.iter_mut().filter(|_| self.checks).try_for_each(|stream| stream.check(self.plan.size))
+    }
+}
+
+/// Launches of the kernel, one after another, over arrays in device memory.
+#[derive(Clone, Copy)]
+pub(super) struct LaunchPlan {
+    pub(super) elements: usize,
+    pub(super) count: usize,
+    pub(super) timing: Timing,
+}
+
+pub(super) struct Launches {
+    plan: LaunchPlan,
+    queue: Queue,
+    kernel: Mix,
+    target: TestBuffer,
+    source: TestBuffer,
+    /// Changes with every sample.
+    salt: u32,
+    checks: bool,
+}
+
+impl Launches {
+    pub(super) fn new(rig: &Rig, plan: LaunchPlan, device: &Device, seed: u64) -> Result<Self> {
+        let buffer = || TestBuffer::new(&rig.context, device, MemoryType::Device, plan.elements * size_of::<u32>());
+        let (target, mut source) = (buffer()?, buffer()?);
+        Pattern::new(seed).write(source.host_mut());
+        source.to_device()?;
+        let (queue, kernel) =
+            (Queue::new(&rig.context, device, &QueueOptions::new())?, Mix::build(&rig.context, device)?);
+        Ok(Self { plan, queue, kernel, target, source, salt: seed as u32, checks: rig.checks })
+    }
+}
+
+impl Workload for Launches {
+    fn prepare(&mut self) -> Result<()> {
+        self.salt = self.salt.wrapping_add(1);
+        Ok(self.target.fill(0)?)
+    }
+
+    fn measure(&mut self) -> Result<f64> {
+        let (LaunchPlan { elements, count, timing }, arrays) =
+            (self.plan, [self.target.as_ptr(), self.source.as_ptr()]);
+        timing.take(&[&self.queue], count, Mix::TRAFFIC * self.target.size(), |_| {
+            // SAFETY: The arrays are ours and have this length, the queue is in order, and `take` finishes it.
+            unsafe { self.kernel.submit(&self.queue, arrays, elements, self.salt) }
+        })
     }
 
     fn check(&mut self) -> Result<()> {
         if !self.checks {
             return Ok(());
         }
-        self.destination.to_host()?;
-        let filled = [self.pattern.period()[0]; 4096];
-        let period = if self.source.is_some() { self.pattern.period() } else { &filled };
-        let data = self.destination.host();
-        if let Some(offset) = first_difference(data, period) {
-            let (transfer, byte) = (offset / self.plan.size, offset % self.plan.size);
-            let (found, expected) = (data[offset], period[offset % period.len()]);
-            bail!("wrong data: byte {byte} of transfer {transfer} is {found:#04x}, not {expected:#04x}");
-        }
-        Ok(())
+        self.target.to_host()?;
+        Mix::check(self.target.host(), self.source.host(), &vec![self.salt; self.plan.count])
     }
 }
 
@@ -153,9 +242,15 @@ mod tests {
         let rig = Rig { context: bed.context().clone(), unpooled: bed.context().clone(), checks: true };
         let device = &rig.context.devices()[0];
         for source in [None, Some(MemoryType::RegHost), Some(MemoryType::Device)] {
-            let (options, destination) = (QueueOptions::default(), MemoryType::Device);
-            let plan = TransferPlan { options, source, destination, size: 3, count: 5, timing: Timing::Bandwidth };
-            let mut transfers = Transfers::new(&rig, &plan, device, device, 1).unwrap();
+            let (options, destination) = (QueueOptions::default(), (device.clone(), MemoryType::Device));
+            let route = Route {
+                device: device.clone(),
+                options,
+                source: source.map(|memory| (device.clone(), memory)),
+                destination,
+            };
+            let plan = TransferPlan { routes: vec![route; 2], size: 3, count: 5, timing: Timing::Bandwidth };
+            let mut transfers = Transfers::new(&rig, &plan, 1).unwrap();
             transfers.prepare().unwrap();
             transfers.measure().unwrap();
             transfers.check().unwrap();

@@ -31,8 +31,88 @@ fn outside_the_composite_hierarchy_masks_count_tiles_and_the_hierarchy_is_left_a
 }
 
 #[test]
-fn an_earlier_mask_is_replaced_and_hides_no_device() {
-    assert_eq!(on_three_cards(&format!("affinity --local-rank 2 {SHOW}")).env("ZE_AFFINITY_MASK", "0").text(), "2\n");
+fn an_inherited_mask_is_narrowed() {
+    for (hierarchy, inherited, policy, expected) in [
+        ("FLAT", "2,3", "DEVICE", "2 3 2"),
+        ("FLAT", " 5, 1,9", "DEVICE", "1 5 1"),
+        ("FLAT", "1,2,3", "SUBDEVICE", "1 2 3"),
+        ("FLAT", "1,4,5", "SINGLE_SUBDEVICE", "1 4 1"),
+        ("COMBINED", "1,4,5", "MULTI_SUBDEVICE", "1 4,5 1"),
+        ("COMPOSITE", "2,0.1", "DEVICE", "0.1 2 0.1"),
+        ("COMPOSITE", "2,0.1", "SUBDEVICE", "0.1 2.0 2.1"),
+        ("COMPOSITE", "1,2", "MULTI_SUBDEVICE", "1.0,1.1 2.0,2.1 1.0,1.1"),
+        ("COMPOSITE", "", "DEVICE", "0 1 2"),
+    ] {
+        let masks = [0, 1, 2].map(|rank| {
+            let mut command =
+                on_three_cards(&format!("affinity --local-rank {rank} --policy CONTIGUOUS_{policy} {SHOW}"));
+            command
+                .envs([("ZE_FLAT_DEVICE_HIERARCHY", hierarchy), ("ZE_AFFINITY_MASK", inherited)])
+                .text()
+                .trim()
+                .to_owned()
+        });
+        assert_eq!(masks.join(" "), expected, "{hierarchy} {inherited} {policy}");
+    }
+    assert_eq!(on("soft", "affinity --local-rank 0 --device-count 2").env("ZE_AFFINITY_MASK", "2,3").text(), "2\n");
+    for (inherited, cause) in [("7", "leaves none"), ("gpu0", "gpu0"), ("0.1", "COMPOSITE")] {
+        on("soft", "affinity --local-rank 0")
+            .env("ZE_AFFINITY_MASK", inherited)
+            .fails_with(&["ZE_AFFINITY_MASK", cause]);
+    }
+}
+
+#[test]
+fn the_innermost_launcher_gives_the_local_rank() {
+    for inner in ["LOCAL_RANK", "FLUX_TASK_LOCAL_ID", "MPI_LOCALRANKID"] {
+        assert_eq!(on_three_cards("affinity").envs([("SLURM_LOCALID", "0"), (inner, "2")]).text(), "2\n");
+        assert_eq!(on_three_cards("affinity").envs([("SLURM_LOCALID", "2"), (inner, "0")]).text(), "0\n");
+    }
+}
+
+#[test]
+fn without_a_gpu_driver_no_mask_is_made_up() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |driver| without_hardware(folder.path(), driver, "affinity --local-rank 1").run();
+    run("auto").fails_with(&["no GPU driver works", "--driver soft"]);
+    assert_eq!(run("soft").text(), "0\n");
+}
+
+/// The value of one line in the status of a process.
+fn status_line<'a>(status: &'a str, key: &str) -> &'a str {
+    status.lines().find_map(|line| line.strip_prefix(key)).unwrap().trim()
+}
+
+#[test]
+fn binding_takes_the_nearest_cores_among_those_of_the_job() {
+    let own = fs::read_to_string("/proc/self/status").unwrap();
+    let core = status_line(&own, "Cpus_allowed_list:").rsplit([',', '-']).next().unwrap();
+    // Card 0 is on node 1000, which has one of our cores. Card 1 is on 1001, which has none, and is nearest to 1000.
+    let sysfs = made_up::sysfs(&[
+        ("bus/pci/devices/0000:01:00.0/numa_node", "1000"),
+        ("bus/pci/devices/0000:02:00.0/numa_node", "1001"),
+        ("bus/pci/devices/0000:03:00.0/numa_node", "-1"),
+        ("devices/system/node/online", "999-1001"),
+        ("devices/system/node/node999/cpulist", "0-1023"),
+        ("devices/system/node/node1000/cpulist", &format!("{core},60000-60003")),
+        ("devices/system/node/node1001/cpulist", "60004"),
+        ("devices/system/node/node1001/distance", "32 21 10"),
+    ]);
+    let cores = |arguments: &str| {
+        let mut command = on_three_cards(&format!("affinity {arguments} -- cat /proc/self/status"));
+        status_line(&command.env("ZECTX_SYSFS", sysfs.path()).text(), "Cpus_allowed_list:").to_owned()
+    };
+    assert_eq!([cores("--bind --local-rank 0"), cores("--bind --local-rank 1")], [core; 2]);
+    assert_eq!([cores("--bind --local-rank 2"), cores("--local-rank 0")], [status_line(&own, "Cpus_allowed_list:"); 2]);
+}
+
+#[test]
+#[ignore = "needs a kernel with NUMA that lets this process set its memory policy"]
+fn binding_sets_the_programs_memory_policy() {
+    let files = [("bus/pci/devices/0000:01:00.0/numa_node", "0"), ("devices/system/node/node0/cpulist", "0-1023")];
+    let mut command = on_three_cards("affinity --bind --local-rank 0 -- cat /proc/self/numa_maps");
+    let sysfs = made_up::sysfs(&files);
+    assert!(command.env("ZECTX_SYSFS", sysfs.path()).text().contains(" bind:0 "));
 }
 
 #[test]

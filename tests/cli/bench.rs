@@ -48,9 +48,12 @@ fn the_table_shows_all_devices_and_labels_the_software_driver() {
 }
 
 #[test]
-fn more_devices_than_fit_are_summarised() {
+fn more_devices_than_columns_are_summarised_and_get_a_row_each() {
     let text = on("soft", &format!("bench {QUICK} --only fill")).env("ZECTX_SOFT_DEVICES", "9").text();
     assert!(text.contains("Median of 9 devices") && text.contains("Worst device"), "{text}");
+    assert!((0..9).all(|device| {
+        text.lines().any(|line| line.starts_with(&format!("Device {device} ")) && line.contains("GB/s"))
+    }));
 }
 
 #[test]
@@ -97,10 +100,77 @@ fn a_driver_that_moves_no_data_is_timed_only_on_request_and_marked_unchecked() {
 }
 
 #[test]
-fn a_failed_driver_call_on_one_device_ends_the_run_and_names_the_case() {
-    let mut command = on_three_cards(&format!("bench {QUICK} --only copy"));
-    command.env("ZECTX_SOFT_FAIL", "zeCommandListAppendMemoryCopy:150");
-    command.fails_with(&["copy (upload, device, 1 KiB) on device", "zeCommandListAppendMemoryCopy"]);
+fn a_failed_driver_call_costs_one_result_and_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let (stored, mut command) =
+        (folder.path().join("results.json"), on_three_cards(&format!("bench {QUICK} --only copy --json --output")));
+    let outcome = command.arg(&stored).env("ZECTX_SOFT_FAIL", "zeCommandListAppendMemoryCopy:150").run();
+
+    let message = String::from_utf8_lossy(&outcome.get_output().stderr).into_owned();
+    assert!(
+        message.contains("copy (upload, device, 1 KiB) on device") && message.contains("AppendMemoryCopy"),
+        "{message}"
+    );
+    let report = outcome.json_of_failure();
+    assert_eq!((list(&report["results"]).len(), list(&report["failures"]).len()), (3 * 6 - 1, 1));
+    assert_eq!(zectx("report --json").arg(&stored).json_of_failure()["failures"], report["failures"]);
+}
+
+#[test]
+fn a_device_that_gives_wrong_data_leaves_the_others_results() {
+    let report =
+        on_three_cards(&format!("bench {QUICK} --only fill --json")).env("ZECTX_SOFT_CORRUPT", "1").json_of_failure();
+    assert_eq!(distinct(list(&report["results"]), "device"), ["0", "2"]);
+    assert_eq!(distinct(list(&report["failures"]), "device"), ["1"]);
+}
+
+#[test]
+fn pairs_are_read_written_and_timed_both_ways_and_all_at_once() {
+    let report = on_three_cards(&format!("bench {QUICK} --only peers --json")).env("ZECTX_SOFT_PEERS", "0-1").json();
+    for (benchmark, count, unit) in
+        [("peer_read", 6, "GB/s"), ("peer_duplex", 3, "GB/s"), ("peer_latency", 6, "ns"), ("all_pairs", 3, "GB/s")]
+    {
+        assert_eq!(
+            (results(&report, benchmark).count(), distinct(results(&report, benchmark), "unit")),
+            (count, vec![unit])
+        );
+    }
+    for result in results(&report, "peer_read") {
+        assert_eq!(result["variant"] == "direct", result["device"] != "2" && result["partner"] != "2", "{result}");
+    }
+    assert!(list(&report["results"]).iter().all(|result| result["checked"] == true && result["peer"].is_null()));
+}
+
+#[test]
+fn each_engine_both_directions_and_a_kernel_are_measured() {
+    let mut command = on("soft", &format!("bench {QUICK} --only duplex,engines,kernel --json"));
+    let report = command.env("ZECTX_SOFT_ENGINE_GROUPS", "compute:1,copy:1,copy:2").json();
+    assert_eq!(distinct(list(&report["results"]), "benchmark"), ["duplex", "engine", "kernel_latency", "kernel"]);
+    let variants = distinct(results(&report, "engine"), "variant");
+    assert_eq!(
+        variants[..5],
+        ["upload_compute_0", "upload_copy_0", "upload_copy_1", "upload_copy_2", "download_compute_0"]
+    );
+    assert_eq!(distinct(results(&report, "kernel_latency"), "variant"), ["submit", "round_trip"]);
+}
+
+#[test]
+fn devices_may_be_given_as_a_range() {
+    let report =
+        on("soft", &format!("bench {QUICK} --only fill --devices 0-3 --json")).env("ZECTX_SOFT_DEVICES", "5").json();
+    assert_eq!(distinct(list(&report["results"]), "device"), ["0", "1", "2", "3"]);
+}
+
+#[test]
+fn a_trace_that_is_being_recorded_is_left_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let trace = folder.path().join("trace.csv");
+    fs::write(&trace, "the user's trace").unwrap();
+    for arguments in [&format!("bench {QUICK} --only allocate"), "check --only fill,ipc"] {
+        on("soft", arguments).env("ZECTX_TRACE", &trace).run().success();
+        assert_eq!(fs::read_to_string(&trace).unwrap(), "the user's trace");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
 }
 
 #[test]

@@ -36,14 +36,7 @@ fn an_estimate_of_free_memory_is_marked_and_a_reading_is_not() {
 #[test]
 fn without_hardware_auto_says_that_it_takes_the_software_driver_and_system_fails() {
     let folder = tempfile::tempdir().unwrap();
-    for library in ["libze_loader.so.1", "libcuda.so.1", "libcuda.so"] {
-        fs::write(folder.path().join(library), "").unwrap();
-    }
-    // The binary starts without the runner, whose own loader would be found first.
-    let run = |driver| {
-        let binary = &program()[program().len() - 1..];
-        command(binary, driver, "devices --json").env("LD_LIBRARY_PATH", folder.path()).run()
-    };
+    let run = |driver| without_hardware(folder.path(), driver, "devices --json").run();
 
     let auto = run("auto");
     assert!(String::from_utf8_lossy(&auto.get_output().stderr).contains("software driver"));

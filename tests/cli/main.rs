@@ -5,15 +5,21 @@
 
 mod affinity;
 mod bench;
+mod check;
+mod compare;
 mod devices;
+mod identity;
 mod intel_driver;
+mod made_up;
+mod outliers;
 mod ranks;
 mod replay;
 mod stored;
 
-use std::env;
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::Command;
+use std::{env, fs};
 
 use assert_cmd::assert::{Assert, OutputAssertExt};
 use serde_json::Value;
@@ -22,7 +28,20 @@ use serde_json::Value;
 const QUICK: &str = "--time 0 --sizes 1k,4k";
 
 /// Variables by which the shell or the job that runs the tests could change their results.
-const FOREIGN_PREFIXES: [&str; 7] = ["ZECTX_SOFT_", "ZECTX_TRACE", "MPI_", "PMI_", "OMPI_", "PALS_", "SLURM_"];
+const FOREIGN_PREFIXES: [&str; 12] = [
+    "ZECTX_SOFT_",
+    "ZECTX_TRACE",
+    "ZECTX_SYSFS",
+    "MPI_",
+    "PMI_",
+    "OMPI_",
+    "MV2_",
+    "PALS_",
+    "SLURM_",
+    "FLUX_",
+    "JSM_",
+    "LOCAL_RANK",
+];
 
 /// The words that start the binary, which on Intel's simulated driver goes through a runner.
 fn program() -> Vec<OsString> {
@@ -79,6 +98,11 @@ trait Outcome: Sized {
         value
     }
 
+    /// The JSON object of a run that prints one and exits with 1.
+    fn json_of_failure(self) -> Value {
+        serde_json::from_slice(&self.run().code(1).get_output().stdout).unwrap()
+    }
+
     /// Asserts a failure that is no panic, prints no result, and mentions each of `causes`.
     fn fails_with(self, causes: &[&str]) {
         let outcome = self.run().failure().stdout("");
@@ -98,6 +122,16 @@ impl Outcome for Assert {
     fn run(self) -> Assert {
         self
     }
+}
+
+/// Runs where no GPU driver loads. The runner is left out, whose own loader would be found first.
+fn without_hardware(folder: &Path, driver: &str, arguments: &str) -> Command {
+    for library in ["libze_loader.so.1", "libcuda.so.1", "libcuda.so"] {
+        fs::write(folder.join(library), "").unwrap();
+    }
+    let mut command = command(&program()[program().len() - 1..], driver, arguments);
+    command.env("LD_LIBRARY_PATH", folder);
+    command
 }
 
 fn with_input(command: Command, input: impl Into<Vec<u8>>) -> Assert {

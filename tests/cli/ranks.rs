@@ -64,17 +64,50 @@ fn files_of_a_killed_launch_do_not_disturb_the_next() {
     assert_eq!(devices_by_rank(&first.assert().json()).len(), 4);
 }
 
+fn numbers(entries: &Value, key: &str) -> Vec<u64> {
+    list(entries).iter().map(|entry| entry[key].as_u64().unwrap()).collect()
+}
+
 #[test]
-fn a_failed_rank_fails_the_report_and_holds_nobody_up() {
-    for (failing, cause) in [(2, "rank 2 failed: the Level Zero driver lists no GPU"), (0, "lists no GPU")] {
+fn a_failed_rank_shows_in_the_exit_code_and_the_others_results_are_kept() {
+    for (failing, kept) in [(2, [0, 1, 3]), (0, [1, 2, 3])] {
         let folder = tempfile::tempdir().unwrap();
         let [first, second, ..] = launch(|rank| {
             let mut command = rank_of_four(SRUN, rank, folder.path(), "");
             command.env("ZECTX_SOFT_DEVICES", if rank == failing { "0" } else { "3" });
             command
         });
-        first.assert().fails_with(&[cause]);
+        let cause = format!("rank {failing} failed: the Level Zero driver lists no GPU");
+        assert!(String::from_utf8_lossy(&first.stderr).contains(&cause));
+        let report = first.assert().json_of_failure();
+        assert_eq!(
+            (numbers(&report["hardware"], "rank"), numbers(&report["failures"], "rank")),
+            (kept.into(), vec![failing.into()])
+        );
+        assert!(report["missing_ranks"].is_null());
         second.assert().success();
+    }
+}
+
+#[test]
+fn a_rank_that_never_starts_or_has_another_driver_costs_only_its_own_results() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut odd = on("null", &format!("bench {QUICK} --only fill --no-check --gather"));
+    odd.arg(folder.path()).envs(SRUN.into_iter().zip(["3", "1", "4"]));
+    let mut others = [rank_of_four(SRUN, 1, folder.path(), ""), odd].map(|mut command| command.spawn().unwrap());
+
+    let report = rank_of_four(SRUN, 0, folder.path(), "--wait 4").json_of_failure();
+
+    assert_eq!((numbers(&report["hardware"], "rank"), numbers(&report["failures"], "rank")), (vec![0, 1], vec![2, 3]));
+    assert!(others.iter_mut().all(|child| child.wait().unwrap().success()));
+}
+
+#[test]
+fn a_policy_of_sub_devices_stays_within_an_inherited_mask() {
+    for (hierarchy, mask, expected) in [("FLAT", "2,3", "3"), ("COMPOSITE", "1.1,2", "2.0")] {
+        let mut command = on_three_cards(&format!("bench {QUICK} --only fill --json --policy CONTIGUOUS_SUBDEVICE"));
+        command.envs([("ZE_FLAT_DEVICE_HIERARCHY", hierarchy), ("ZE_AFFINITY_MASK", mask), ("PALS_LOCAL_RANKID", "1")]);
+        assert_eq!(distinct(list(&command.json()["hardware"][0]["devices"]), "physical_id"), [expected]);
     }
 }
 
@@ -90,6 +123,11 @@ fn ranks_without_a_shared_folder_store_results_that_merge_later() {
     let folder = tempfile::tempdir().unwrap();
     let mut report = zectx("report --json");
     for rank in 0..4 {
+        if rank == 3 {
+            let outcome = report.run();
+            assert!(String::from_utf8_lossy(&outcome.get_output().stderr).contains("rank 3 is missing"));
+            assert_eq!(numbers(&outcome.json()["missing_ranks"], "first"), [3]);
+        }
         let mut command = rank_of_four(SRUN, rank, Path::new("absent"), "");
         command.arg("--output").arg(folder.path().join("{rank}.json")).run().success();
         report.arg(folder.path().join(format!("{rank}.json")));

@@ -73,10 +73,12 @@ fn names_in_a_report_stay_text_in_the_table_and_the_plot() {
     let (plot, mut command) = (folder.path().join("plot.svg"), zectx("report - --plot"));
     command.arg(&plot);
 
-    let text = with_input(command, other_run("<script>\u{1b}[2J").to_string()).text();
+    let text = with_input(command, other_run("<script>\u{1b}[2J\u{ffff}\u{fffe}").to_string()).text();
 
     let svg = fs::read_to_string(plot).unwrap();
-    assert!(!text.contains('\u{1b}') && !svg.contains('\u{1b}') && svg.contains("&lt;script&gt;"));
+    assert!(
+        !text.contains('\u{1b}') && !svg.contains(['\u{1b}', '\u{ffff}', '\u{fffe}']) && svg.contains("&lt;script&gt;")
+    );
     for panel in ["software driver", "Allocate and free", "Submit a small copy", "Copy bandwidth", "Device to device"] {
         assert!(svg.contains(panel), "{panel}");
     }

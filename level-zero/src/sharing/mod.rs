@@ -3,6 +3,7 @@
 mod free_memory;
 mod host_import;
 mod ipc;
+mod tiles;
 mod virtual_memory;
 
 pub use free_memory::MemoryReading;

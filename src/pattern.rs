@@ -3,28 +3,28 @@
 /// A prime, so that data moved by a page or by any other power of two does not match.
 const PERIOD: usize = 8191;
 
-pub(super) struct Pattern {
+pub(crate) struct Pattern {
     /// Two periods, so that a whole one follows any phase. Neighbouring bytes always differ.
     bytes: Vec<u8>,
     phase: usize,
 }
 
 impl Pattern {
-    pub(super) fn new(seed: u64) -> Self {
+    pub(crate) fn new(seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let walk = std::iter::successors(Some(random.u8(..)), |byte| Some(byte.wrapping_add(random.u8(1..))));
         Self { bytes: walk.take(PERIOD).collect::<Vec<_>>().repeat(2), phase: 0 }
     }
 
-    pub(super) fn advance(&mut self) {
+    pub(crate) fn advance(&mut self) {
         self.phase = (self.phase + 1) % PERIOD;
     }
 
-    pub(super) fn period(&self) -> &[u8] {
+    pub(crate) fn period(&self) -> &[u8] {
         &self.bytes[self.phase..][..PERIOD]
     }
 
-    pub(super) fn write(&self, data: &mut [u8]) {
+    pub(crate) fn write(&self, data: &mut [u8]) {
         for chunk in data.chunks_mut(PERIOD) {
             chunk.copy_from_slice(&self.period()[..chunk.len()]);
         }
@@ -32,7 +32,7 @@ impl Pattern {
 }
 
 /// The offset of the first byte at which `data` does not repeat `period`.
-pub(super) fn first_difference(data: &[u8], period: &[u8]) -> Option<usize> {
+pub(crate) fn first_difference(data: &[u8], period: &[u8]) -> Option<usize> {
     let (index, chunk) = data.chunks(period.len()).enumerate().find(|(_, chunk)| **chunk != period[..chunk.len()])?;
     Some(index * period.len() + chunk.iter().zip(period).position(|(found, expected)| found != expected)?)
 }

@@ -1,0 +1,97 @@
+//! Runs cases, each on its devices side by side. A failure costs only its own result.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use ur_context::{Device, MemoryKind};
+use ustr::Ustr;
+
+use super::sampler::{self, Workload};
+use super::workloads::{Allocations, LaunchPlan, Launches, Rig, TransferPlan, Transfers};
+use crate::output;
+use crate::results::{Case, Failure, Measurement, Report, Spread};
+
+/// A device to measure.
+pub(super) struct Chosen {
+    pub(super) id: Ustr,
+    /// Its number on the node, whatever the mask.
+    pub(super) number: Ustr,
+    pub(super) device: Device,
+}
+
+pub(super) struct Job<'a> {
+    pub(super) case: Case,
+    pub(super) lanes: Vec<Lane<'a>>,
+}
+
+/// What one thread does, which gives one result.
+pub(super) struct Lane<'a> {
+    pub(super) chosen: &'a Chosen,
+    /// The second device of a pair.
+    pub(super) other: Option<&'a Chosen>,
+    pub(super) work: Work,
+}
+
+pub(super) enum Work {
+    Allocate { kind: MemoryKind, pooled: bool },
+    Transfer(TransferPlan),
+    Launch(LaunchPlan),
+}
+
+/// Shares `time` among the jobs, and adds their results and failures to `report`.
+pub(super) fn run_all(jobs: &[Job<'_>], rig: &Rig, seed: u64, time: Duration, report: &mut Report) {
+    let (progress, start) = (output::progress("measuring", Some(jobs.len() as u64)), Instant::now());
+    for (done, job) in jobs.iter().enumerate() {
+        let share = time.saturating_sub(start.elapsed()) / (jobs.len() - done) as u32;
+        job.run(rig, seed.wrapping_add((done as u64) << 32), share, report);
+        // Idle blocks of one case must not stand in the way of the next.
+        if let Err(error) = rig.context.trim(0) {
+            report
+                .failures
+                .push(Failure { error: format!("freeing memory after {}: {error}", job.case), ..Failure::default() });
+        }
+        progress.inc(1);
+    }
+}
+
+impl Job<'_> {
+    fn run(&self, rig: &Rig, seed: u64, time: Duration, report: &mut Report) {
+        // Each device has data of its own, so that a transfer that reaches the wrong one is noticed.
+        let lanes: Vec<_> = (0..).zip(&self.lanes).map(|(index, lane)| (lane, seed.wrapping_add(index))).collect();
+        let outcomes = sampler::side_by_side(&lanes, time, |(lane, seed)| self.workload(rig, lane, *seed));
+        for (outcome, Lane { chosen, other, work }) in outcomes.into_iter().zip(&self.lanes) {
+            let (other_id, is_matrix) = (other.map(|other| other.id), self.case.benchmark == "matrix");
+            match outcome {
+                Ok(samples) => report.results.push(Measurement {
+                    case: self.case,
+                    process: 0,
+                    device: chosen.id,
+                    peer: other_id.filter(|_| is_matrix),
+                    partner: other_id.filter(|_| !is_matrix),
+                    spread: Spread::of(samples),
+                    checked: rig.checks && !matches!(work, Work::Allocate { .. }),
+                    lags: false,
+                    speed: f32::NAN,
+                }),
+                Err(error) => report.failures.push(Failure {
+                    device: Some(chosen.number),
+                    peer: other.map(|other| other.number),
+                    case: Some(self.case),
+                    ..super::failure(&error)
+                }),
+            }
+        }
+    }
+
+    fn workload(&self, rig: &Rig, lane: &Lane<'_>, seed: u64) -> Result<Box<dyn Workload>> {
+        let device = &lane.chosen.device;
+        Ok(match &lane.work {
+            &Work::Allocate { kind, pooled } => {
+                let (context, pairs) = if pooled { (rig.context.clone(), 1000) } else { (rig.unpooled.clone(), 4) };
+                Box::new(Allocations { context, device: device.clone(), kind, size: self.case.size as usize, pairs })
+            }
+            Work::Transfer(plan) => Box::new(Transfers::new(rig, plan, seed)?),
+            Work::Launch(plan) => Box::new(Launches::new(rig, *plan, device, seed)?),
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! The step that writes most of a device's free memory and reads it back.
+
+use anyhow::{Context as _, Result, ensure};
+use zectx_testkit::MemoryType::{Device, RegHost};
+use zectx_testkit::{BufferOptions, TestBuffer};
+
+use super::bed::{Bed, CannotRun, compare};
+use crate::driver;
+use crate::output::bytes;
+
+const PERCENT_OF_FREE: usize = 90;
+const LARGEST_BLOCK: usize = 64 << 20;
+const PAGE: usize = 64 << 10;
+
+/// All blocks are written before any is read, so two that share memory are found too. A second pass inverts every bit.
+pub(super) fn most_of_it(bed: &mut Bed<'_>, devices: usize) -> Result<()> {
+    let free = bed.device.free_memory();
+    let mut wanted = free.free / 100 * PERCENT_OF_FREE;
+    if bed.device.properties().integrated || driver::is_software(&bed.device) {
+        // The memory is the host's, and running out of that ends some process instead of failing a call.
+        let host = rustix::system::sysinfo();
+        wanted = wanted.min(host.freeram as usize * host.mem_unit as usize / 2 / devices);
+    }
+    let size = (wanted / 16).min(LARGEST_BLOCK).min(bed.device.properties().max_allocation as usize);
+    ensure!(size >= PAGE, CannotRun("the device has next to no free memory"));
+    // A pool rounds other sizes up, which would use up more than is tested.
+    let size = 1 << size.ilog2();
+
+    let (count, seed) = (wanted / size, bed.seed());
+    let mut blocks = Vec::new();
+    for index in 0..count {
+        bed.doing(format_args!("allocating block {} of {count}, each of {}", index + 1, bytes(size as u64)))?;
+        blocks.push(TestBuffer::with_options(
+            &bed.context,
+            &bed.device,
+            Device,
+            size,
+            &BufferOptions::new().with_host_view(false),
+        )?);
+    }
+    let staging = || TestBuffer::new(&bed.context, &bed.device, RegHost, size);
+    let (mut written, mut read) = (staging()?, staging()?);
+    for inversion in [0, u64::MAX] {
+        for (index, block) in blocks.iter_mut().enumerate() {
+            bed.doing(format_args!("writing block {} of {count}", index + 1))?;
+            stamp(written.host_mut(), seed.wrapping_add((index * size) as u64), inversion);
+            block.copy_from(&written)?;
+        }
+        for (index, block) in blocks.iter().enumerate() {
+            bed.doing(format_args!("reading block {} of {count}", index + 1))?;
+            stamp(written.host_mut(), seed.wrapping_add((index * size) as u64), inversion);
+            read.copy_from(block)?;
+            compare(read.host(), written.host()).with_context(|| format!("the block at {:?}", block.as_ptr()))?;
+        }
+    }
+    bed.covered =
+        Some(format!("{} of {} free ({})", bytes((count * size) as u64), bytes(free.free as u64), free.source));
+    Ok(())
+}
+
+/// Gives each word a value that no other has, with about half of its bits set.
+fn stamp(data: &mut [u8], start: u64, inversion: u64) {
+    const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+    for (word, offset) in data.as_chunks_mut().0.iter_mut().zip((0..).step_by(8)) {
+        *word = (start.wrapping_add(offset).wrapping_mul(ODD) ^ inversion).to_ne_bytes();
+    }
+}

@@ -1,0 +1,261 @@
+//! `zectx compare`: what has changed between two stored runs.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fmt::Write as _;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use ustr::Ustr;
+
+use super::report::{Case, Failure, Measurement, Report};
+use super::roster::Roster;
+use super::text;
+use crate::output::{self, Format, count, counted};
+
+/// How many changes in each direction the text lists.
+const MAX_LISTED: usize = 200;
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// The results to compare with, from `zectx bench` or `zectx report --json`; - is standard input
+    before: PathBuf,
+
+    /// The results to judge
+    after: PathBuf,
+
+    /// How much a figure may change, beyond the spread of its samples
+    #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = super::percentage)]
+    tolerance: f64,
+}
+
+#[derive(Default, Serialize)]
+struct Comparison {
+    tolerance: f64,
+    /// Whether anything became slower, failed or vanished.
+    regressed: bool,
+    compared: usize,
+    /// The largest change comes first.
+    regressions: Vec<Change>,
+    improvements: Vec<Change>,
+    failures: Vec<Failure>,
+    /// Those that a node of both runs no longer has.
+    missing_devices: Vec<String>,
+    /// How many results have no counterpart.
+    only_before: usize,
+    only_after: usize,
+    /// Such as another driver release, which may explain the changes.
+    differences: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Change {
+    #[serde(flatten)]
+    case: Case,
+    host: Ustr,
+    device: Ustr,
+    peer: Option<Ustr>,
+    before: f64,
+    after: f64,
+    /// Of the figure, as a share of what it was before.
+    change: f64,
+}
+
+/// A host, and a device's number on it.
+type Position = (Ustr, Ustr);
+
+struct Side {
+    report: Report,
+    roster: Roster,
+}
+
+pub(crate) fn run(arguments: &Arguments, format: Format) -> ExitCode {
+    let outcome = compare(arguments).and_then(|comparison| format.print(&comparison, render).map(|()| comparison));
+    match outcome {
+        Ok(comparison) => ExitCode::from(u8::from(comparison.regressed)),
+        Err(error) => {
+            output::remark(format_args!("{error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn compare(arguments: &Arguments) -> Result<Comparison> {
+    let (before, after) = (Side::read(&arguments.before)?, Side::read(&arguments.after)?);
+    let (old, new) = (&before.report.driver, &after.report.driver);
+    ensure!(
+        old == new || after.report.hardware.is_empty(),
+        "results from the drivers {old} and {new} cannot be compared"
+    );
+    let mut comparison = Comparison { tolerance: arguments.tolerance, ..Comparison::default() };
+    let (successors, missing) = match_devices(&before, &after);
+    comparison.add_results(&before, &after, &successors);
+    comparison.missing_devices = missing.iter().map(|(host, number)| format!("device {number} of {host}")).collect();
+    comparison.differences = differences(&before.report, &after.report);
+    comparison.failures = after.report.failures;
+    comparison.regressed = !(comparison.regressions.is_empty() && comparison.failures.is_empty() && missing.is_empty());
+    ensure!(comparison.compared > 0 || !comparison.failures.is_empty(), "the two have no case on any device in common");
+    Ok(comparison)
+}
+
+impl Side {
+    fn read(path: &Path) -> Result<Self> {
+        let report = super::read(&[path])?;
+        let roster = Roster::new(&report);
+        ensure!(roster.runs == 1, "{} holds {} runs on the same devices; give one", path.display(), roster.runs);
+        Ok(Self { report, roster })
+    }
+
+    fn position(&self, process: usize, id: Ustr) -> Position {
+        (self.roster.host(process), self.roster.device(process, id).number)
+    }
+
+    /// Each device, with its UUID.
+    fn devices(&self) -> HashMap<Position, Option<Ustr>> {
+        let ids = self
+            .report
+            .hardware
+            .iter()
+            .enumerate()
+            .flat_map(|(index, process)| process.devices.iter().map(move |device| (index, device.id)));
+        ids.map(|(process, id)| (self.position(process, id), self.roster.device(process, id).uuid)).collect()
+    }
+}
+
+/// Where each earlier device is now, and those that have vanished from a node which is still there.
+///
+/// A device is followed by its UUID, since numbers shift when one drops out. Failing that it goes by its number, which
+/// sets a replaced card against its predecessor. Two runs of one node each are matched whatever the nodes' names.
+fn match_devices(before: &Side, after: &Side) -> (HashMap<Position, Position>, BTreeSet<Position>) {
+    let (earlier, mut unclaimed) = (before.devices(), after.devices());
+    let hosts = |devices: &HashMap<Position, _>| devices.keys().map(|(host, _)| *host).collect::<HashSet<_>>();
+    let (old_hosts, new_hosts) = (hosts(&earlier), hosts(&unclaimed));
+    let only_host = new_hosts.iter().next().copied().filter(|_| old_hosts.len() == 1 && new_hosts.len() == 1);
+    // Intel's UUIDs are often made from the PCI address, so they are unique only within a node, and at times not there.
+    let mut by_uuid = HashMap::<_, Vec<Position>>::new();
+    unclaimed.iter().for_each(|(position, uuid)| by_uuid.entry((position.0, *uuid)).or_default().push(*position));
+
+    let (mut successors, mut others) = (HashMap::new(), Vec::new());
+    for (position, uuid) in earlier {
+        match by_uuid.get(&(position.0, uuid)).map(Vec::as_slice) {
+            Some(&[found]) if uuid.is_some() && unclaimed.remove(&found).is_some() => {
+                successors.insert(position, found);
+            }
+            _ => others.push(position),
+        }
+    }
+    let mut missing = BTreeSet::new();
+    for position @ (host, number) in others {
+        let same = (only_host.unwrap_or(host), number);
+        if unclaimed.remove(&same).is_some() {
+            successors.insert(position, same);
+        } else if new_hosts.contains(&same.0) {
+            missing.insert(position);
+        }
+    }
+    (successors, missing)
+}
+
+impl Comparison {
+    fn add_results(&mut self, before: &Side, after: &Side, successors: &HashMap<Position, Position>) {
+        // Taken one node at a time, the index stays small however large the cluster.
+        let mut later = super::group_by(&after.report.results, |result| after.roster.host(result.process));
+        let successor = |result: &Measurement, id| successors.get(&before.position(result.process, id)).copied();
+        let earlier = super::group_by(&before.report.results, |result| Some(successor(result, result.device)?.0));
+        for (host, results) in earlier {
+            let candidates = host.and_then(|host| later.swap_remove(&host)).unwrap_or_default();
+            // Ranks that share a device each have a result for it. Those are paired in their order.
+            let mut index = super::group_by(candidates.into_iter().rev(), |result| {
+                let number = |id| after.position(result.process, id).1;
+                (without_route(result), Some(number(result.device)), result.other().map(|id| Some(number(id))))
+            });
+            for old in results {
+                let number = |id| successor(old, id).map(|(_, number)| number);
+                let key = (without_route(old), number(old.device), old.other().map(number));
+                if let Some(new) = index.get_mut(&key).and_then(Vec::pop) {
+                    self.add_result(old, new, after);
+                }
+            }
+        }
+        self.only_before = before.report.results.len() - self.compared;
+        self.only_after = after.report.results.len() - self.compared;
+        let speed = |change: &Change| change.case.speed(change.after, change.before);
+        self.regressions.sort_by(|a, b| speed(a).total_cmp(&speed(b)));
+        self.improvements.sort_by(|a, b| speed(b).total_cmp(&speed(a)));
+    }
+
+    fn add_result(&mut self, old: &Measurement, new: &Measurement, side: &Side) {
+        self.compared += 1;
+        if new.spread.differs_from(&old.spread, self.tolerance) {
+            let (before, after, (host, device)) =
+                (old.spread.median, new.spread.median, side.position(new.process, new.device));
+            let peer = new.other().map(|id| side.position(new.process, id).1);
+            let list = if new.case.speed(after, before) < 1.0 { &mut self.regressions } else { &mut self.improvements };
+            list.push(Change { case: new.case, host, device, peer, before, after, change: after / before - 1.0 });
+        }
+    }
+}
+
+/// A pair's variant is its route. A link that has come to go through the host is still set against its old speed.
+fn without_route(result: &Measurement) -> Case {
+    Case { variant: if result.other().is_some() { Ustr::default() } else { result.case.variant }, ..result.case }
+}
+
+fn differences(before: &Report, after: &Report) -> Vec<String> {
+    let has_settings = |report: &Report| report.hardware.iter().all(|process| process.environment.settings.is_some());
+    let with_settings = has_settings(before) && has_settings(after);
+    let facts = |report: &Report| {
+        let mut facts = BTreeSet::new();
+        for process in &report.hardware {
+            facts.extend([format!("zectx {}", process.zectx_version), format!("driver {}", process.driver_version)]);
+            facts.extend(process.devices.iter().map(|device| device.name.to_string()));
+            let settings = process.environment.settings.iter().flatten().filter(|_| with_settings);
+            facts.extend(settings.map(|(name, value)| format!("{name}={value}")));
+        }
+        facts
+    };
+    let (old, new) = (facts(before), facts(after));
+    let gone = old.difference(&new).map(|fact| format!("only before: {fact}"));
+    gone.chain(new.difference(&old).map(|fact| format!("only after: {fact}"))).collect()
+}
+
+fn render(comparison: &Comparison) -> String {
+    let Comparison { regressions, improvements, only_before, only_after, .. } = comparison;
+    let mut text = text::list("Differences in the set-up", &comparison.differences);
+    for (heading, changes) in [("Better", improvements), ("Worse", regressions)] {
+        let rows = changes.iter().take(MAX_LISTED).map(|Change { case, host, device, peer, before, after, change }| {
+            let devices = format!("{device}{}", peer.map(|peer| format!(" to {peer}")).unwrap_or_default());
+            let change = format!("{:+.0}%", change * 100.0);
+            vec![host.to_string(), devices, case.to_string(), case.value(*before), case.value(*after), change]
+        });
+        if !changes.is_empty() {
+            let table = output::table(&["Host", "Device", "Case", "Before", "After", "Change"], 3, rows);
+            let part = if changes.len() > MAX_LISTED {
+                format!(" (the {MAX_LISTED} largest; --json lists all)")
+            } else {
+                String::new()
+            };
+            let _ = writeln!(text, "\n{heading}{part}\n{table}");
+        }
+    }
+    text += &(text::list("Missing", &comparison.missing_devices) + &text::list("Failed", &comparison.failures));
+    let _ = write!(
+        text,
+        "\n{}: of {}, {} worse and {} better by more than {}% and their spread.",
+        if comparison.regressed { "REGRESSED" } else { "No regression" },
+        counted(comparison.compared, "result"),
+        count(regressions.len() as u64),
+        count(improvements.len() as u64),
+        (comparison.tolerance * 1e4).round() / 1e2,
+    );
+    if only_before + only_after > 0 {
+        let _ = write!(
+            text,
+            "\nNot compared: {} only before, {} only after.",
+            count(*only_before as u64),
+            count(*only_after as u64)
+        );
+    }
+    text.trim_start().to_owned()
+}

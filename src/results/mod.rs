@@ -1,0 +1,151 @@
+//! What becomes of measurements: they are stored, merged, searched for outliers, shown and compared.
+
+mod compare;
+mod hardware;
+mod outliers;
+mod plot;
+mod report;
+mod roster;
+mod tables;
+mod text;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use serde::Serialize;
+
+pub(crate) use self::compare::{Arguments as CompareArguments, run as compare};
+use self::outliers::Outlier;
+pub(crate) use self::report::{
+    Case, DeviceSummary, Failure, GIGABYTES_PER_SECOND, Measurement, NANOSECONDS, Process, Report, Spread, group_by,
+};
+use self::roster::{MissingRanks, Roster};
+use crate::driver::DriverSummary;
+use crate::output::{self, Format, counted, printable};
+
+/// How many failures or gaps a message names. The JSON has them all.
+const MAX_NAMED: usize = 10;
+
+#[derive(clap::Args)]
+pub(crate) struct ReportArguments {
+    /// Files from `zectx bench --json` or `--output`; - is standard input
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    review: ReviewArguments,
+}
+
+/// The options that `bench` and `report` share.
+#[derive(Clone, clap::Args)]
+pub(crate) struct ReviewArguments {
+    /// Draw the results
+    #[arg(long, value_name = "FILE.svg", value_parser = output::plot_path)]
+    plot: Option<PathBuf>,
+
+    /// How far a device, link or node may lag its fellows before it is flagged
+    #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = percentage)]
+    tolerance: f64,
+
+    /// Exit with 1 if a device, link or node lags, or a rank is missing
+    #[arg(long)]
+    fail_on_outliers: bool,
+}
+
+/// A report, with what is found by looking at all of it.
+#[derive(Serialize)]
+pub(crate) struct Review {
+    #[serde(flatten)]
+    report: Report,
+    /// The worst comes first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    outliers: Vec<Outlier>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    missing_ranks: Vec<MissingRanks>,
+    #[serde(skip)]
+    roster: Roster,
+    #[serde(skip)]
+    arguments: ReviewArguments,
+}
+
+pub(crate) fn report(arguments: &ReportArguments, format: Format) -> Result<()> {
+    let review = Review::new(read(&arguments.files)?, &arguments.review);
+    review.present(format)?;
+    review.verdict()
+}
+
+fn read(files: &[impl AsRef<Path>]) -> Result<Report> {
+    let (mut report, progress) =
+        (Report::empty(DriverSummary::default()), output::progress("reading", Some(files.len() as u64)));
+    for path in files {
+        let (input, name) = output::open_input(path.as_ref())?;
+        report.read_from(input).context(name)?;
+        progress.inc(1);
+    }
+    report.ensure_no_run_is_repeated()?;
+    Ok(report)
+}
+
+impl Review {
+    pub(crate) fn new(mut report: Report, arguments: &ReviewArguments) -> Self {
+        let roster = Roster::new(&report);
+        let outliers = outliers::mark(&mut report.results, &roster, arguments.tolerance);
+        Self { missing_ranks: roster.missing_ranks(&report), report, outliers, roster, arguments: arguments.clone() }
+    }
+
+    /// For the report of a rank that stores its own, where the others are not missing.
+    pub(crate) fn expect_no_other_rank(&mut self) {
+        self.missing_ranks.clear();
+    }
+
+    /// Prints and draws whatever was measured.
+    pub(crate) fn present(&self, format: Format) -> Result<()> {
+        if self.report.hardware.is_empty() && !self.report.failures.is_empty() {
+            return Ok(());
+        }
+        if self.roster.runs > 1 {
+            output::remark(
+                "some devices were measured more than once, so the runs are kept apart; see `zectx compare`",
+            );
+        }
+        self.missing_ranks.iter().take(MAX_NAMED).for_each(output::remark);
+        let printed = format.print(self, text::render);
+        self.arguments.plot.as_ref().map_or(Ok(()), |path| plot::save(self, path)).and(printed)
+    }
+
+    /// Fails if anything did, or on request if anything lags or is missing.
+    pub(crate) fn verdict(&self) -> Result<()> {
+        let failures = &self.report.failures;
+        let named: Vec<_> = failures.iter().take(MAX_NAMED).map(|failure| printable(&failure.to_string())).collect();
+        ensure!(failures.len() != 1, "{}", named[0]);
+        let more = if failures.len() > MAX_NAMED { "\n  ..." } else { "" };
+        ensure!(failures.is_empty(), "{}:\n  {}{more}", counted(failures.len(), "failure"), named.join("\n  "));
+        if self.arguments.fail_on_outliers {
+            if let Some(worst) = self.outliers.first() {
+                anyhow::bail!("{}; the worst is {}", counted(self.outliers.len(), "outlier"), printable(&worst.label));
+            }
+            ensure!(self.missing_ranks.is_empty(), "not every rank has results");
+        }
+        Ok(())
+    }
+
+    /// The results of each run, in which no device is measured a second time.
+    fn runs(&self) -> Vec<Vec<&Measurement>> {
+        let mut runs = vec![Vec::new(); self.roster.runs];
+        self.report.results.iter().for_each(|result| runs[self.roster.run(result.process)].push(result));
+        runs
+    }
+}
+
+/// Reads `10`, `10%` or `2.5 %` as a share.
+fn percentage(text: &str) -> Result<f64, String> {
+    let (text, advice) = (text.trim(), "give a percentage, such as 10% or 2.5%");
+    let number: f64 = text.trim_end_matches('%').trim_end().parse().map_err(|_| advice)?;
+    if number > 0.0 && number < 1.0 && !text.ends_with('%') {
+        return Err(format!(
+            "this could be a share or a percentage; write {}% or {text}%",
+            (number * 1e4).round() / 1e2
+        ));
+    }
+    if (0.0..=1e6).contains(&number) { Ok(number / 100.0) } else { Err(advice.into()) }
+}

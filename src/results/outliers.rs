@@ -1,0 +1,170 @@
+//! Finds the devices, links and nodes that lag their fellows.
+//!
+//! Fellows are the results of one case on one model of device, in one run. Their middle one is typical, and with an
+//! even number the faster of the middle two, so that one slow device of two is found too.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use ustr::Ustr;
+
+use super::report::{Case, Measurement, group_by};
+use super::roster::Roster;
+
+/// From this many fellows on, their own scatter is known well enough to allow for it.
+const MANY_FELLOWS: usize = 6;
+/// How many median deviations a result must then lie out. For normal noise, that is one result in 2,500.
+const DEVIATIONS: f64 = 5.0;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Kind {
+    Device,
+    Link,
+    Node,
+}
+
+/// What lags. Devices go by their numbers on the node.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+pub(super) struct Subject {
+    pub(super) kind: Kind,
+    run: usize,
+    host: Ustr,
+    device: Option<Ustr>,
+    peer: Option<Ustr>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Outlier {
+    #[serde(flatten)]
+    pub(super) subject: Subject,
+    pub(super) uuid: Option<Ustr>,
+    pub(super) pci_address: Option<Ustr>,
+    pub(super) lagging_results: usize,
+    pub(super) worst: Lag,
+    #[serde(skip)]
+    pub(super) label: String,
+    /// Those of all its results that lag.
+    #[serde(skip)]
+    pub(super) speeds: Vec<f32>,
+}
+
+/// One result that lags.
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Lag {
+    #[serde(flatten)]
+    pub(super) case: Case,
+    pub(super) median: f64,
+    pub(super) typical: f64,
+    /// As a share of the typical speed.
+    pub(super) speed: f64,
+    /// An index into the results.
+    result: usize,
+}
+
+/// Sets each result's `speed` and `lags`, and sums up who lags, the worst first.
+pub(super) fn mark(results: &mut [Measurement], roster: &Roster, tolerance: f64) -> Vec<Outlier> {
+    let classes = group_by(0..results.len(), |&index| {
+        let (result, model) = (&results[index], |id| roster.device(results[index].process, id).model);
+        (roster.run(result.process), result.case, model(result.device), result.other().map(model), roster.reach(result))
+    });
+    let mut subjects = IndexMap::<Subject, Vec<Lag>>::new();
+    for fellows in classes.into_values().filter(|fellows| fellows.len() > 1) {
+        let lags = find_lags(results, fellows.clone(), tolerance);
+        for (subject, lag) in blame(results, &fellows, lags, roster) {
+            results[lag.result].lags = true;
+            subjects.entry(subject).or_default().push(lag);
+        }
+    }
+    fold_links_into_devices(&mut subjects);
+    let mut outliers: Vec<_> = subjects.iter().map(|(subject, lags)| sum_up(*subject, lags, results, roster)).collect();
+    outliers.sort_by(|a, b| a.worst.speed.total_cmp(&b.worst.speed));
+    outliers
+}
+
+fn find_lags(results: &mut [Measurement], mut fellows: Vec<usize>, tolerance: f64) -> Vec<Lag> {
+    let (case, count) = (results[fellows[0]].case, fellows.len());
+    let mut medians: Vec<_> =
+        fellows.iter().map(|&index| (case.speed(results[index].spread.median, 1.0), index)).collect();
+    let typical = results[medians.select_nth_unstable_by(count / 2, |a, b| a.0.total_cmp(&b.0)).1.1].spread;
+    let mut deviations = Vec::with_capacity(count);
+    for &index in &fellows {
+        let speed = case.speed(results[index].spread.median, typical.median);
+        results[index].speed = speed as f32;
+        deviations.push(speed.ln().abs());
+    }
+    let scatter = *deviations.select_nth_unstable_by((count - 1) / 2, f64::total_cmp).1;
+    let slowest_usual = if count < MANY_FELLOWS { 1.0 } else { (-DEVIATIONS * scatter).exp() as f32 };
+    fellows.retain(|&index| {
+        results[index].speed < slowest_usual && results[index].spread.differs_from(&typical, tolerance)
+    });
+    let lag = |result: usize| {
+        let median = results[result].spread.median;
+        Lag { case, median, typical: typical.median, speed: case.speed(median, typical.median), result }
+    };
+    fellows.into_iter().map(lag).collect()
+}
+
+/// Puts lags down to their node if over three quarters of its results lag, and else to their device or link. The
+/// host's own work is never put down to a device.
+fn blame(results: &[Measurement], fellows: &[usize], lags: Vec<Lag>, roster: &Roster) -> Vec<(Subject, Lag)> {
+    let host_of = |index: usize| roster.host(results[index].process);
+    let mut tallies = HashMap::<Ustr, (usize, usize)>::new();
+    lags.iter().for_each(|lag| tallies.entry(host_of(lag.result)).or_default().0 += 1);
+    if !lags.is_empty() {
+        fellows.iter().for_each(|&index| tallies.entry(host_of(index)).or_default().1 += 1);
+    }
+    let subject = |lag: &Lag| {
+        let (result, host) = (&results[lag.result], host_of(lag.result));
+        let number = |id| roster.device(result.process, id).number;
+        let (device, peer) =
+            (number(result.device), result.other().filter(|&other| other != result.device).map(number));
+        let ((lagging, all), is_host_side) = (tallies[&host], lag.case.is_host_side());
+        // A single device gives one result, and a single link two.
+        let is_several = all > 1 + usize::from(peer.is_some());
+        let (kind, device, peer) = match peer {
+            _ if 4 * lagging > 3 * all && (is_several || is_host_side) => (Kind::Node, None, None),
+            _ if is_host_side => return None,
+            Some(peer) if (peer.len(), peer) < (device.len(), device) => (Kind::Link, Some(peer), Some(device)),
+            Some(peer) => (Kind::Link, Some(device), Some(peer)),
+            None => (Kind::Device, Some(device), None),
+        };
+        Some(Subject { kind, run: roster.run(result.process), host, device, peer })
+    };
+    lags.into_iter().filter_map(|lag| Some((subject(&lag)?, lag))).collect()
+}
+
+/// A slow device slows all its links, which would bury it in the list.
+fn fold_links_into_devices(subjects: &mut IndexMap<Subject, Vec<Lag>>) {
+    let links: Vec<Subject> = subjects.keys().copied().filter(|subject| subject.kind == Kind::Link).collect();
+    for link in links {
+        let ends = [link.device, link.peer].map(|device| Subject { kind: Kind::Device, device, peer: None, ..link });
+        if let Some(end) = ends.iter().find(|end| subjects.contains_key(*end)) {
+            let lags = subjects.swap_remove(&link).unwrap_or_default();
+            subjects[end].extend(lags);
+        }
+    }
+}
+
+fn sum_up(subject: Subject, lags: &[Lag], results: &[Measurement], roster: &Roster) -> Outlier {
+    let worst = *lags.iter().min_by(|a, b| a.speed.total_cmp(&b.speed)).expect("a subject has a lag");
+    // A device's first lag is one of its own, and not a link's.
+    let first = &results[lags[0].result];
+    let physical = Some(roster.device(first.process, first.device)).filter(|_| subject.kind == Kind::Device);
+    let what = match (subject.device, subject.peer) {
+        (Some(device), Some(peer)) => format!("link {device}-{peer} of"),
+        (Some(device), None) => format!("device {device} of"),
+        _ => "node".into(),
+    };
+    let run = if roster.runs > 1 { format!(" in run {}", subject.run + 1) } else { String::new() };
+    Outlier {
+        subject,
+        uuid: physical.and_then(|device| device.uuid),
+        pci_address: physical.and_then(|device| device.pci_address),
+        lagging_results: lags.len(),
+        worst,
+        label: format!("{what} {}{run}", subject.host),
+        speeds: lags.iter().map(|lag| lag.speed as f32).collect(),
+    }
+}

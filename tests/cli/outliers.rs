@@ -1,0 +1,143 @@
+//! What `zectx report` finds by looking at many results: what lags, which ranks are missing, and which runs repeat.
+
+use serde_json::json;
+
+use crate::made_up::{healthy, joined, node, with_slow};
+use crate::*;
+
+/// The colour that plots keep for what lags.
+const ALARM: &str = "#D7191C";
+
+fn report(arguments: &str, reports: impl IntoIterator<Item = Value>) -> Assert {
+    with_input(zectx(&format!("report - {arguments}")), joined(reports))
+}
+
+/// Each outlier as its kind, host, device and peer, sorted.
+fn outliers(arguments: &str, reports: impl IntoIterator<Item = Value>) -> Vec<String> {
+    let report = report(&format!("--json {arguments}"), reports).json();
+    let describe = |outlier: &Value| {
+        ["kind", "host", "device", "peer"].iter().filter_map(|key| outlier[key].as_str()).collect::<Vec<_>>().join(" ")
+    };
+    let mut all: Vec<_> = report["outliers"].as_array().into_iter().flatten().map(describe).collect();
+    all.sort();
+    all
+}
+
+fn text_and_plot(reports: impl IntoIterator<Item = Value>) -> (String, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let plot = folder.path().join("plot.svg");
+    (report(&format!("--plot {}", plot.display()), reports).text(), fs::read_to_string(plot).unwrap())
+}
+
+#[test]
+fn a_healthy_node_has_no_mark_anywhere() {
+    let (text, svg) = text_and_plot([healthy("a", 12)]);
+    assert!(text.contains("No device, link or node lags") && !text.contains('!') && !svg.contains(ALARM), "{text}");
+    report("--fail-on-outliers", [healthy("a", 12)]).success();
+}
+
+#[test]
+fn two_slow_tiles_of_twelve_are_marked_in_the_json_the_table_and_the_plot() {
+    let slow = || [with_slow("a", 12, &[4, 5])];
+    assert_eq!(outliers("", slow()), ["device a 4", "device a 5"]);
+    assert_eq!(outliers("--tolerance 150%", slow()), [""; 0]);
+    let flagged = report("--json --fail-on-outliers", slow()).json_of_failure();
+    for result in list(&flagged["results"]) {
+        assert_eq!(
+            result["lags"] == true,
+            ["4", "5"].iter().any(|id| result["device"] == *id || result["peer"] == *id)
+        );
+    }
+
+    let (text, svg) = text_and_plot(slow());
+    for device in 0..12 {
+        let rows: Vec<_> = text.lines().filter(|line| line.starts_with(&format!("Device {device} "))).collect();
+        assert!(rows.len() == 2 && rows.iter().all(|row| row.contains('!') == [4, 5].contains(&device)), "{text}");
+    }
+    assert!(svg.contains(ALARM) && svg.contains("2 outliers") && svg.contains("Device 4, Device 5"));
+}
+
+#[test]
+fn a_device_a_link_and_a_node_are_told_apart() {
+    let bad_link = node("link", 4, |device, peer| if (device, peer) == (2, Some(1)) { 0.7 } else { 1.0 });
+    let odd = [node("slow", 4, |_, _| 0.6), with_slow("card", 4, &[3]), bad_link];
+    let nodes: Vec<_> = (0..30).map(|index| healthy(&format!("n{index}"), 4)).chain(odd).collect();
+    assert_eq!(outliers("", nodes.clone()), ["device card 3", "link link 1 2", "node slow"]);
+
+    let (text, svg) = text_and_plot(nodes);
+    assert!(text.contains("132 devices on 33 nodes") && text.lines().count() < 40, "{text}");
+    for name in ["device 3 of card", "link 1-2 of link", "node slow"] {
+        assert!(text.contains(name) && svg.contains(name), "{name}");
+    }
+}
+
+#[test]
+fn one_slow_device_of_two_is_found_unless_it_is_another_model_or_the_samples_overlap() {
+    let mut pair = with_slow("a", 2, &[1]);
+    assert_eq!(outliers("", [pair.clone()]), ["device a 1"]);
+
+    let mut mixed = pair.clone();
+    mixed["hardware"][0]["devices"][1]["name"] = "Integrated GPU".into();
+    assert_eq!(outliers("", [mixed]), [""; 0]);
+
+    for result in pair["results"].as_array_mut().unwrap() {
+        let median = result["median"].as_f64().unwrap();
+        (result["p25"], result["p75"]) = ((median / 2.0).into(), (median * 2.0).into());
+    }
+    assert_eq!(outliers("", [pair]), [""; 0]);
+}
+
+#[test]
+fn the_diagonal_does_not_set_the_matrixs_colours() {
+    let with_diagonal = |speed| node("a", 3, |device, peer| if peer == Some(device) { speed } else { 1.0 });
+    let shades = |speed| {
+        let svg = text_and_plot([with_diagonal(speed)]).1;
+        svg.lines().filter(|line| line.starts_with("<rect")).map(String::from).collect::<Vec<_>>()
+    };
+    assert_eq!(shades(1.0), shades(10.0));
+}
+
+#[test]
+fn runs_on_the_same_devices_are_never_blended() {
+    let runs = || [healthy("a", 8), node("a", 8, |_, _| 0.5)];
+    let outcome = report("", runs());
+    assert!(String::from_utf8_lossy(&outcome.get_output().stderr).contains("zectx compare"));
+    let text = outcome.text();
+    assert!(text.contains("Run 2 of 2") && text.contains("Median of 8 devices") && !text.contains("Median of 16"));
+    assert_eq!(outliers("", runs()), [""; 0]);
+}
+
+#[test]
+fn a_gap_in_the_ranks_of_the_first_release_is_reported() {
+    let ranks = || {
+        [0, 1, 4].map(|rank| {
+            let mut report = healthy("a", 1);
+            report["hardware"][0]["rank"] = rank.into();
+            report
+        })
+    };
+    assert!(report("", ranks()).text().contains("ranks 2 to 3 are missing"));
+    let flagged = report("--json --fail-on-outliers", ranks()).json_of_failure();
+    assert_eq!(flagged["missing_ranks"], json!([{"launch": null, "first": 2, "last": 3}]));
+}
+
+#[test]
+fn the_table_and_the_plot_grow_no_faster_than_the_results() {
+    let mut wide = healthy("a", 1);
+    let cell = wide["results"][2].clone();
+    let moved = |id: usize| {
+        let mut cell = cell.clone();
+        (cell["device"], cell["peer"]) = (id.to_string().into(), (id + 1).to_string().into());
+        cell
+    };
+    wide["results"] = (0..3000).map(moved).collect();
+    let (text, svg) = text_and_plot([wide]);
+    assert!(text.contains("3,001 devices") && text.len() + svg.len() < 100_000, "{text}");
+}
+
+#[test]
+fn bench_flags_a_card_that_is_really_slow() {
+    let mut command = on("soft", "bench --time 0 --sizes 8M --only fill --json --fail-on-outliers");
+    let report = command.envs([("ZECTX_SOFT_DEVICES", "2"), ("ZECTX_SOFT_SLOW", "1:400000")]).json_of_failure();
+    assert_eq!(distinct(list(&report["outliers"]), "pci_address"), ["0000:02:00.0"]);
+}

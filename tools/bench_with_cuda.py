@@ -1,0 +1,52 @@
+#!/usr/bin/env python3
+"""Sets the figures of `zectx bench` beside those of direct CUDA calls. It needs an NVIDIA GPU and nvcc."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+Case = tuple[str, str, int]
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("zectx", type=Path, help="a release build of the command")
+    parser.add_argument("--rounds", type=int, default=5, help="how often the two take turns")
+    arguments = parser.parse_args()
+
+    direct: dict[Case, list[float]] = defaultdict(list)
+    ours: dict[Case, list[float]] = defaultdict(list)
+    units: dict[Case, str] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        program = Path(folder) / "direct"
+        output_of("nvcc", "-O2", "-arch=native", Path(__file__).with_name("bench-with-cuda.cu"), "-lcuda", "-o", program)
+        for _ in range(arguments.rounds):
+            for line in output_of(program).splitlines():
+                benchmark, variant, size, figure = line.split()
+                direct[benchmark, variant, int(size)].append(float(figure))
+            report = output_of(arguments.zectx, *"bench --driver cuda --devices 0 --skip allocate --time 6 --json".split())
+            for result in json.loads(report)["results"]:
+                case = (result["benchmark"], result["variant"], result["size"])
+                ours[case].append(result["median"])
+                units[case] = result["unit"]
+
+    print(f"{'Case':<48}{'CUDA':>10}{'zectx':>10}{'':6}{'Ratio':>6}  Ratios of the rounds")
+    for case in (case for case in direct if case in ours):
+        theirs, mine = statistics.median(direct[case]), statistics.median(ours[case])
+        ratios = [a / b for a, b in zip(ours[case], direct[case], strict=True)]
+        verdict = "" if abs(mine / theirs - 1) <= 0.05 else "  more than 5% apart"
+        name = " ".join(map(str, case))
+        figures = f"{theirs:>10.1f}{mine:>10.1f} {units[case]:<5}{mine / theirs:>6.3f}"
+        print(f"{name:<48}{figures}  {min(ratios):.2f}-{max(ratios):.2f}{verdict}")
+
+
+if __name__ == "__main__":
+    main()
