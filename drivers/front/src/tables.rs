@@ -110,6 +110,7 @@ tables! {
         9 pfnGetOrdinal = zeCommandListGetOrdinal,
         9 pfnImmediateGetIndex = zeCommandListImmediateGetIndex,
         9 pfnIsImmediate = zeCommandListIsImmediate,
+        14 pfnAppendLaunchKernelWithArguments = zeCommandListAppendLaunchKernelWithArguments,
     }
     command_list_exp: ze_command_list_exp_dditable_t {
         9 pfnImmediateAppendCommandListsExp = zeCommandListImmediateAppendCommandListsExp,

@@ -293,6 +293,10 @@ impl Backend for Soft {
         kernel.set_argument(index as usize, value)
     }
 
+    fn argument_size(&self, kernel: &Kernel, index: u32) -> Result<Option<usize>> {
+        kernel.argument_size(index as usize).ok_or(Error::INVALID_KERNEL_ARGUMENT_INDEX)
+    }
+
     fn set_group_size(&self, kernel: &Kernel, size: [u32; 3]) -> Result {
         kernel.set_group_size(size)
     }

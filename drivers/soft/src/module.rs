@@ -7,6 +7,7 @@ use level_zero_sys::ze_kernel_indirect_access_flags_t;
 use process_sync::unranked::Mutex;
 use zectx_front::{Address, Argument, DeviceInfo, Error, KernelInfo, ModuleDesc, Result};
 
+use crate::abi::LOCAL_MEMORY;
 use crate::host_code::Code;
 use crate::spirv::{self, Compiler};
 use crate::work::PrintBuffer;
@@ -150,6 +151,16 @@ impl Kernel {
         }?;
         self.settings.lock().arguments[index] = Some(value);
         Ok(())
+    }
+
+    /// If there is such an argument: the bytes of its value, or `None` for local memory.
+    pub(crate) fn argument_size(&self, index: usize) -> Option<Option<usize>> {
+        match &self.entry {
+            Entry::Host(code, kernel) => {
+                code.kernels[*kernel].argument_sizes.get(index).map(|&size| (size != LOCAL_MEMORY).then_some(size))
+            }
+            Entry::Spirv(kernel) => kernel.argument_size(index),
+        }
     }
 
     pub(crate) fn set_group_size(&self, size: [u32; 3]) -> Result {

@@ -233,7 +233,9 @@ fn driver_info(options: &SoftOptions) -> DriverInfo {
         info.quirks.retain(|quirk| !options.mended_quirks.contains(quirk));
         if current {
             let (minor, build) = release.version();
+            // Old releases have the calls of later versions than they report.
             info.reported_api_version = Some(api_version(1, minor));
+            info.api_version = info.api_version.max(api_version(1, minor));
             info.version_text = format!("1.{minor}.{build}");
             // Intel's is 1.3 in every release.
             info.driver_version = 1 << 24 | 3 << 16 | build;

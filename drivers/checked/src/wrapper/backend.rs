@@ -520,6 +520,10 @@ impl<B: Backend> Backend for Checked<B> {
         Ok(())
     }
 
+    fn argument_size(&self, kernel: &Self::Kernel, index: u32) -> Result<Option<usize>> {
+        self.inner.argument_size(&kernel.inner, index)
+    }
+
     fn set_group_size(&self, kernel: &Self::Kernel, size: [u32; 3]) -> Result {
         let _claim = self.claim_as(kernel, true)?;
         self.inner.set_group_size(&kernel.inner, size)

@@ -5,8 +5,8 @@ use std::ptr::null_mut;
 
 use level_zero_sys::*;
 
-use crate::call::{Call, entry_points};
-use crate::{Backend, Command, Extension, Region, Result};
+use crate::call::{Call, chain, entry_points};
+use crate::{Argument, Backend, Command, Error, Extension, Region, Result};
 
 entry_points! {
     fn zeCommandListAppendMemoryCopy(
@@ -98,6 +98,30 @@ entry_points! {
         signal: ze_event_handle_t, count: u32, waits: *mut ze_event_handle_t,
     ) {
         append(call, list, launch(&call.get(kernel)?.inner, call.read(groups)?, true), signal, count, waits)
+    }
+
+    fn zeCommandListAppendLaunchKernelWithArguments(
+        call, list: ze_command_list_handle_t, kernel: ze_kernel_handle_t, groups: ze_group_count_t,
+        size: ze_group_size_t, arguments: *mut *mut c_void, next: *const c_void, signal: ze_event_handle_t, count: u32,
+        waits: *mut ze_event_handle_t,
+    ) {
+        call.since(14)?;
+        let (backend, kernel, mut cooperative) = (call.backend(), &call.get(kernel)?.inner, false);
+        for (stype, next) in chain(next) {
+            if stype != ZE_STRUCTURE_TYPE_COMMAND_LIST_APPEND_PARAM_COOPERATIVE_DESC {
+                return Err(Error::UNSUPPORTED_FEATURE);
+            }
+            cooperative = (*next.cast::<ze_command_list_append_launch_kernel_param_cooperative_desc_t>()).isCooperative != 0;
+        }
+        backend.set_group_size(kernel, [size.groupSizeX, size.groupSizeY, size.groupSizeZ])?;
+        for (index, &value) in (0..).zip(call.slice(arguments, backend.kernel_info(kernel)?.arguments as usize)?) {
+            backend.set_argument(kernel, index, match backend.argument_size(kernel, index)? {
+                None => Argument::Empty(*call.read(value.cast::<usize>())?),
+                Some(size) if value.is_null() => Argument::Empty(size),
+                Some(size) => Argument::Bytes(call.slice(value.cast(), size)?),
+            })?;
+        }
+        append(call, list, launch(kernel, &groups, cooperative), signal, count, waits)
     }
 
     fn zeCommandListImmediateAppendCommandListsExp(

@@ -331,3 +331,36 @@ fn a_card_takes_what_intels_adapters_do() {
     ok!(rig, zeEventDestroy(event));
     ok!(rig, zeCommandListDestroy(list));
 }
+
+#[test]
+fn a_release_of_2026_launches_a_kernel_with_its_arguments_in_one_call() {
+    let results = [Release::V25_35, Release::V26_09].map(|release| {
+        let rig = Rig::with(on(Card::B580).release(release));
+        let (list, mut data, mut local) = (rig.immediate(0), rig.on_host(8), 8usize);
+        // SAFETY: The memory is the host's, and has eight bytes.
+        unsafe { data.cast::<[u32; 2]>().write([1, 2]) };
+        let kernel = rig.kernel(rig.module(&[]), c"reverse_groups", null_mut());
+        let mut arguments: [*mut c_void; 2] = [(&raw mut data).cast(), (&raw mut local).cast()];
+        let groups = ze_group_count_t { groupCountX: 1, groupCountY: 1, groupCountZ: 1 };
+        let (size, values) = (ze_group_size_t { groupSizeX: 2, groupSizeY: 1, groupSizeZ: 1 }, arguments.as_mut_ptr());
+
+        let result = status!(
+            rig,
+            zeCommandListAppendLaunchKernelWithArguments(
+                list,
+                kernel,
+                groups,
+                size,
+                values,
+                null(),
+                NO_EVENT,
+                0,
+                null_mut()
+            )
+        );
+        rig.finish(list);
+        (result, rig.read::<u32>(data, 2))
+    });
+
+    assert_eq!(results, [(ZE_RESULT_ERROR_UNSUPPORTED_FEATURE, vec![1, 2]), (ZE_RESULT_SUCCESS, vec![2, 1])]);
+}

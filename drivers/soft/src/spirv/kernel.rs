@@ -33,6 +33,14 @@ impl Kernel {
         Ok(Self { info, name: signature.name.clone(), parameters, kernel })
     }
 
+    pub(crate) fn argument_size(&self, index: usize) -> Option<Option<usize>> {
+        Some(match *self.parameters.get(index)? {
+            Parameter::LocalMemory => None,
+            Parameter::Address => Some(size_of::<usize>()),
+            Parameter::Value(size) => Some(size),
+        })
+    }
+
     /// A value that is too long is cut, as on Intel's driver. oneMKL relies on that.
     pub(crate) fn value(&self, index: usize, argument: Argument<'_>, local_memory: usize) -> Result<Value> {
         let size = match (*self.parameters.get(index).ok_or(Error::INVALID_KERNEL_ARGUMENT_INDEX)?, argument) {
