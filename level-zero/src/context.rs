@@ -41,7 +41,7 @@ struct Inner {
 
 // SAFETY: Calls on a context handle may overlap, except its destruction, which only the last owner makes.
 unsafe impl Send for Inner {}
-// SAFETY: As above.
+// SAFETY: A shared handle is only passed to the calls that may overlap.
 unsafe impl Sync for Inner {}
 
 impl Context {

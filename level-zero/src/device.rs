@@ -150,6 +150,22 @@ impl Device {
         }
     }
 
+    /// Waits for all that the driver has been given for this device, and says whether the driver can do that.
+    ///
+    /// # Errors
+    ///
+    /// `zeDeviceSynchronize` fails.
+    pub fn synchronize(&self) -> Result<bool> {
+        let api = self.driver().api();
+        // SAFETY: The handle is live.
+        match unsafe { call!(api.zeDeviceSynchronize(self.raw())) } {
+            Err(error) if error.result() == sys::ZE_RESULT_ERROR_UNSUPPORTED_FEATURE || error.is_uninitialized() => {
+                Ok(false)
+            }
+            result => result.map(|()| true),
+        }
+    }
+
     /// Whether this device can reach the memory of `owner`.
     ///
     /// # Errors

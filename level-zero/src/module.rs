@@ -60,7 +60,7 @@ struct Handle {
 // SAFETY: Calls on a module may overlap, except its destruction, which only the last owner makes, and linking, whose
 // caller rules that out.
 unsafe impl Send for Handle {}
-// SAFETY: As above.
+// SAFETY: A shared handle is only passed to the calls that may overlap.
 unsafe impl Sync for Handle {}
 
 impl Module {

@@ -11,11 +11,14 @@ use crate::abi::{Array, Failure, Info, Object, Out, Owned, Result, check_flags, 
 use crate::adapter::Adapter;
 use crate::device::{self, Device};
 use crate::platform::Platform;
-use crate::{pool, sharing};
+use crate::{event, pool, sharing};
 
 pub(crate) struct Context {
     pub(crate) shared: sharing::Registry,
     pub(crate) pools: pool::Registry,
+    pub(crate) reusable_events: event::ReusableEvents,
+    pub(crate) finished: event::Finished,
+    pub(crate) initialisers: event::Initialisers,
     pub(crate) platform: &'static Object<Platform>,
     pub(crate) core: ur_context::Context,
 }
@@ -30,8 +33,8 @@ fn registry() -> &'static Mutex<Vec<Weak<Object<Context>>>> {
 
 impl Context {
     pub(crate) fn register(core: ur_context::Context, platform: &'static Object<Platform>) -> ur_context_handle_t {
-        let (shared, pools) = Default::default();
-        let context = Object::new(Self { shared, pools, platform, core });
+        let (shared, pools, reusable_events, finished, initialisers) = Default::default();
+        let context = Object::new(Self { shared, pools, reusable_events, finished, initialisers, platform, core });
         let mut registry = registry().lock();
         registry.retain(|other| other.strong_count() > 0);
         registry.push(Arc::downgrade(&context));
@@ -40,8 +43,12 @@ impl Context {
 
     /// The object that wraps `core`, unless it has ended.
     pub(crate) fn find(core: &ur_context::Context) -> Option<Owned<Self>> {
-        let live: Vec<_> = registry().lock().iter().filter_map(Weak::upgrade).collect();
-        live.into_iter().find(|context| context.core == *core)
+        Self::all().into_iter().find(|context| context.core == *core)
+    }
+
+    /// Those that have not ended.
+    pub(crate) fn all() -> Vec<Owned<Self>> {
+        registry().lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     pub(crate) fn devices(&self) -> Vec<&'static Object<Device>> {

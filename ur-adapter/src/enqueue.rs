@@ -1,20 +1,21 @@
 //! What all commands share, which is a wait list and an optional event, and the commands on raw memory.
 
+use std::borrow::Cow;
 use std::ffi::c_void;
-use std::ptr;
+use std::ptr::{self, NonNull};
 
 use ur_context::{Advice, BufferUse, Command, Event, Region};
 use ur_sys::*;
 
 use crate::abi::{Failure, Memory, Object, Out, Result, Tail, check_flags, ensure};
 use crate::context::Context;
-use crate::event;
+use crate::event::{self, ReusableEvent};
+use crate::interim::Ranges;
 use crate::queue::Queue;
 
 /// A command's place among the others: what it waits for, and how the caller learns of its end.
-#[derive(Clone, Copy)]
 pub(crate) struct Order<'a> {
-    pub(crate) waits: &'a [Event],
+    pub(crate) waits: Cow<'a, [Event]>,
     /// Null, or where the caller wants the event.
     event: *mut ur_event_handle_t,
     blocking: bool,
@@ -23,15 +24,14 @@ pub(crate) struct Order<'a> {
 impl Tail<u32, *const ur_event_handle_t, *mut ur_event_handle_t> for Order<'_> {
     #[inline(always)]
     unsafe fn check(count: u32, waits: *const ur_event_handle_t, event: *mut ur_event_handle_t) -> Result<Self> {
+        const WRONG: ur_result_t = UR_RESULT_ERROR_INVALID_EVENT_WAIT_LIST;
         let waits = match (count, waits.is_null()) {
-            (0, true) => Some(&[][..]),
-            (0, false) | (_, true) => None,
+            (0, true) => Cow::Borrowed(&[][..]),
+            (0, false) | (_, true) => return Err(Failure::new(WRONG, "the wait list has a wrong length")),
             // SAFETY: As this method requires.
-            _ => unsafe { event::view(std::slice::from_raw_parts(waits, count as usize)) },
+            _ => unsafe { event::view(std::slice::from_raw_parts(waits, count as usize), WRONG) }?,
         };
-        let wrong =
-            || Failure::new(UR_RESULT_ERROR_INVALID_EVENT_WAIT_LIST, "the wait list has a null or a wrong length");
-        Ok(Self { waits: waits.ok_or_else(wrong)?, event, blocking: false })
+        Ok(Self { waits, event, blocking: false })
     }
 }
 
@@ -42,35 +42,41 @@ impl Order<'_> {
     }
 
     /// Whether nothing is waited for, and nobody asks about the end.
-    pub(crate) fn is_plain(self) -> bool {
+    pub(crate) fn is_plain(&self) -> bool {
         self.waits.is_empty() && self.event.is_null()
+    }
+
+    /// What is in the place of the caller's event, unless that or the place is null.
+    pub(crate) fn event(&self) -> Option<NonNull<ur_event_handle_t_>> {
+        // SAFETY: `check` was promised that a pointer which is not null is valid. C may have left the place unset.
+        NonNull::new(self.event).and_then(|place| NonNull::new(unsafe { place.read_volatile() }))
     }
 
     /// Submits a command whose memory the entry point's caller vouches for, as do those of the methods below.
     #[inline(always)]
-    pub(crate) fn submit(self, queue: &Queue, kind: ur_command_t, command: Command<'_>) -> Result {
+    pub(crate) fn submit(&self, queue: &Queue, kind: ur_command_t, command: Command<'_>) -> Result {
         if self.event.is_null() && !self.blocking {
             // SAFETY: The caller's contract: the memory stays valid, and it orders its commands.
-            return Ok(unsafe { queue.core.submit(command, self.waits) }?);
+            return Ok(unsafe { queue.core.submit(command, &self.waits) }?);
         }
-        // SAFETY: As above.
-        self.conclude(kind, unsafe { queue.core.submit_with_event(command, self.waits) }?)
+        // SAFETY: The caller's contract: the memory stays valid, and it orders its commands.
+        self.conclude(kind, unsafe { queue.core.submit_with_event(command, &self.waits) }?)
     }
 
     pub(crate) fn submit_using(
-        self,
+        &self,
         queue: &Queue,
         kind: ur_command_t,
         command: Command<'_>,
         buffers: &[BufferUse<'_>],
     ) -> Result {
-        // SAFETY: As in `submit`, and the entry point has described its use of each buffer.
-        self.conclude(kind, unsafe { queue.core.submit_using(command, buffers, self.waits) }?)
+        // SAFETY: The caller's contract covers the memory, and the entry point has described its use of each buffer.
+        self.conclude(kind, unsafe { queue.core.submit_using(command, buffers, &self.waits) }?)
     }
 
     /// Waits for a submitted command if the call blocks, and gives the caller its event if that is wanted.
     #[inline(always)]
-    pub(crate) fn conclude(self, kind: ur_command_t, event: Event) -> Result {
+    pub(crate) fn conclude(&self, kind: ur_command_t, event: Event) -> Result {
         if self.blocking {
             event.wait()?;
         }
@@ -82,21 +88,10 @@ impl Order<'_> {
     }
 }
 
-/// Refuses a range that is empty, or passes the end of the block that it starts in. Other memory has no known end.
-///
-/// Some blocks can be found only under a lock, which would double the cost of a short command. Their ends are checked
-/// for long ranges, where it is lost in the transfer.
 #[inline(always)]
 pub(crate) fn check_range(context: &Context, start: *const u8, size: usize) -> Result {
-    const LONG: usize = 64 << 10;
-    let room = if size < LONG { context.core.bytes_from(start) } else { bytes_in_any_block(context, start) };
-    let fits = size.wrapping_sub(1) < room.unwrap_or(isize::MAX as usize);
+    let fits = context.core.holds_range(start, size);
     ensure(fits, UR_RESULT_ERROR_INVALID_SIZE, "the size is 0, or passes the end of the allocation")
-}
-
-#[inline(never)]
-fn bytes_in_any_block(context: &Context, start: *const u8) -> Option<usize> {
-    context.core.block_info(start).map(|block| block.base.addr().get() + block.size - start.addr())
 }
 
 /// The pattern of a fill of `size` bytes.
@@ -218,14 +213,18 @@ pub(crate) fn barrier(queue: &Object<Queue>, order: Order<'_>) -> Result {
     order.submit(queue, UR_COMMAND_EVENTS_WAIT_WITH_BARRIER, Command::Barrier)
 }
 
-/// Whether waits save power is settled for a whole queue, by its flags.
+/// Signals a reusable event, if the caller has put one in the place of the result. Whether waits save power is settled
+/// for a whole queue, by its flags.
 pub(crate) fn barrier_with(
     queue: &Object<Queue>,
     properties: Option<&ur_exp_enqueue_ext_properties_t>,
     order: Order<'_>,
 ) -> Result {
     check_flags(properties.map_or(0, |properties| properties.flags), UR_EXP_ENQUEUE_EXT_FLAGS_MASK)?;
-    barrier(queue, order)
+    match order.event().map(|given| ReusableEvent::find(&queue.context, given.as_ptr())).transpose()?.flatten() {
+        Some(reusable) => reusable.signal(queue, &order.waits),
+        None => barrier(queue, order),
+    }
 }
 
 pub(crate) fn timestamp(queue: &Object<Queue>, blocking: bool, order: Order<'_>) -> Result {
@@ -244,5 +243,5 @@ pub(crate) fn host_task(
     let data = data.expose_provenance();
     // SAFETY: The caller asked for this function to be called with this data.
     let run = move || unsafe { task(ptr::with_exposed_provenance_mut(data)) };
-    order.conclude(UR_COMMAND_HOST_TASK_EXP, queue.core.host_callback(order.waits, run)?)
+    order.conclude(UR_COMMAND_HOST_TASK_EXP, queue.core.host_callback(&order.waits, run)?)
 }

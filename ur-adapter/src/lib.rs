@@ -19,6 +19,7 @@ mod context;
 mod device;
 mod enqueue;
 mod event;
+mod interim;
 mod kernel;
 mod platform;
 mod pool;

@@ -1,7 +1,9 @@
 //! Queues.
 
+use std::collections::BTreeSet;
 use std::ptr;
 
+use process_sync::{Mutex, MutexGuard, PerProcess, Rank};
 use ur_context::{Engine, Event, NativeQueue, Order, Priority, QueueOptions, Submission};
 use ur_sys::*;
 
@@ -79,7 +81,14 @@ pub(crate) fn create(
     created.set(register(ur_context::Queue::new(&context.core, &device.core, &options)?, context, device, flags))
 }
 
-/// The descriptor's data is an `i32`: 1 for an immediate command list, and 0 for a command queue.
+/// The command queues that `get_native_handle` has given out. Level Zero cannot tell one from a command list.
+fn command_queues() -> MutexGuard<'static, BTreeSet<ur_native_handle_t>> {
+    static GIVEN_OUT: PerProcess<Mutex<BTreeSet<ur_native_handle_t>>> = PerProcess::new();
+    GIVEN_OUT.get_or_init(|| Mutex::new(Rank::CLIENTS, BTreeSet::new())).lock()
+}
+
+/// The descriptor's data is an `i32`: 1 for an immediate command list, and 0 for a command queue. Without it, a handle
+/// is an immediate list, as for Intel's v2 adapter, unless it is one of our command queues or the flags ask for batches.
 pub(crate) fn create_with_native_handle(
     native: ur_native_handle_t,
     context: &Object<Context>,
@@ -89,12 +98,14 @@ pub(crate) fn create_with_native_handle(
 ) -> Result {
     let chain = properties.map_or(ptr::null_mut(), |given| given.pNext);
     // SAFETY: The caller's contract, and the tags are those of these structures.
-    let (general, immediate) = unsafe {
+    let (general, kind) = unsafe {
         let description = find_chained::<ur_queue_native_desc_t>(chain, UR_STRUCTURE_TYPE_QUEUE_NATIVE_DESC);
         let kind = description.and_then(|description| description.pNativeData.cast::<i32>().as_ref());
-        (find_chained(chain, UR_STRUCTURE_TYPE_QUEUE_PROPERTIES), kind == Some(&1))
+        (find_chained(chain, UR_STRUCTURE_TYPE_QUEUE_PROPERTIES), kind.copied())
     };
     let (options, flags) = options(general)?;
+    let is_command_queue = || flags & UR_QUEUE_FLAG_SUBMISSION_BATCHED != 0 || command_queues().contains(&native);
+    let immediate = kind.map_or_else(|| !is_command_queue(), |kind| kind == 1);
     let native = if immediate { NativeQueue::Immediate(native as _) } else { NativeQueue::Batched(native as _) };
     let device = device.map_or(&context.core.devices()[0], |device| &device.core);
     let ownership = ownership(properties.map(|properties| properties.isNativeHandleOwned));
@@ -112,6 +123,8 @@ pub(crate) fn get_native_handle(
         NativeQueue::Immediate(list) => (list as usize, 1),
         NativeQueue::Batched(queue) => (queue as usize, 0),
     };
+    // A list may have the address of a command queue that has gone.
+    _ = if kind == 0 { command_queues().insert(handle) } else { command_queues().remove(&handle) };
     // SAFETY: The caller's contract: the data is null, or an `i32` for us to write.
     if let Some(place) = description.and_then(|description| unsafe { description.pNativeData.cast::<i32>().as_mut() }) {
         *place = kind;

@@ -126,7 +126,7 @@ tables! {
         pfnSetCallback = event::set_callback,
     }
     EventExp: ur_event_exp_dditable_t, urGetEventExpProcAddrTable {
-        pfnCreateExp,
+        pfnCreateExp = event::create_reusable,
     }
     Program: ur_program_dditable_t, urGetProgramProcAddrTable {
         pfnCreateWithIL = program::create_with_il,

@@ -22,7 +22,7 @@ struct Address(NonNull<u8>);
 
 // SAFETY: The driver takes an address from any thread, and nothing here dereferences it.
 unsafe impl Send for Address {}
-// SAFETY: As above.
+// SAFETY: A shared reference only reads the address.
 unsafe impl Sync for Address {}
 
 impl Address {

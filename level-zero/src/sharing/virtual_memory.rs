@@ -39,7 +39,7 @@ pub struct PhysicalMemory {
 
 // SAFETY: Any thread may map the handle, and only `drop` destroys it.
 unsafe impl Send for PhysicalMemory {}
-// SAFETY: As above.
+// SAFETY: A shared reference only reads the handle, which never changes.
 unsafe impl Sync for PhysicalMemory {}
 
 impl PhysicalMemory {

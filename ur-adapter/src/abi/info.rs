@@ -23,10 +23,6 @@ impl Tail<usize, *mut c_void, *mut usize> for Info {
 }
 
 impl Info {
-    pub(crate) fn has_empty_buffer(&self) -> bool {
-        !self.value.is_null() && self.room == 0
-    }
-
     pub(crate) fn value<T: Copy>(self, value: T) -> Result {
         self.array(&[value])
     }

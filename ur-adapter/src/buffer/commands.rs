@@ -4,10 +4,10 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
 
-use ur_context::{Access, BufferUse, Command};
+use ur_context::{Access, BufferUse, Command, Event};
 use ur_sys::*;
 
-use super::Buffer;
+use super::{Buffer, foreign};
 use crate::abi::{Failure, Memory, Object, Out, Result, Tail, check_flags, ensure};
 use crate::enqueue::{Order, pattern_of};
 use crate::queue::Queue;
@@ -17,11 +17,35 @@ fn span(offset: usize, size: usize) -> Range<usize> {
     offset..offset.saturating_add(size)
 }
 
+/// Submits a command that reaches buffers only as `uses` says.
+pub(super) fn submit(
+    queue: &ur_context::Queue,
+    command: Command<'_>,
+    uses: &[BufferUse<'_>],
+    waits: &[Event],
+) -> Result<Event> {
+    // SAFETY: The caller's contract: its memory stays valid, and it orders its commands.
+    Ok(unsafe { queue.submit_using(command, uses, waits) }?)
+}
+
 impl Buffer {
-    /// Checks a run of bytes, and gives their use and their address on the queue's device.
-    pub(super) fn part(&self, queue: &Queue, range: Range<usize>, access: Access) -> Result<(BufferUse<'_>, *mut u8)> {
-        let (start, used) = (range.start, self.core.using(range, access)?);
-        Ok((used, self.core.address_on(&queue.device.core)?.as_ptr().wrapping_add(start)))
+    /// The address of one of its bytes on the queue's device.
+    pub(super) fn address(&self, queue: &ur_context::Queue, offset: usize) -> Result<*mut u8> {
+        Ok(self.core.address_on(queue.device())?.as_ptr().wrapping_add(offset))
+    }
+
+    fn read(&self, queue: &Queue, offset: usize, size: usize, dst: *mut u8, waits: &[Event]) -> Result<Event> {
+        let used = self.core.using(span(offset, size), Access::Read)?;
+        self.at_home(&queue.core, waits, |queue, waits| {
+            submit(queue, Command::Copy { dst, src: self.address(queue, offset)?, size }, &[used], waits)
+        })
+    }
+
+    fn write(&self, queue: &Queue, offset: usize, size: usize, src: *const u8, waits: &[Event]) -> Result<Event> {
+        let used = self.core.using(span(offset, size), Access::Overwrite)?;
+        self.at_home(&queue.core, waits, |queue, waits| {
+            submit(queue, Command::Copy { dst: self.address(queue, offset)?, src, size }, &[used], waits)
+        })
     }
 }
 
@@ -45,8 +69,8 @@ pub(crate) fn read(
     if size == 0 {
         return transfer_nothing(queue, UR_COMMAND_MEM_BUFFER_READ, &[(buffer, offset)], order.blocking(blocking));
     }
-    let (used, src) = buffer.part(queue, span(offset, size), Access::Read)?;
-    order.blocking(blocking).submit_using(queue, UR_COMMAND_MEM_BUFFER_READ, Command::Copy { dst, src, size }, &[used])
+    let read = buffer.read(queue, offset, size, dst, &order.waits)?;
+    order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_READ, read)
 }
 
 pub(crate) fn write(
@@ -61,8 +85,8 @@ pub(crate) fn write(
     if size == 0 {
         return transfer_nothing(queue, UR_COMMAND_MEM_BUFFER_WRITE, &[(buffer, offset)], order.blocking(blocking));
     }
-    let (used, dst) = buffer.part(queue, span(offset, size), Access::Overwrite)?;
-    order.blocking(blocking).submit_using(queue, UR_COMMAND_MEM_BUFFER_WRITE, Command::Copy { dst, src, size }, &[used])
+    let written = buffer.write(queue, offset, size, src, &order.waits)?;
+    order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_WRITE, written)
 }
 
 pub(crate) fn copy(
@@ -77,9 +101,18 @@ pub(crate) fn copy(
     if size == 0 {
         return transfer_nothing(queue, UR_COMMAND_MEM_BUFFER_COPY, &[(from, from_offset), (to, to_offset)], order);
     }
-    let (read, src) = from.part(queue, span(from_offset, size), Access::Read)?;
-    let (written, dst) = to.part(queue, span(to_offset, size), Access::Overwrite)?;
-    order.submit_using(queue, UR_COMMAND_MEM_BUFFER_COPY, Command::Copy { dst, src, size }, &[read, written])
+    let read = from.core.using(span(from_offset, size), Access::Read)?;
+    let uses = [read, to.core.using(span(to_offset, size), Access::Overwrite)?];
+    let copied = if from.shares_context_with(to) {
+        from.at_home(&queue.core, &order.waits, |queue, waits| {
+            let (dst, src) = (to.address(queue, to_offset)?, from.address(queue, from_offset)?);
+            submit(queue, Command::Copy { dst, src, size }, &uses, waits)
+        })
+    } else {
+        let read = |host| from.read(queue, from_offset, size, host, &order.waits);
+        foreign::through_the_host(size, read, |host, waits| to.write(queue, to_offset, size, host, waits))
+    };
+    order.conclude(UR_COMMAND_MEM_BUFFER_COPY, copied?)
 }
 
 pub(crate) fn fill(
@@ -95,8 +128,11 @@ pub(crate) fn fill(
     ensure(aligned, UR_RESULT_ERROR_INVALID_SIZE, "the pattern's size is no power of two that divides the offset")?;
     // SAFETY: The caller's contract.
     let pattern = unsafe { pattern_of(pattern, pattern_size, size) }?;
-    let (used, dst) = buffer.part(queue, span(offset, size), Access::Overwrite)?;
-    order.submit_using(queue, UR_COMMAND_MEM_BUFFER_FILL, Command::Fill { dst, pattern, size }, &[used])
+    let used = buffer.core.using(span(offset, size), Access::Overwrite)?;
+    let filled = buffer.at_home(&queue.core, &order.waits, |queue, waits| {
+        submit(queue, Command::Fill { dst: buffer.address(queue, offset)?, pattern, size }, &[used], waits)
+    })?;
+    order.conclude(UR_COMMAND_MEM_BUFFER_FILL, filled)
 }
 
 pub(crate) fn map(
@@ -119,15 +155,17 @@ pub(crate) fn map(
         _ if flags & !UR_MAP_FLAG_WRITE == UR_MAP_FLAG_WRITE_INVALIDATE_REGION => Access::Overwrite,
         _ => Access::Modify,
     };
-    // SAFETY: The caller's contract: it orders its commands.
-    let (address, mapped) = unsafe { buffer.core.map(&queue.core, span(offset, size), access, order.waits) }?;
-    view.set(address.as_ptr().cast())?;
+    let mapped = buffer.at_home(&queue.core, &order.waits, |queue, waits| {
+        // SAFETY: The caller's contract: it orders its commands.
+        let (address, mapped) = unsafe { buffer.core.map(queue, span(offset, size), access, waits) }?;
+        view.set(address.as_ptr().cast()).map(|()| mapped)
+    })?;
     order.conclude(UR_COMMAND_MEM_BUFFER_MAP, mapped)
 }
 
 pub(crate) fn unmap(queue: &Object<Queue>, buffer: &Object<Buffer>, Memory(view): Memory, order: Order<'_>) -> Result {
     let view = NonNull::new(view).ok_or_else(Failure::null_handle)?;
     // SAFETY: The caller's contract: it is done with the view, and orders its commands.
-    let unmapped = unsafe { buffer.core.unmap(&queue.core, view, order.waits) }?;
-    order.conclude(UR_COMMAND_MEM_UNMAP, unmapped)
+    let unmap = |queue: &_, waits: &_| Ok(unsafe { buffer.core.unmap(queue, view, waits) }?);
+    order.conclude(UR_COMMAND_MEM_UNMAP, buffer.at_home(&queue.core, &order.waits, unmap)?)
 }

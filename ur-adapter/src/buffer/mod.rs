@@ -1,6 +1,7 @@
 //! Buffers and sub-buffers.
 
 mod commands;
+mod foreign;
 mod rect;
 
 use std::ptr::NonNull;

@@ -2,16 +2,19 @@
 
 use std::ops::Range;
 
-use ur_context::{Access, Command, Region};
+use ur_context::{Access, BufferUse, Command, Event, Region};
 use ur_sys::*;
 
-use super::Buffer;
+use super::commands::submit;
+use super::{Buffer, foreign};
 use crate::abi::{Failure, Memory, Object, Result, ensure};
 use crate::enqueue::Order;
 use crate::queue::Queue;
 
 /// Where the box lies in one of a copy's two arrays.
 struct Side {
+    /// The width, the height and the depth.
+    extent: [usize; 3],
     row_pitch: usize,
     slice_pitch: usize,
     /// From the box's first byte to its last.
@@ -35,15 +38,59 @@ impl Side {
         let span = offset(origin.x, origin.y, origin.z)
             .and_then(|start| Some(start..start.checked_add(offset(width, height - 1, depth - 1)?)?));
         let span = span.ok_or_else(|| Failure::new(UR_RESULT_ERROR_INVALID_SIZE, "the region's end overflows"))?;
-        Ok(Self { row_pitch, slice_pitch, span })
+        Ok(Self { extent: [width, height, depth].map(|length| length as usize), row_pitch, slice_pitch, span })
+    }
+
+    /// The runs of adjacent bytes, as their length and their starts.
+    fn runs(&self) -> (usize, impl ExactSizeIterator<Item = usize>) {
+        let [width, height, depth] = self.extent;
+        let (length, rows, slices) = match (self.row_pitch == width || height == 1, self.slice_pitch == width * height)
+        {
+            (true, true) => (width * height * depth, 1, 1),
+            (true, false) => (width * height, 1, depth),
+            (false, _) => (width, height, depth),
+        };
+        let start = move |run: usize| self.span.start + run / rows * self.slice_pitch + run % rows * self.row_pitch;
+        (length, (0..rows * slices).map(start))
     }
 }
 
 /// The box for pointers to its first byte in each array.
-fn region(extent: ur_rect_region_t, to: &Side, from: &Side) -> Region {
-    Region::new([extent.width, extent.height, extent.depth].map(|length| length as usize))
-        .with_dst([0; 3], to.row_pitch, to.slice_pitch)
-        .with_src([0; 3], from.row_pitch, from.slice_pitch)
+fn region(to: &Side, from: &Side) -> Region {
+    Region::new(to.extent).with_dst([0; 3], to.row_pitch, to.slice_pitch).with_src(
+        [0; 3],
+        from.row_pitch,
+        from.slice_pitch,
+    )
+}
+
+impl Buffer {
+    /// One use for each run, so that work on the bytes between them neither migrates nor waits for this. A box of
+    /// very many runs is one use of its whole span, which is as right and bounds the cost of the call.
+    fn uses(&self, side: &Side, access: Access) -> Result<Vec<BufferUse<'_>>> {
+        const MOST_RUNS: usize = 1 << 14;
+        let whole = self.core.using(side.span.clone(), if access == Access::Read { access } else { Access::Modify })?;
+        let (length, starts) = side.runs();
+        if starts.len() > MOST_RUNS {
+            return Ok(vec![whole]);
+        }
+        starts.map(|start| Ok(self.core.using(start..start + length, access)?)).collect()
+    }
+
+    fn read_box(&self, queue: &Queue, from: &Side, host: *mut u8, to: &Side, waits: &[Event]) -> Result<Event> {
+        let (uses, dst, region) = (self.uses(from, Access::Read)?, host.wrapping_add(to.span.start), &region(to, from));
+        self.at_home(&queue.core, waits, |queue, waits| {
+            submit(queue, Command::CopyRegion { dst, src: self.address(queue, from.span.start)?, region }, &uses, waits)
+        })
+    }
+
+    fn write_box(&self, queue: &Queue, to: &Side, host: *const u8, from: &Side, waits: &[Event]) -> Result<Event> {
+        let (uses, src) = (self.uses(to, Access::Overwrite)?, host.wrapping_add(from.span.start));
+        let region = &region(to, from);
+        self.at_home(&queue.core, waits, |queue, waits| {
+            submit(queue, Command::CopyRegion { dst: self.address(queue, to.span.start)?, src, region }, &uses, waits)
+        })
+    }
 }
 
 pub(crate) fn read_rect(
@@ -62,9 +109,8 @@ pub(crate) fn read_rect(
 ) -> Result {
     let from = Side::new(buffer_origin, extent, buffer_row_pitch, buffer_slice_pitch)?;
     let to = Side::new(host_origin, extent, host_row_pitch, host_slice_pitch)?;
-    let (used, src) = buffer.part(queue, from.span.clone(), Access::Read)?;
-    let copy = Command::CopyRegion { dst: host.wrapping_add(to.span.start), src, region: &region(extent, &to, &from) };
-    order.blocking(blocking).submit_using(queue, UR_COMMAND_MEM_BUFFER_READ_RECT, copy, &[used])
+    let read = buffer.read_box(queue, &from, host, &to, &order.waits)?;
+    order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_READ_RECT, read)
 }
 
 pub(crate) fn write_rect(
@@ -83,10 +129,8 @@ pub(crate) fn write_rect(
 ) -> Result {
     let to = Side::new(buffer_origin, extent, buffer_row_pitch, buffer_slice_pitch)?;
     let from = Side::new(host_origin, extent, host_row_pitch, host_slice_pitch)?;
-    let (used, dst) = buffer.part(queue, to.span.clone(), Access::Modify)?;
-    let copy =
-        Command::CopyRegion { dst, src: host.wrapping_add(from.span.start), region: &region(extent, &to, &from) };
-    order.blocking(blocking).submit_using(queue, UR_COMMAND_MEM_BUFFER_WRITE_RECT, copy, &[used])
+    let written = buffer.write_box(queue, &to, host, &from, &order.waits)?;
+    order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_WRITE_RECT, written)
 }
 
 pub(crate) fn copy_rect(
@@ -104,8 +148,18 @@ pub(crate) fn copy_rect(
 ) -> Result {
     let from = Side::new(source_origin, extent, source_row_pitch, source_slice_pitch)?;
     let to = Side::new(target_origin, extent, target_row_pitch, target_slice_pitch)?;
-    let (read, src) = source.part(queue, from.span.clone(), Access::Read)?;
-    let (written, dst) = target.part(queue, to.span.clone(), Access::Modify)?;
-    let copy = Command::CopyRegion { dst, src, region: &region(extent, &to, &from) };
-    order.submit_using(queue, UR_COMMAND_MEM_BUFFER_COPY_RECT, copy, &[read, written])
+    let uses = [source.uses(&from, Access::Read)?, target.uses(&to, Access::Overwrite)?].concat();
+    let copied = if source.shares_context_with(target) {
+        source.at_home(&queue.core, &order.waits, |queue, waits| {
+            let (dst, src) = (target.address(queue, to.span.start)?, source.address(queue, from.span.start)?);
+            submit(queue, Command::CopyRegion { dst, src, region: &region(&to, &from) }, &uses, waits)
+        })
+    } else {
+        let packed = Side::new(ur_rect_offset_t::default(), extent, 0, 0)?;
+        let read = |host| source.read_box(queue, &from, host, &packed, &order.waits);
+        foreign::through_the_host(packed.span.end, read, |host, waits| {
+            target.write_box(queue, &to, host, &packed, waits)
+        })
+    };
+    order.conclude(UR_COMMAND_MEM_BUFFER_COPY_RECT, copied?)
 }

@@ -20,7 +20,7 @@ use crate::device::Device;
 use crate::program::Program;
 
 pub(crate) struct Kernel {
-    /// One for each module of the program, so never empty.
+    /// One for each device that the program is built for, so never empty.
     built: Vec<ur_context::Kernel>,
     settings: Settings,
     program: Owned<Program>,
@@ -36,8 +36,8 @@ impl Kernel {
 }
 
 pub(crate) fn create(program: &Object<Program>, name: &CStr, mut created: Out<ur_kernel_handle_t>) -> Result {
-    let (name, modules) = (name.to_string_lossy(), program.modules()?);
-    let built = modules.iter().map(|module| ur_context::Kernel::new(module, &name)).collect::<Result<_, _>>()?;
+    let name = name.to_string_lossy();
+    let built = program.builds()?.iter().map(|linked| linked.kernel(&name)).collect::<Result<_, _>>()?;
     created.set(Object::create(Kernel { built, settings: Settings::default(), program: program.hold() }))
 }
 
@@ -50,10 +50,10 @@ pub(crate) fn create_with_native_handle(
 ) -> Result {
     let mut ownership = ownership(properties.map(|properties| properties.isNativeHandleOwned));
     let mut built = Vec::new();
-    for module in program.modules()? {
+    for linked in program.builds()? {
         let ownership = std::mem::replace(&mut ownership, Ownership::Borrowed);
         // SAFETY: The caller's contract: the handle is a kernel of this program. Its wrappers end together.
-        built.push(unsafe { ur_context::Kernel::adopt(&module, native as _, ownership) }?);
+        built.push(unsafe { ur_context::Kernel::adopt(&linked.modules()[0], native as _, ownership) }?);
     }
     created.set(Object::create(Kernel { built, settings: Settings::default(), program: program.hold() }))
 }
@@ -140,7 +140,7 @@ pub(crate) fn set_exec_info(
         // Level Zero cannot be told of single pointers, only of all memory.
         UR_KERNEL_EXEC_INFO_USM_PTRS => indirect(true),
         UR_KERNEL_EXEC_INFO_CACHE_CONFIG => {
-            // SAFETY: As above.
+            // SAFETY: The caller's contract: the value has the property's type, and `size` bytes.
             let config = unsafe { value.read::<ur_kernel_cache_config_t>(size) }?;
             ensure(
                 config <= UR_KERNEL_CACHE_CONFIG_LARGE_DATA,

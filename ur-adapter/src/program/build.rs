@@ -6,7 +6,7 @@ use std::ptr;
 use ur_context::{Module, ModuleSource};
 use ur_sys::*;
 
-use super::{Program, State, Target, text};
+use super::{Linked, Program, State, Target, text};
 use crate::abi::{Array, Failure, Object, Out, Result, check_flags, ensure};
 use crate::context::Context;
 use crate::device::{self, Device};
@@ -28,10 +28,10 @@ impl State {
     }
 
     /// Records how a build ended, and passes its failure on.
-    fn record(&mut self, target: Target, outcome: Result<Module>) -> Result {
+    fn record(&mut self, target: Target, outcome: Result<Linked>) -> Result {
         match outcome {
-            Ok(module) => {
-                self.set(target.built(module));
+            Ok(linked) => {
+                self.set(target.built(linked));
                 Ok(())
             }
             Err(failure) => {
@@ -54,13 +54,18 @@ fn source<'a>(program: &'a Program, target: &'a Target, constants: &[(u32, u64)]
         .fold(source.with_options(&target.options), |source, &(id, bits)| source.with_constant(id, bits)))
 }
 
-fn make_module(context: &Context, device: &Device, sources: &[ModuleSource<'_>], flags: u32) -> Result<Module> {
-    // SAFETY: The caller's contract: it vouches for its programs' code.
-    let module = unsafe { Module::from_sources(&context.core, &device.core, sources) }?;
-    // A driver that cannot be asked has no dynamic linking either.
-    let unresolved = flags & UR_EXP_PROGRAM_FLAG_ALLOW_UNRESOLVED_SYMBOLS == 0 && module.has_imports().unwrap_or(false);
-    ensure(!unresolved, UR_RESULT_ERROR_PROGRAM_BUILD_FAILURE, "the program has unresolved symbols")?;
-    Ok(module)
+/// Builds the parts into one program: each is a program, its target on the device, and its constants.
+fn make(
+    context: &Context,
+    device: &Device,
+    parts: &[(&Program, Target, Vec<(u32, u64)>)],
+    flags: u32,
+) -> Result<Linked> {
+    let (mut spirv, mut native) = (Vec::new(), Vec::new());
+    for (program, target, constants) in parts {
+        if program.spirv.is_some() { &mut spirv } else { &mut native }.push(source(program, target, constants)?);
+    }
+    Linked::build(context, device, &spirv, &native, flags)
 }
 
 fn own_devices(program: &Program) -> Result<Vec<&'static Object<Device>>> {
@@ -73,9 +78,9 @@ fn build_on(program: &Program, devices: &Devices<'_>, flags: u32, options: Optio
     let (options, mut state) = (text(options.unwrap_or_default())?, program.state()?);
     for device in devices {
         let target = Target { options: options.to_owned(), ..state.target_for(device) };
-        let is_adopted_or_linked = target.module.is_some() && target.binary.is_none() && program.spirv.is_none();
+        let is_adopted_or_linked = target.linked.is_some() && target.binary.is_none() && program.spirv.is_none();
         if !is_adopted_or_linked {
-            let outcome = make_module(&program.context, device, &[source(program, &target, &state.constants)?], flags);
+            let outcome = make(&program.context, device, &[(program, target.clone(), state.constants.clone())], flags);
             state.record(target, outcome)?;
         }
     }
@@ -105,7 +110,7 @@ fn link_on(
 ) -> Result {
     check_flags(flags, UR_EXP_PROGRAM_FLAGS_MASK)?;
     let options = text(options.unwrap_or_default())?;
-    let mut state = State { targets: Vec::new(), constants: Vec::new() };
+    let mut state = State::default();
     let outcome = devices.iter().try_for_each(|device| {
         let target = Target { options: options.to_owned(), ..Target::new(device) };
         state.record(target, link_for_device(context, device, flags, inputs, options))
@@ -120,16 +125,15 @@ fn link_for_device(
     flags: u32,
     inputs: &[&Object<Program>],
     options: &str,
-) -> Result<Module> {
+) -> Result<Linked> {
     let mut parts = Vec::new();
     for input in inputs {
         let state = input.state()?;
         let mut target = state.target_for(device);
         target.options = [target.options.as_str(), options].join(" ").trim().to_owned();
-        parts.push((input, target, state.constants.clone()));
+        parts.push((&***input, target, state.constants.clone()));
     }
-    let sources = parts.iter().map(|(input, target, constants)| source(input, target, constants));
-    make_module(context, device, &sources.collect::<Result<Vec<_>>>()?, flags)
+    make(context, device, &parts, flags)
 }
 
 fn as_link_failure(failure: Failure) -> Failure {
@@ -237,9 +241,10 @@ pub(crate) fn link_without_flags(
 pub(crate) fn link_dynamically(_: &Object<Context>, count: u32, programs: Array<ur_program_handle_t>) -> Result {
     // SAFETY: The caller's contract.
     let programs = unsafe { listed(count, programs) }?;
-    for first in programs[0].modules()? {
+    for first in programs[0].builds()? {
         let device = programs[0].context.platform.device(first.device());
-        let modules = programs.iter().map(|program| program.module_for(device)).collect::<Result<Vec<_>>>()?;
+        let builds = programs.iter().map(|program| program.build_for(device)).collect::<Result<Vec<_>>>()?;
+        let modules: Vec<_> = builds.iter().flat_map(Linked::modules).cloned().collect();
         // SAFETY: A program with imports has no kernels yet, so nothing else uses its module.
         unsafe { Module::link(&modules) }.map_err(|error| as_link_failure(error.into()))?;
     }

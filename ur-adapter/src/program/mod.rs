@@ -4,8 +4,10 @@
 //! done when the program is built or linked.
 
 mod build;
+mod linked;
 mod symbols;
 
+use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::sync::Arc;
 
@@ -15,6 +17,7 @@ use ur_sys::*;
 
 pub(crate) use self::build::{build, build_for, compile, compile_for, link, link_dynamically, link_for};
 pub(crate) use self::build::{build_without_flags, compile_without_flags, link_without_flags};
+use self::linked::Linked;
 pub(crate) use self::symbols::{get_function_pointer, get_global_variable_pointer, read_global, write_global};
 use crate::abi::{Array, Failure, Info, Memory, Object, Out, Owned, Result, ensure, handled};
 use crate::context::{Context, ownership};
@@ -29,9 +32,12 @@ pub(crate) struct Program {
 
 handled!(Program, ur_program_handle_t_);
 
+#[derive(Default)]
 struct State {
     targets: Vec<Target>,
     constants: Vec<(u32, u64)>,
+    /// The addresses of the global variables that have been written to.
+    written: BTreeSet<usize>,
 }
 
 /// The program on one device.
@@ -44,7 +50,7 @@ struct Target {
     kind: ur_program_binary_type_t,
     options: String,
     log: String,
-    module: Option<Module>,
+    linked: Option<Linked>,
 }
 
 impl Target {
@@ -56,19 +62,19 @@ impl Target {
             kind: UR_PROGRAM_BINARY_TYPE_NONE,
             options: String::new(),
             log: String::new(),
-            module: None,
+            linked: None,
         }
     }
 
-    fn built(self, module: Module) -> Self {
+    fn built(self, linked: Linked) -> Self {
         let (status, kind) = (UR_PROGRAM_BUILD_STATUS_SUCCESS, UR_PROGRAM_BINARY_TYPE_EXECUTABLE);
-        Self { status, kind, log: module.build_log().to_owned(), module: Some(module), ..self }
+        Self { status, kind, log: linked.build_log(), linked: Some(linked), ..self }
     }
 
     /// What could be loaded again: the module's native binary, or else what the program was given.
     fn binary(&self) -> Result<Vec<u8>> {
-        match &self.module {
-            Some(module) => Ok(module.native_binary()?),
+        match &self.linked {
+            Some(linked) => linked.binary(),
             None => Ok(self.binary.as_deref().unwrap_or_default().to_vec()),
         }
     }
@@ -76,7 +82,7 @@ impl Target {
 
 impl Program {
     fn new(context: &Object<Context>, spirv: Option<Arc<[u8]>>, targets: Vec<Target>) -> Self {
-        let state = Mutex::new(Rank::CLIENTS.plus(1), State { targets, constants: Vec::new() });
+        let state = Mutex::new(Rank::CLIENTS.plus(1), State { targets, ..State::default() });
         Self { state, spirv, context: context.hold() }
     }
 
@@ -85,15 +91,15 @@ impl Program {
         Ok(self.state.lock())
     }
 
-    /// The module of each device that the program has been built for. There is at least one.
-    pub(crate) fn modules(&self) -> Result<Vec<Module>> {
-        let modules: Vec<_> = self.state()?.targets.iter().filter_map(|target| target.module.clone()).collect();
-        ensure(!modules.is_empty(), UR_RESULT_ERROR_INVALID_PROGRAM_EXECUTABLE, "the program has not been built")?;
-        Ok(modules)
+    /// What it has become on each device that it has been built for. There is at least one.
+    pub(crate) fn builds(&self) -> Result<Vec<Linked>> {
+        let builds: Vec<_> = self.state()?.targets.iter().filter_map(|target| target.linked.clone()).collect();
+        ensure(!builds.is_empty(), UR_RESULT_ERROR_INVALID_PROGRAM_EXECUTABLE, "the program has not been built")?;
+        Ok(builds)
     }
 
-    fn module_for(&self, device: &Device) -> Result<Module> {
-        device.choose(&self.modules()?, Module::device).cloned()
+    fn build_for(&self, device: &Device) -> Result<Linked> {
+        device.choose(&self.builds()?, Linked::device).cloned()
     }
 }
 
@@ -155,13 +161,13 @@ pub(crate) fn create_with_native_handle(
         let ownership = std::mem::replace(&mut ownership, Ownership::Borrowed);
         // SAFETY: The caller's contract: the handle is a module of this context. Its wrappers end together.
         let module = unsafe { Module::adopt(&context.core, &device.core, native as _, ownership) }?;
-        targets.push(Target::new(device).built(module));
+        targets.push(Target::new(device).built(module.into()));
     }
     created.set(Object::create(Program::new(context, None, targets)))
 }
 
 pub(crate) fn get_native_handle(program: &Object<Program>, mut native: Out<ur_native_handle_t>) -> Result {
-    native.set(program.modules()?[0].native() as usize)
+    native.set(program.builds()?[0].modules()[0].native() as usize)
 }
 
 pub(crate) fn set_specialization_constants(
@@ -209,8 +215,8 @@ pub(crate) fn get_info(program: &Object<Program>, name: ur_program_info_t, info:
             }
             Ok(())
         }
-        UR_PROGRAM_INFO_NUM_KERNELS => info.value(program.modules()?[0].kernel_names()?.len()),
-        UR_PROGRAM_INFO_KERNEL_NAMES => info.text(program.modules()?[0].kernel_names()?.join(";")),
+        UR_PROGRAM_INFO_NUM_KERNELS => info.value(program.builds()?[0].kernel_names()?.len()),
+        UR_PROGRAM_INFO_KERNEL_NAMES => info.text(program.builds()?[0].kernel_names()?.join(";")),
         _ => info.unknown(name),
     }
 }

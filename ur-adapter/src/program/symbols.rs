@@ -9,6 +9,7 @@ use super::{Program, text};
 use crate::abi::{Failure, Memory, Object, Out, Result, ensure};
 use crate::device::Device;
 use crate::enqueue::Order;
+use crate::event::Initialisers;
 use crate::queue::Queue;
 
 pub(crate) fn get_function_pointer(
@@ -17,10 +18,10 @@ pub(crate) fn get_function_pointer(
     name: &CStr,
     mut pointer: Out<*mut c_void>,
 ) -> Result {
-    let (module, name) = (program.module_for(device)?, text(name)?);
-    match module.function(name) {
+    let (linked, name) = (program.build_for(device)?, text(name)?);
+    match linked.function(name) {
         Ok(function) => pointer.set(function),
-        Err(_) if module.kernel_names()?.iter().any(|kernel| kernel == name) => {
+        Err(_) if linked.kernel_names()?.iter().any(|kernel| kernel == name) => {
             Err(Failure::new(UR_RESULT_ERROR_FUNCTION_ADDRESS_NOT_AVAILABLE, format!("{name} is a kernel")))
         }
         Err(error) => {
@@ -30,7 +31,7 @@ pub(crate) fn get_function_pointer(
 }
 
 fn global(program: &Program, device: &Device, name: &CStr) -> Result<(*mut u8, usize)> {
-    let found = program.module_for(device)?.global(text(name)?);
+    let found = program.build_for(device)?.global(text(name)?);
     found.map_err(|error| Failure::from(error).recode(UR_RESULT_ERROR_INVALID_ARGUMENT, UR_RESULT_ERROR_INVALID_VALUE))
 }
 
@@ -64,7 +65,17 @@ pub(crate) fn write_global(
     order: Order<'_>,
 ) -> Result {
     let dst = part_of_global(program, queue, name, offset, size)?;
-    order.blocking(blocking).submit(queue, UR_COMMAND_DEVICE_GLOBAL_VARIABLE_WRITE, Command::Copy { dst, src, size })
+    let order = order.blocking(blocking);
+    order.submit(queue, UR_COMMAND_DEVICE_GLOBAL_VARIABLE_WRITE, Command::Copy { dst, src, size })?;
+    let is_an_address = !blocking && offset == 0 && size == size_of::<usize>();
+    if let Some(event) = order.event()
+        && is_an_address
+        && program.state()?.written.insert(dst.addr())
+    {
+        // SAFETY: The event has just been handed out, and the caller has not seen it yet.
+        unsafe { Initialisers::keep(&queue.context, event) };
+    }
+    Ok(())
 }
 
 pub(crate) fn read_global(

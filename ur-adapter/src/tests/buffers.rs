@@ -226,3 +226,36 @@ fn a_transfer_of_no_bytes_succeeds_and_changes_nothing() {
 
     assert_eq!((byte, take(queue, buffer)), (b'-', b"ab".to_vec()));
 }
+
+#[test]
+fn every_command_takes_buffers_of_other_contexts_in_its_queues_order() {
+    let bed = Bed::with(SoftOptions::new().devices(2));
+    let queue = bed.queue();
+    let [near, far] = [0, 1].map(|device| {
+        let (context, mut text) = (make!(Context.pfnCreate(1, &bed.devices[device], null())), *b"abcdefgh");
+        let properties = ur_buffer_properties_t { pHost: text.as_mut_ptr().cast(), ..Default::default() };
+        let buffer = make!(Mem.pfnBufferCreate(context, UR_MEM_FLAG_ALLOC_COPY_HOST_POINTER, 8, &properties));
+        ok!(Context.pfnRelease(context));
+        buffer
+    });
+    let (own, column) = (text_buffer(&bed, "12345678"), ur_rect_region_t { width: 1, height: 2, depth: 1 });
+    let copy = |from, to, from_offset, to_offset| {
+        ok!(Enqueue.pfnMemBufferCopy(queue, from, to, from_offset, to_offset, 2, 0, null(), null_mut()));
+    };
+    let hold = bed.driver.hold();
+
+    ok!(Enqueue.pfnMemBufferFill(queue, near, b"-".as_ptr().cast(), 1, 0, 1, 0, null(), null_mut()));
+    copy(near, own, 0, 0);
+    copy(own, far, 0, 6);
+    copy(far, far, 6, 2);
+    let (from, to) = (at(2, 0, 0), at(3, 0, 0));
+    ok!(Enqueue.pfnMemBufferCopyRect(queue, far, near, from, to, column, 5, 0, 2, 0, 0, null(), null_mut()));
+    hold.release();
+
+    let view: *mut c_void =
+        make!(Enqueue.pfnMemBufferMap(queue, far, true, UR_MAP_FLAG_READ, 2, 2, 0, null(), null_mut()));
+    // SAFETY: The mapping is complete, and has two bytes.
+    assert_eq!(unsafe { view.cast::<[u8; 2]>().read() }, *b"-b");
+    wait_and_release(make!(Enqueue.pfnMemUnmap(queue, far, view, 0, null())));
+    assert_eq!([own, far, near].map(|buffer| take(queue, buffer)), [b"-b345678", b"ab-bef-b", b"-bc-ebgh"]);
+}

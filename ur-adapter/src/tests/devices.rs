@@ -21,7 +21,8 @@ fn the_platform_is_level_zero_and_lists_only_gpus() {
     let count = |kind| -> u32 { make!(Device.pfnGet(bed.platform, kind, 0, null_mut())) };
 
     assert_eq!(info!(u32, Platform.pfnGetInfo(bed.platform, UR_PLATFORM_INFO_BACKEND)), UR_BACKEND_LEVEL_ZERO);
-    assert!(text!(Platform.pfnGetInfo(bed.platform, UR_PLATFORM_INFO_NAME)).contains("Level-Zero"));
+    let name = text!(Platform.pfnGetInfo(bed.platform, UR_PLATFORM_INFO_NAME));
+    assert!(["Intel", "Level-Zero", "zectx"].iter().all(|word| name.contains(word)), "{name}");
     assert_eq!([UR_DEVICE_TYPE_ALL, UR_DEVICE_TYPE_GPU, UR_DEVICE_TYPE_CPU].map(count), [3, 3, 0]);
     assert_eq!(ur!(Device.pfnGet(bed.platform, 99, 0, null_mut(), &mut 0)), UR_RESULT_ERROR_INVALID_ENUMERATION);
 }
@@ -31,7 +32,6 @@ fn only_optional_device_properties_are_refused_even_on_an_old_driver() {
     let optional = [
         UR_DEVICE_INFO_BFLOAT16,
         UR_DEVICE_INFO_PCI_ADDRESS,
-        UR_DEVICE_INFO_MAX_MEMORY_BANDWIDTH,
         UR_DEVICE_INFO_MAX_REGISTERS_PER_WORK_GROUP,
         UR_DEVICE_INFO_CURRENT_CLOCK_THROTTLE_REASONS,
         UR_DEVICE_INFO_FAN_SPEED,
@@ -43,7 +43,7 @@ fn only_optional_device_properties_are_refused_even_on_an_old_driver() {
     for profile in [Profile::Current, Profile::Old] {
         let bed = Bed::with(SoftOptions::new().profile(profile));
         let ask = |name| ur!(Device.pfnGetInfo(bed.device, name, 0, null_mut(), &mut 0));
-        let refused: Vec<u32> = (0..=UR_DEVICE_INFO_MAX_WORK_GROUPS)
+        let refused: Vec<u32> = (0..=UR_DEVICE_INFO_MAX_LANES_PER_HW_THREAD)
             .filter(|name| !optional.contains(name) && ask(*name) != UR_RESULT_SUCCESS)
             .collect();
 
@@ -144,4 +144,17 @@ fn peer_access_makes_existing_memory_resident_where_the_driver_allows_it() {
         ur!(UsmP2PExp.pfnDisablePeerAccessExp(peer, owner));
         assert!(!bed.driver.is_resident(block, bed.driver.device(1)));
     }
+}
+
+#[test]
+fn no_query_builds_a_context_a_second_time() {
+    let bed = Bed::with(SoftOptions::new().devices(2));
+    let ask_all = |device| {
+        for name in (0..=UR_DEVICE_INFO_MAX_LANES_PER_HW_THREAD).chain([UR_DEVICE_INFO_IPC_MEMORY_SUPPORT_EXP]) {
+            ur!(Device.pfnGetInfo(device, name, 0, null_mut(), &mut 0));
+        }
+        bed.driver.calls_to("zeContextCreate")
+    };
+
+    assert_eq!(ask_all(bed.device), ask_all(bed.devices[1]));
 }

@@ -19,6 +19,14 @@ pub(super) fn built_program(bed: &Bed) -> ur_program_handle_t {
     program
 }
 
+/// The module that the SYCL programs use, for the software driver.
+pub(super) fn another_module() -> Vec<u8> {
+    let library = tempfile::NamedTempFile::new().unwrap();
+    let arguments = ["-shared", "-fPIC", "-I", "../drivers/soft/include", "tests/sycl/kernels.c", "-o"];
+    assert!(Command::new("cc").args(arguments).arg(library.path()).status().unwrap().success());
+    std::fs::read(library.path()).unwrap()
+}
+
 /// The test kernels, built from the form that the bed's driver loads.
 fn test_program(bed: &Bed<TestDriver>) -> ur_program_handle_t {
     let module = bed.driver.test_kernels();
@@ -230,4 +238,26 @@ fn a_launch_over_an_empty_range_runs_nothing() {
 
     assert_eq!(bed.driver.calls_to("zeCommandListAppendLaunchKernel"), 0);
     ok!(Kernel.pfnRelease(kernel));
+}
+
+#[test]
+fn several_native_binaries_link_into_one_program_with_all_their_kernels() {
+    let bed = Bed::new();
+    let (queue, block) = (bed.queue(), bed.device_block(4));
+    let parts = [program_of(&bed, bed.driver.test_module().bytes), program_of(&bed, &another_module())];
+
+    let program = make!(Program.pfnLink(bed.context, 2, parts.as_ptr(), null()));
+    parts.into_iter().for_each(|part| ok!(Program.pfnRelease(part)));
+
+    let names = text!(Program.pfnGetInfo(program, UR_PROGRAM_INFO_KERNEL_NAMES));
+    assert!(["add_one", "axpy"].iter().all(|name| names.split(';').any(|listed| listed == *name)), "{names}");
+    ok!(Program.pfnRetain(program));
+    let [add_one, axpy] = [c"add_one", c"axpy"].map(|name| kernel_of(program, name));
+    let factor = argument(0, UR_EXP_KERNEL_ARG_TYPE_VALUE, 4, (&4_u32 as *const u32).cast());
+    let [x, y] = [1, 2].map(|index| argument(index, UR_EXP_KERNEL_ARG_TYPE_POINTER, 8, block));
+    wait_and_release(fill(queue, block, 0, 4));
+    assert_eq!(launch(queue, add_one, &[1], &[], &[pointer(block)]), UR_RESULT_SUCCESS);
+    assert_eq!(launch(queue, axpy, &[1], &[], &[factor, x, y]), UR_RESULT_SUCCESS);
+    assert_eq!(read::<u32>(queue, block, 1), [5]);
+    [add_one, axpy].into_iter().for_each(|kernel| ok!(Kernel.pfnRelease(kernel)));
 }

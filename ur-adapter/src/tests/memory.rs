@@ -184,6 +184,32 @@ fn mapped_virtual_memory_holds_data_until_it_is_unmapped() {
 }
 
 #[test]
+fn commands_cross_from_one_mapped_piece_into_the_next() {
+    let bed = Bed::anywhere();
+    let (context, queue, block) = (bed.context, bed.queue(), bed.device_block(3 * MIB));
+    let start: *mut c_void = make!(VirtualMem.pfnReserve(context, null(), 4 * MIB));
+    let pieces = [start, start.wrapping_byte_add(2 * MIB)];
+    for piece in pieces {
+        let physical = make!(PhysicalMem.pfnCreate(context, bed.device, 2 * MIB, null()));
+        ok!(VirtualMem.pfnMap(context, piece, 2 * MIB, physical, 0, UR_VIRTUAL_MEM_ACCESS_FLAG_READ_WRITE));
+        ok!(PhysicalMem.pfnRelease(physical));
+    }
+    let (inside, seam) = (start.wrapping_byte_add(MIB), pieces[1].wrapping_byte_sub(4));
+
+    wait_and_release(fill(queue, inside, 1, 3 * MIB));
+    wait_and_release(fill(queue, seam, 2, 8));
+    ok!(Enqueue.pfnUSMMemcpy(queue, true, block, inside, 3 * MIB, 0, null(), null_mut()));
+    ok!(Enqueue.pfnUSMMemcpy2D(queue, true, start, MIB, block, MIB, MIB, 3, 0, null(), null_mut()));
+    ok!(USMExp.pfnContextMemcpyExp(context, block, start, 3 * MIB));
+
+    assert!(read::<u8>(queue, block, 3 * MIB) == [vec![1; MIB - 4], vec![2; 8], vec![1; 2 * MIB - 4]].concat());
+    let past_a_block = ur!(Enqueue.pfnUSMMemcpy(queue, true, block, start, 4 * MIB, 0, null(), null_mut()));
+    assert_eq!(past_a_block, UR_RESULT_ERROR_INVALID_SIZE);
+    pieces.into_iter().for_each(|piece| ok!(VirtualMem.pfnUnmap(context, piece, 2 * MIB)));
+    ok!(VirtualMem.pfnFree(context, start, 4 * MIB));
+}
+
+#[test]
 fn an_exported_block_opens_elsewhere_and_a_free_puts_its_handles_back() {
     let (exporter, importer) = (Bed::new(), Bed::new());
     let (first, second) = (exporter.device_block(4096), exporter.device_block(4096));

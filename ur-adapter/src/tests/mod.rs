@@ -49,6 +49,7 @@ macro_rules! text {
 mod buffers;
 mod contexts;
 mod devices;
+mod events;
 mod faults;
 mod kernels;
 mod library;

@@ -9,7 +9,7 @@ use super::*;
 const OUT_OF_ORDER: u32 = UR_QUEUE_FLAG_OUT_OF_ORDER_EXEC_MODE_ENABLE;
 const BATCHED: u32 = UR_QUEUE_FLAG_SUBMISSION_BATCHED;
 
-fn status(event: ur_event_handle_t) -> ur_event_status_t {
+pub(super) fn status(event: ur_event_handle_t) -> ur_event_status_t {
     info!(u32, Event.pfnGetInfo(event, UR_EVENT_INFO_COMMAND_EXECUTION_STATUS))
 }
 
@@ -226,14 +226,21 @@ fn a_lost_device_is_reported_and_everything_can_still_be_released() {
 }
 
 #[test]
-fn a_null_native_handle_gives_a_finished_event() {
+fn a_native_handle_goes_back_in_without_a_descriptor_in_every_mode() {
     let bed = Bed::anywhere();
+    let block = bed.device_block(8);
+    for (flags, byte) in [0, OUT_OF_ORDER, BATCHED, OUT_OF_ORDER | BATCHED].into_iter().zip(1..) {
+        let owner = bed.queue_on(bed.device, flags);
+        let native = make!(Queue.pfnGetNativeHandle(owner, null_mut()));
 
-    let event = make!(Event.pfnCreateWithNativeHandle(0, bed.context, null()));
+        for properties in [null(), &ur_queue_native_properties_t::default() as *const _] {
+            let queue = make!(Queue.pfnCreateWithNativeHandle(native, bed.context, bed.device, properties));
+            wait_and_release(fill(queue, block, byte, 8));
+            ok!(Queue.pfnRelease(queue));
+        }
 
-    assert_eq!(status(event), UR_EVENT_STATUS_COMPLETE);
-    assert_ne!(make!(Event.pfnGetNativeHandle(event)), 0_usize);
-    wait_and_release(event);
+        assert_eq!(read::<u8>(owner, block, 8), [byte; 8]);
+    }
 }
 
 #[test]

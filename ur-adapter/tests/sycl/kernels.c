@@ -26,4 +26,7 @@ static const struct zectx_kernel kernels[] = {
     {"reverse", reverse, (const size_t[]){8, ZECTX_LOCAL_MEMORY}, 2},
 };
 
-const struct zectx_module zectx_module = {ZECTX_MODULE_VERSION, kernels, 2, NULL, 0};
+static uint64_t address;
+static const struct zectx_variable variables[] = {{"address", &address, sizeof address, ZECTX_NOT_A_CONSTANT}};
+
+const struct zectx_module zectx_module = {ZECTX_MODULE_VERSION, kernels, 2, variables, 1};

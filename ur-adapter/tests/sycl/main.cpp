@@ -10,7 +10,9 @@
 #include "native_kernel.hpp"
 #include "ordered_allocation.hpp"
 #include "profiling.hpp"
+#include "reusable_events.hpp"
 #include "usm.hpp"
+#include "virtual_memory.hpp"
 
 // Runs the named program, or lists them all.
 int main(int count, char **arguments) {
@@ -22,6 +24,10 @@ int main(int count, char **arguments) {
       {"devices", devices},
       {"native_kernel", native_kernel},
       {"ordered_allocation", ordered_allocation},
+      {"virtual_memory", virtual_memory},
+#ifdef SYCL_EXT_ONEAPI_REUSABLE_EVENTS
+      {"reusable_events", reusable_events},
+#endif
       {"exit_in_flight", exit_in_flight},
       {"return_in_flight", return_in_flight},
       {"release_at_exit", release_at_exit},
