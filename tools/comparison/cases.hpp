@@ -1,13 +1,12 @@
 // What is measured. Each measurement starts from a new context, and leaves nothing allocated.
 #pragma once
 
-#include "runtime.hpp"
+#include "timing.hpp"
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <barrier>
-#include <chrono>
 #include <cmath>
 #include <fstream>
 #include <functional>
@@ -16,42 +15,7 @@
 #include <unordered_map>
 #include <vector>
 
-// Nanoseconds for one operation: over the whole measurement, and in its fastest step.
-struct Timing {
-  double mean, fastest;
-};
-
-struct Case {
-  std::string name;
-  double target; // How many times faster than Intel's best we mean to be.
-  std::function<Timing(ur_device_handle_t)> run;
-};
-
 constexpr size_t KiB = 1024, MiB = 1024 * KiB, small_size = KiB;
-constexpr size_t step_length = 256; // Operations between two readings of the clock.
-
-inline double now() {
-  return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
-template <class Step> Timing repeat_for(double nanoseconds, size_t operations, Step &step) {
-  const double start = now();
-  double last = start, fastest = INFINITY, steps = 0;
-  do {
-    step();
-    const double end = now();
-    fastest = std::min(fastest, end - last);
-    last = end;
-    ++steps;
-  } while (last - start < nanoseconds);
-  return {(last - start) / steps / operations, fastest / operations};
-}
-
-// Times `step`, which does `operations` operations, once caches and pools are warm.
-template <class Step> Timing measure(size_t operations, Step step) {
-  repeat_for(4e6, operations, step);
-  return repeat_for(16e6, operations, step);
-}
 
 // The time that one operation takes on one thread, while all the threads run `work(thread, start)`.
 template <class Work> Timing on_threads(unsigned count, Work work) {
@@ -191,20 +155,42 @@ inline Timing launches(ur_device_handle_t device) {
   const StoreKernel kernel(context);
   const Queue queue(context, UR_QUEUE_FLAG_SUBMISSION_IMMEDIATE);
   void *target = context.allocate(small_size);
-  uint32_t value = 0;
-  const size_t offset[3] = {}, global[3] = {1024, 1, 1}, local[3] = {64, 1, 1};
-  constexpr auto tag = UR_STRUCTURE_TYPE_EXP_KERNEL_ARG_PROPERTIES;
-  const ur_exp_kernel_arg_properties_t arguments[] = {
-      {tag, nullptr, UR_EXP_KERNEL_ARG_TYPE_POINTER, 0, sizeof target, {.pointer = target}},
-      {tag, nullptr, UR_EXP_KERNEL_ARG_TYPE_VALUE, 1, sizeof value, {.value = &value}},
-  };
-  const Timing timing = submissions(queue, [&](size_t i) {
-    value = i;
-    CHECK(urEnqueueKernelLaunchWithArgsExp(queue.handle, kernel.handle, 1, offset, global, local, 2, arguments, nullptr,
-                                           0, nullptr, nullptr));
-  });
+  const Timing timing = submissions(queue, [&](size_t i) { kernel.launch(queue, target, i, 1024, 64); });
   context.free(target);
   return timing;
+}
+
+// The time that passes in the slowest thousandth of submissions, while eight threads submit to one queue.
+inline Timing crowded_queue(ur_device_handle_t device, void (*let_device_finish)(), size_t each) {
+  constexpr unsigned threads = 8;
+  const Context context(device);
+  const Queue queue(context, UR_QUEUE_FLAG_SUBMISSION_IMMEDIATE);
+  void *from = context.allocate(small_size), *to = context.allocate(small_size);
+  std::vector<double> times(threads * each);
+  const auto run = [&] {
+    on_threads(threads, [&](unsigned thread, std::barrier<> &start) {
+      start.arrive_and_wait();
+      for (size_t i = 0; i < each; ++i) {
+        const double before = now();
+        CHECK(urEnqueueUSMMemcpy(queue.handle, false, to, from, 64, 0, nullptr, nullptr));
+        times[thread * each + i] = now() - before;
+      }
+      return Timing{};
+    });
+    let_device_finish();
+    queue.finish();
+  };
+  run(); // To warm up.
+  run();
+  free_after_checking(context, {{from, small_size}, {to, small_size}});
+  std::ranges::sort(times);
+  const double slow = times[times.size() * 999 / 1000];
+  return {slow, slow};
+}
+
+inline Case crowded_queue_case(void (*let_device_finish)(), size_t each) {
+  const auto run = [=](ur_device_handle_t device) { return crowded_queue(device, let_device_finish, each); };
+  return {"8 threads on one queue, 99.9th percentile", 1, run, nullptr, true};
 }
 
 // With one copy, because an adapter may put off making its command list until the first use.
@@ -286,6 +272,7 @@ inline std::vector<Case> all_cases(unsigned threads, const std::string &traces) 
   }
   cases.push_back({"create and release a context", 5, contexts});
   cases.push_back({"kernel launch", 1, launches});
+  cases.push_back(crowded_queue_case([] {}, 20000));
   cases.push_back({"free on another thread", 1, free_elsewhere});
   cases.push_back({"small host allocate and free", 1, bind(small_pairs<Memory::Host>, _1, 1)});
   cases.push_back({"small shared allocate and free", 1, bind(small_pairs<Memory::Shared>, _1, 1)});

@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <string>
+#include <vector>
 
 // Ends this worker. The parent notices, and reports the case as failed for this contender.
 [[noreturn]] inline void fail(const std::string &message) {
@@ -36,7 +37,10 @@ inline ur_device_handle_t first_device() {
   return device;
 }
 
-enum class Memory { Device, Host, Shared };
+enum class Memory { Device, Host, Shared, Heap };
+
+// A page of memory that the driver does not know, kept until the process ends.
+inline void *heap_block() { return std::aligned_alloc(4096, 4096); }
 
 class Context {
 public:
@@ -73,9 +77,14 @@ public:
   ur_queue_handle_t handle = nullptr;
 };
 
-// `store(pointer, value)`, as PTX: the CUDA driver runs it, and the null driver takes any bytes for a module.
+// `store(pointer, value)`.
 class StoreKernel {
 public:
+  StoreKernel(const Context &context, const std::vector<uint8_t> &spirv) {
+    CHECK(urProgramCreateWithIL(context.handle, spirv.data(), spirv.size(), nullptr, &program));
+    build(context.device);
+  }
+  // As PTX: the CUDA driver runs it, and the null driver takes any bytes for a module.
   explicit StoreKernel(const Context &context) {
     static constexpr char source[] = R"(.version 7.0
 .target sm_70
@@ -93,13 +102,30 @@ public:
     size_t length = sizeof source;
     const auto *binary = reinterpret_cast<const uint8_t *>(source);
     CHECK(urProgramCreateWithBinary(context.handle, 1, &device, &length, &binary, nullptr, &program));
-    CHECK(urProgramBuildExp(program, 1, &device, 0, ""));
-    CHECK(urKernelCreate(program, "store", &handle));
+    build(device);
   }
   StoreKernel(const StoreKernel &) = delete;
   ~StoreKernel() {
     CHECK(urKernelRelease(handle));
     CHECK(urProgramRelease(program));
+  }
+
+  void launch(const Queue &queue, void *target, uint32_t value, size_t items, size_t group, uint32_t count = 0,
+              const ur_event_handle_t *waits = nullptr, ur_event_handle_t *event = nullptr) const {
+    const size_t offset[3] = {}, global[3] = {items, 1, 1}, local[3] = {group, 1, 1};
+    constexpr auto tag = UR_STRUCTURE_TYPE_EXP_KERNEL_ARG_PROPERTIES;
+    const ur_exp_kernel_arg_properties_t arguments[] = {
+        {tag, nullptr, UR_EXP_KERNEL_ARG_TYPE_POINTER, 0, sizeof target, {.pointer = target}},
+        {tag, nullptr, UR_EXP_KERNEL_ARG_TYPE_VALUE, 1, sizeof value, {.value = &value}},
+    };
+    CHECK(urEnqueueKernelLaunchWithArgsExp(queue.handle, handle, 1, offset, global, local, 2, arguments, nullptr, count,
+                                           waits, event));
+  }
+
+private:
+  void build(ur_device_handle_t device) {
+    CHECK(urProgramBuildExp(program, 1, &device, 0, ""));
+    CHECK(urKernelCreate(program, "store", &handle));
   }
 
   ur_program_handle_t program = nullptr;
