@@ -249,6 +249,11 @@ impl Device {
         ze_device_compute_properties_t, ZE_STRUCTURE_TYPE_DEVICE_COMPUTE_PROPERTIES
     }
     raw_query! {
+        /// The limits on images and samplers.
+        image_properties, zeDeviceGetImageProperties,
+        ze_device_image_properties_t, ZE_STRUCTURE_TYPE_DEVICE_IMAGE_PROPERTIES
+    }
+    raw_query! {
         /// What modules may use.
         module_properties, zeDeviceGetModuleProperties,
         ze_device_module_properties_t, ZE_STRUCTURE_TYPE_DEVICE_MODULE_PROPERTIES

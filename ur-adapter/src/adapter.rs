@@ -56,7 +56,8 @@ pub(crate) fn get_info(adapter: &Object<Adapter>, name: ur_adapter_info_t, info:
     match name {
         UR_ADAPTER_INFO_BACKEND => info.value(UR_BACKEND_LEVEL_ZERO),
         UR_ADAPTER_INFO_REFERENCE_COUNT => info.value(adapter.references()),
-        UR_ADAPTER_INFO_VERSION => info.value(1_u32),
+        // That of Intel's adapter whose behaviour ours follows.
+        UR_ADAPTER_INFO_VERSION => info.value(2_u32),
         _ => info.unknown(name),
     }
 }

@@ -16,7 +16,6 @@ use crate::{event, pool, sharing};
 pub(crate) struct Context {
     pub(crate) shared: sharing::Registry,
     pub(crate) pools: pool::Registry,
-    pub(crate) reusable_events: event::ReusableEvents,
     pub(crate) finished: event::Finished,
     pub(crate) initialisers: event::Initialisers,
     pub(crate) platform: &'static Object<Platform>,
@@ -33,8 +32,8 @@ fn registry() -> &'static Mutex<Vec<Weak<Object<Context>>>> {
 
 impl Context {
     pub(crate) fn register(core: ur_context::Context, platform: &'static Object<Platform>) -> ur_context_handle_t {
-        let (shared, pools, reusable_events, finished, initialisers) = Default::default();
-        let context = Object::new(Self { shared, pools, reusable_events, finished, initialisers, platform, core });
+        let (shared, pools, finished, initialisers) = Default::default();
+        let context = Object::new(Self { shared, pools, finished, initialisers, platform, core });
         let mut registry = registry().lock();
         registry.retain(|other| other.strong_count() > 0);
         registry.push(Arc::downgrade(&context));

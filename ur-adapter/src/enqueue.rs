@@ -2,16 +2,16 @@
 
 use std::borrow::Cow;
 use std::ffi::c_void;
-use std::ptr::{self, NonNull};
+use std::ptr;
 
 use ur_context::{Advice, BufferUse, Command, Event, Region};
 use ur_sys::*;
 
-use crate::abi::{Failure, Memory, Object, Out, Result, Tail, check_flags, ensure};
+use crate::abi::{Argument, Failure, Memory, Object, Out, Result, Tail, check_flags, ensure};
 use crate::context::Context;
-use crate::event::{self, ReusableEvent};
 use crate::interim::Ranges;
 use crate::queue::Queue;
+use crate::{event, release};
 
 /// A command's place among the others: what it waits for, and how the caller learns of its end.
 pub(crate) struct Order<'a> {
@@ -24,14 +24,15 @@ pub(crate) struct Order<'a> {
 impl Tail<u32, *const ur_event_handle_t, *mut ur_event_handle_t> for Order<'_> {
     #[inline(always)]
     unsafe fn check(count: u32, waits: *const ur_event_handle_t, event: *mut ur_event_handle_t) -> Result<Self> {
-        const WRONG: ur_result_t = UR_RESULT_ERROR_INVALID_EVENT_WAIT_LIST;
         let waits = match (count, waits.is_null()) {
-            (0, true) => Cow::Borrowed(&[][..]),
-            (0, false) | (_, true) => return Err(Failure::new(WRONG, "the wait list has a wrong length")),
+            (0, true) => Some(Cow::Borrowed(&[][..])),
+            (0, false) | (_, true) => None,
             // SAFETY: As this method requires.
-            _ => unsafe { event::view(std::slice::from_raw_parts(waits, count as usize), WRONG) }?,
+            _ => unsafe { event::view(std::slice::from_raw_parts(waits, count as usize)) },
         };
-        Ok(Self { waits, event, blocking: false })
+        let wrong =
+            || Failure::new(UR_RESULT_ERROR_INVALID_EVENT_WAIT_LIST, "the wait list has a null or a wrong length");
+        Ok(Self { waits: waits.ok_or_else(wrong)?, event, blocking: false })
     }
 }
 
@@ -46,10 +47,16 @@ impl Order<'_> {
         self.waits.is_empty() && self.event.is_null()
     }
 
-    /// What is in the place of the caller's event, unless that or the place is null.
-    pub(crate) fn event(&self) -> Option<NonNull<ur_event_handle_t_>> {
-        // SAFETY: `check` was promised that a pointer which is not null is valid. C may have left the place unset.
-        NonNull::new(self.event).and_then(|place| NonNull::new(unsafe { place.read_volatile() }))
+    /// The event that is in the place of the result.
+    ///
+    /// # Safety
+    ///
+    /// If there is such a place, it holds null or an event's handle.
+    pub(crate) unsafe fn event(&self) -> Option<event::Borrowed> {
+        // SAFETY: `check` was promised that a pointer which is not null is valid, and the caller vouches for the handle.
+        unsafe {
+            self.event.as_ref().filter(|handle| !handle.is_null()).and_then(|&handle| Argument::check(handle).ok())
+        }
     }
 
     /// Submits a command whose memory the entry point's caller vouches for, as do those of the methods below.
@@ -213,7 +220,7 @@ pub(crate) fn barrier(queue: &Object<Queue>, order: Order<'_>) -> Result {
     order.submit(queue, UR_COMMAND_EVENTS_WAIT_WITH_BARRIER, Command::Barrier)
 }
 
-/// Signals a reusable event, if the caller has put one in the place of the result. Whether waits save power is settled
+/// Signals an event again, if the caller has put one in the place of the result. Whether waits save power is settled
 /// for a whole queue, by its flags.
 pub(crate) fn barrier_with(
     queue: &Object<Queue>,
@@ -221,8 +228,11 @@ pub(crate) fn barrier_with(
     order: Order<'_>,
 ) -> Result {
     check_flags(properties.map_or(0, |properties| properties.flags), UR_EXP_ENQUEUE_EXT_FLAGS_MASK)?;
-    match order.event().map(|given| ReusableEvent::find(&queue.context, given.as_ptr())).transpose()?.flatten() {
-        Some(reusable) => reusable.signal(queue, &order.waits),
+    // SAFETY: The caller's contract, in a release that has reusable events. In older ones the place is only a result.
+    let given = release::has_reusable_events().then(|| unsafe { order.event() }).flatten();
+    // A caller that uses one variable for each result leaves a released handle there.
+    match given.filter(|event| event.reference_count() > 0) {
+        Some(event) => event::signal(&event, queue, &order.waits),
         None => barrier(queue, order),
     }
 }

@@ -17,11 +17,6 @@ use crate::release::{DISPATCH, Dispatch};
 pub(crate) trait Handled: Send + Sync + 'static {
     /// What that handle points to, in C's view.
     type Opaque;
-
-    /// What the handle's first word points to.
-    fn dispatch() -> &'static Dispatch {
-        &DISPATCH
-    }
 }
 
 /// A value with the header that the loader expects of every handle.
@@ -42,7 +37,7 @@ impl<T: Handled> Object<T> {
     }
 
     fn with_references(references: u32, value: T) -> Owned<T> {
-        Arc::new(Self { dispatch: T::dispatch(), references: AtomicU32::new(references), birth: Birth::now(), value })
+        Arc::new(Self { dispatch: &DISPATCH, references: AtomicU32::new(references), birth: Birth::now(), value })
     }
 
     /// A new object, and the caller's first reference to it.

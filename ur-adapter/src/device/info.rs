@@ -148,8 +148,10 @@ fn memory(device: &ur_context::Device, name: ur_device_info_t, info: Info) -> Re
         UR_DEVICE_INFO_GLOBAL_MEM_FREE => info.value(native.physical_memory()?.min(device.free_memory().free as u64)),
         UR_DEVICE_INFO_MAX_MEMORY_BANDWIDTH => info.value(native.memory_bandwidth()?),
         UR_DEVICE_INFO_GLOBAL_MEM_CACHELINE_SIZE => info.value(native.cache_line()?.unwrap_or(64) as u32),
-        UR_DEVICE_INFO_MAX_MEM_ALLOC_SIZE | UR_DEVICE_INFO_MAX_CONSTANT_BUFFER_SIZE => {
-            info.value(properties.max_allocation)
+        UR_DEVICE_INFO_MAX_MEM_ALLOC_SIZE => info.value(properties.max_allocation),
+        // Level Zero has no such limit. Intel's adapters give that of a buffer which is bound as a surface.
+        UR_DEVICE_INFO_MAX_CONSTANT_BUFFER_SIZE => {
+            info.value(native.image_properties().map_or(properties.max_allocation, |images| images.maxImageBufferSize))
         }
         UR_DEVICE_INFO_HOST_UNIFIED_MEMORY | UR_DEVICE_INFO_IS_INTEGRATED_GPU => info.value(properties.integrated),
         UR_DEVICE_INFO_GLOBAL_MEM_CACHE_SIZE => {

@@ -5,6 +5,7 @@ mod info;
 mod kernels;
 mod sensors;
 
+use std::cmp::Reverse;
 use std::ffi::CStr;
 use std::iter::successors;
 
@@ -59,11 +60,17 @@ pub(crate) fn get(
     ensure(kind <= UR_DEVICE_TYPE_CUSTOM, UR_RESULT_ERROR_INVALID_ENUMERATION, "there is no such type of device")?;
     ensure(room == 0 || list.is_some(), UR_RESULT_ERROR_INVALID_NULL_POINTER, "the list is null")?;
     let devices = match kind {
-        UR_DEVICE_TYPE_DEFAULT | UR_DEVICE_TYPE_ALL | UR_DEVICE_TYPE_GPU => platform.core.devices(),
+        UR_DEVICE_TYPE_DEFAULT => strongest(platform.core.devices()).into_iter().collect(),
+        UR_DEVICE_TYPE_ALL | UR_DEVICE_TYPE_GPU => platform.core.devices(),
         _ => Vec::new(),
     };
     // SAFETY: The caller's contract.
     unsafe { report_list(&platform.handles(&devices), room, list, count) }.map(drop)
+}
+
+/// A discrete GPU before an integrated one, then the one with the most execution units, then the first.
+fn strongest(devices: Vec<ur_context::Device>) -> Option<ur_context::Device> {
+    devices.into_iter().min_by_key(|device| (device.properties().integrated, Reverse(device.native().eu_count().ok())))
 }
 
 /// Only sub-devices are counted: the SYCL runtime releases root devices that it never retained.

@@ -6,7 +6,7 @@ use std::ptr;
 use ur_context::Error;
 use ur_sys::*;
 
-use super::Handle;
+use super::{Borrowed, current};
 use crate::abi::{Failure, Info, Out, Result, Tail, ensure};
 use crate::interim::Submitted;
 
@@ -20,14 +20,14 @@ fn profiling_failure(error: Error) -> Failure {
 
 /// An event without times says so whatever the other arguments are, as under Intel's adapters.
 pub(crate) fn get_profiling_info(
-    handle: Handle<'_>,
+    event: Borrowed,
     name: ur_profiling_info_t,
     room: usize,
     value: *mut c_void,
     size: Option<Out<usize>>,
 ) -> Result {
     ensure(name <= UR_PROFILING_INFO_COMMAND_COMPLETE, UR_RESULT_ERROR_INVALID_ENUMERATION, "there is no such time")?;
-    let event = handle.event()?;
+    let event = current(&event);
     let submitted = event.submitted_at().map_err(profiling_failure)?;
     ensure(value.is_null() || room > 0, UR_RESULT_ERROR_INVALID_VALUE, "the buffer has no room")?;
     // SAFETY: The caller's contract.

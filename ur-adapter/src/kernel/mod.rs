@@ -102,7 +102,9 @@ pub(crate) fn get_group_info(
         }
         UR_KERNEL_GROUP_INFO_LOCAL_MEM_SIZE => info.value(kernel.local_memory as usize),
         UR_KERNEL_GROUP_INFO_PRIVATE_MEM_SIZE => info.value(kernel.private_memory as usize),
-        UR_KERNEL_GROUP_INFO_PREFERRED_WORK_GROUP_SIZE_MULTIPLE => info.value(kernel.max_sub_group_size as usize),
+        UR_KERNEL_GROUP_INFO_PREFERRED_WORK_GROUP_SIZE_MULTIPLE => {
+            info.value(device.core.native().core_properties()?.physicalEUSimdWidth.max(1) as usize)
+        }
         UR_KERNEL_GROUP_INFO_COMPILE_MAX_WORK_GROUP_SIZE | UR_KERNEL_GROUP_INFO_COMPILE_MAX_LINEAR_WORK_GROUP_SIZE => {
             info.unsupported(name)
         }

@@ -68,12 +68,12 @@ pub(crate) fn write_global(
     let order = order.blocking(blocking);
     order.submit(queue, UR_COMMAND_DEVICE_GLOBAL_VARIABLE_WRITE, Command::Copy { dst, src, size })?;
     let is_an_address = !blocking && offset == 0 && size == size_of::<usize>();
-    if let Some(event) = order.event()
+    // SAFETY: The event has just been handed out.
+    if let Some(event) = unsafe { order.event() }
         && is_an_address
         && program.state()?.written.insert(dst.addr())
     {
-        // SAFETY: The event has just been handed out, and the caller has not seen it yet.
-        unsafe { Initialisers::keep(&queue.context, event) };
+        Initialisers::keep(&queue.context, &event);
     }
     Ok(())
 }

@@ -24,23 +24,14 @@ use crate::tables;
 /// Above the slots of every known layout.
 pub(crate) const MOST_SLOTS: usize = 512;
 
-/// A whole `ur_dditable_t` in the chosen layout. Every handle starts with a pointer to one, and a loader with several
+/// A whole `ur_dditable_t` in the chosen layout. Every handle starts with a pointer to it, and a loader with several
 /// adapters finds its calls there.
 #[repr(transparent)]
 pub(crate) struct Dispatch([AtomicPtr<()>; MOST_SLOTS]);
 
-/// The one that handles point to.
-pub(crate) static DISPATCH: Dispatch = Dispatch::new();
-/// The same again for reusable events, which are told from other events by it.
-pub(crate) static REUSABLE_DISPATCH: Dispatch = Dispatch::new();
+pub(crate) static DISPATCH: Dispatch = Dispatch([const { AtomicPtr::new(std::ptr::null_mut()) }; MOST_SLOTS]);
 
 static CHOSEN: OnceLock<&'static Layout> = OnceLock::new();
-
-impl Dispatch {
-    const fn new() -> Self {
-        Self([const { AtomicPtr::new(std::ptr::null_mut()) }; MOST_SLOTS])
-    }
-}
 
 /// One caller's run of requests, which starts anew with each for the adapter's table.
 #[derive(Default)]
@@ -90,7 +81,6 @@ fn choose(layout: &'static Layout) -> Result<&'static Layout, String> {
     let chosen = *CHOSEN.get_or_init(|| {
         for (index, function) in tables::functions_for(layout.slots()).into_iter().enumerate() {
             DISPATCH.0[index].store(function, Ordering::Relaxed);
-            REUSABLE_DISPATCH.0[index].store(function, Ordering::Relaxed);
         }
         layout
     });
@@ -135,4 +125,9 @@ fn refusal(why: String) -> Failure {
 pub(crate) fn device_query(number: u32) -> Option<ur_device_info_t> {
     let mut renumbered = CHOSEN.get().into_iter().flat_map(|layout| layout.renumbered_queries);
     renumbered.find(|(theirs, _)| *theirs == number).map_or(Some(number), |&(_, ours)| ours)
+}
+
+/// Whether the caller's release can signal an event again.
+pub(crate) fn has_reusable_events() -> bool {
+    CHOSEN.get().is_none_or(|layout| layout.position("EventExp").is_some())
 }

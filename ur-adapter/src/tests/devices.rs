@@ -158,3 +158,12 @@ fn no_query_builds_a_context_a_second_time() {
 
     assert_eq!(ask_all(bed.device), ask_all(bed.devices[1]));
 }
+
+#[test]
+fn the_default_device_is_the_first_of_the_strongest() {
+    let (bed, mut found) = (Bed::with(SoftOptions::new().devices(3)), [null_mut(); 3]);
+
+    let count: u32 = make!(Device.pfnGet(bed.platform, UR_DEVICE_TYPE_DEFAULT, 3, found.as_mut_ptr()));
+
+    assert_eq!((count, found[0]), (1, bed.device));
+}

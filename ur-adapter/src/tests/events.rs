@@ -107,14 +107,27 @@ fn a_reusable_events_callback_gets_its_handle() {
 }
 
 #[test]
-fn a_barrier_overwrites_whatever_else_is_in_the_place_of_its_event() {
-    let bed = Bed::anywhere();
-    let mut place = std::ptr::without_provenance_mut(0xdead_beef);
+fn a_commands_event_can_be_signalled_again_and_a_released_one_is_replaced() {
+    let bed = Bed::controlled();
+    let (queue, block) = (bed.queue(), bed.device_block(8));
+    let mut place = fill(queue, block, 1, 8);
+    ok!(Event.pfnWait(1, &place));
+    let hold = bed.driver.hold();
+    ok!(Enqueue.pfnUSMFill(queue, block, 1, b"2".as_ptr().cast(), 8, 0, null(), null_mut()));
 
-    ok!(Enqueue.pfnEventsWaitWithBarrierExt(bed.queue(), null(), 0, null(), &mut place));
+    signal(queue, place);
 
+    assert_eq!((status(place), references(place)), (UR_EVENT_STATUS_SUBMITTED, 1));
+    hold.release();
+    wait_and_release(place);
+    ok!(Enqueue.pfnEventsWaitWithBarrierExt(queue, null(), 0, null(), &mut place));
     assert_eq!(references(place), 1);
     wait_and_release(place);
+}
+
+#[test]
+fn an_event_for_other_processes_is_refused() {
+    let (bed, mut place) = (Bed::anywhere(), null_mut());
     let shared = ur_exp_event_desc_t { flags: UR_EXP_EVENT_FLAG_IPC_EXP, ..Default::default() };
     let refused = ur!(EventExp.pfnCreateExp(bed.context, bed.device, &shared, &mut place));
     assert_eq!(refused, UR_RESULT_ERROR_UNSUPPORTED_FEATURE);

@@ -29,13 +29,15 @@ inline void reusable_events() {
   expect_equal("two queues that take turns", Words(results, results + rounds), wanted);
 
   sycl::event of_a_command = producer.memset(block, 1, count * sizeof(Word));
+  for (int round = 0; round < 20; ++round) producer.memset(block, 1, count * sizeof(Word));
   producer.copy(block, results, 1);
   experimental::enqueue_signal_event(producer, of_a_command);
   of_a_command.wait();
   expect("a command's event can be signalled again", results[0] == 0x01010101);
 
   using when = sycl::info::event_profiling::command_end;
-  sycl::event timed = experimental::make_event(producer.get_context(), experimental::properties{experimental::enable_profiling{true}});
+  const experimental::properties with_times{experimental::enable_profiling{true}};
+  sycl::event timed = experimental::make_event(producer.get_context(), with_times);
   std::uint64_t ends[2];
   for (auto &end : ends) {
     producer.memset(block, 0, count * sizeof(Word));
