@@ -69,7 +69,14 @@ impl Soft {
         let topology = Topology::new(&options)?;
         let compiler = options.spirv.then(|| spirv::Compiler::new(options.spirv_cache.clone())).transpose();
         let compiler = compiler.map_err(|problem| InvalidOption { option: "spirv", problem })?;
-        Ok(Self { machine: Arc::new(Machine::new(options, topology)), compiler, process: std::process::id() })
+        let machine = Arc::new(Machine::new(options, topology));
+        if compiler.is_some() {
+            let machine = Arc::downgrade(&machine);
+            spirv::before_exit(move || {
+                machine.upgrade().iter().for_each(|machine| machine.scheduler.wait_until_idle())
+            });
+        }
+        Ok(Self { machine, compiler, process: std::process::id() })
     }
 
     /// Whether it shows the defect of [`SoftOptions::reset_defect`].

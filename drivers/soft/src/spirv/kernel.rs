@@ -4,6 +4,7 @@ use std::ffi::CString;
 
 use zectx_front::{Argument, Error, KernelInfo, Result};
 
+use super::in_time;
 use super::opencl::{self, Program, Range};
 use super::reflect::{Parameter, Signature};
 use crate::module::{Settings, Value};
@@ -85,6 +86,7 @@ impl Kernel {
             (_, Value::Bytes(bytes)) => opencl::Argument::Value(bytes),
         });
         // SAFETY: The caller makes the same promise.
-        unsafe { self.kernel.run(arguments, &range) }.map_err(|reason| format!("kernel {:?}: {reason}", self.name))
+        in_time(|| unsafe { self.kernel.run(arguments, &range) })
+            .map_err(|reason| format!("kernel {:?}: {reason}", self.name))
     }
 }

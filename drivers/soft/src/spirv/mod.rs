@@ -5,6 +5,7 @@
 
 mod archive;
 mod cache;
+mod exit;
 mod kernel;
 mod opencl;
 mod reflect;
@@ -17,6 +18,8 @@ use zectx_front::{Address, Error, ModuleInput, Result};
 
 pub(crate) use self::archive::is_archive as is_native_binary;
 use self::cache::Cache;
+pub(crate) use self::exit::before_exit;
+use self::exit::in_time;
 pub(crate) use self::kernel::Kernel;
 use self::opencl::{Program, Runtime};
 use self::reflect::{Reflection, Signature};
@@ -107,7 +110,7 @@ impl Compiler {
             }
             if inputs.len() == 1 && *identity == self.identity().as_bytes() && !binary.is_empty() {
                 // SAFETY: The caller vouches for it, and a runtime like this one made it.
-                program = unsafe { self.runtime.load(binary) }.ok();
+                program = in_time(|| unsafe { self.runtime.load(binary) }).ok();
             }
         }
         self.module(sources, program, log)
@@ -125,7 +128,7 @@ impl Compiler {
                 sources.push(source.clone());
             }
         }
-        let built = Arc::new(Built { program: self.build(&sources)?, linked: Some(sources) });
+        let built = Arc::new(Built { program: in_time(|| self.build(&sources))?, linked: Some(sources) });
         unlinked.into_iter().for_each(|module| _ = module.built.set(built.clone()));
         Ok(())
     }
@@ -133,7 +136,8 @@ impl Compiler {
     /// What [`load`](Self::load) takes: the machine code, and the SPIR-V that says how to call it.
     pub(crate) fn native_binary(&self, module: &Module) -> Result<Vec<u8>> {
         let built = module.built.get();
-        let binary = built.map(|built| built.program.binary()).transpose().map_err(|_| Error::OUT_OF_HOST_MEMORY)?;
+        let binary =
+            built.map(|built| in_time(|| built.program.binary())).transpose().map_err(|_| Error::OUT_OF_HOST_MEMORY)?;
         let sources = built.and_then(|built| built.linked.as_ref()).unwrap_or(&module.sources);
         Ok(self.pack(&binary.unwrap_or_default(), sources))
     }
@@ -145,7 +149,7 @@ impl Compiler {
             kernels.extend(found.kernels);
             imports.extend(found.imports);
         }
-        let built = match loaded.map_or_else(|| self.build(&sources), Ok) {
+        let built = match loaded.map_or_else(|| in_time(|| self.build(&sources)), Ok) {
             Ok(program) => OnceLock::from(Arc::new(Built { program, linked: None })),
             // Only the compiler knows which imports it provides itself. It names those that it misses.
             Err(failure) if imports.iter().any(|name| names(&failure, name)) => {
@@ -219,7 +223,8 @@ impl Module {
     }
 
     pub(crate) fn global(&self, name: &CStr) -> Result<(Address, usize)> {
-        self.program()?.global(name).ok_or(Error::INVALID_GLOBAL_NAME)
+        let program = self.program()?;
+        in_time(|| Ok(program.global(name))).map_err(|_| Error::DEVICE_LOST)?.ok_or(Error::INVALID_GLOBAL_NAME)
     }
 
     pub(crate) fn kernel_names(&self) -> Vec<CString> {
@@ -228,6 +233,7 @@ impl Module {
 
     pub(crate) fn kernel(&self, name: &CStr, max_group_items: u32) -> Result<Kernel> {
         let signature = self.kernels.iter().find(|kernel| *kernel.name == *name).ok_or(Error::INVALID_KERNEL_NAME)?;
-        Kernel::new(self.program()?, signature, max_group_items)
+        let program = self.program()?;
+        in_time(|| Ok(Kernel::new(program, signature, max_group_items))).map_err(|_| Error::DEVICE_LOST)?
     }
 }

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use process_sync::unranked::Mutex;
+use process_sync::with_signals_blocked;
 use zectx_front::Address;
 
 const LIBRARY: &str = "libintelocl.so";
@@ -125,7 +126,7 @@ pub(super) struct Runtime {
 impl Runtime {
     pub(super) fn get() -> Result<&'static Self> {
         static RUNTIME: OnceLock<Result<Runtime>> = OnceLock::new();
-        match RUNTIME.get_or_init(Self::start) {
+        match RUNTIME.get_or_init(|| with_signals_blocked(Self::start)) {
             Ok(runtime) if runtime.is_usable() => Ok(runtime),
             Ok(_) => Err("cannot work in a forked child, which has none of the OpenCL runtime's threads".into()),
             Err(reason) => Err(reason.clone()),
