@@ -14,6 +14,7 @@ mod made_up;
 mod outliers;
 mod ranks;
 mod replay;
+mod start;
 mod stored;
 
 use std::ffi::OsString;
