@@ -45,7 +45,7 @@ pub struct AllocationRequest<'a> {
     pub alignment: usize,
     /// Which of the device's memory modules to use.
     pub ordinal: u32,
-    /// Lifts the limit on a single device or shared allocation.
+    /// Lifts the limit on a single allocation.
     pub relaxed_limits: bool,
     /// Asks for memory that can be exported as a dma-buf.
     pub exportable: bool,
@@ -99,7 +99,7 @@ impl Context {
             pNext: chain,
             flags: sys::ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE
         );
-        if request.relaxed_limits && memory != MemoryType::Host {
+        if request.relaxed_limits {
             chain = (&raw const relaxed).cast();
         }
         let host = |chain| tagged!(ze_host_mem_alloc_desc_t, ZE_STRUCTURE_TYPE_HOST_MEM_ALLOC_DESC, pNext: chain);

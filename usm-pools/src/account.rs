@@ -1,11 +1,12 @@
 //! The bytes that pools hold of one memory.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{Error, Result};
+use crate::{Error, Result, StrandingLimit};
 
 /// One memory, such as a device's, that several pools draw on. When it runs out, all of them give back what they can.
 ///
@@ -17,6 +18,7 @@ pub struct Account {
     budget: usize,
     charged: AtomicUsize,
     transfers: AtomicUsize,
+    stranding: Vec<Arc<StrandingLimit>>,
 }
 
 /// Says that memory is on its way between a provider and a pool, where neither offers it to anybody.
@@ -29,15 +31,33 @@ impl Drop for Transfer<'_> {
 }
 
 impl Account {
-    /// `budget` is a hard limit. `capacity` is the memory's size, and only makes pools take less ahead of need as they
-    /// come near it.
+    /// `budget` is a hard limit. `capacity` is the memory's size, and makes pools take less ahead of need as they
+    /// come near it. The smaller of the two sets the account's own [`StrandingLimit`].
     pub fn new(capacity: Option<usize>, budget: Option<usize>) -> Self {
+        let size = capacity.into_iter().chain(budget).min();
         Self {
             capacity: capacity.unwrap_or(usize::MAX),
             budget: budget.unwrap_or(usize::MAX),
             charged: 0.into(),
             transfers: 0.into(),
+            stranding: size.map(|size| Arc::new(StrandingLimit::for_memory(size))).into_iter().collect(),
         }
+    }
+
+    /// Puts its pools under one more limit, which it shares with other accounts of the same memory.
+    #[must_use]
+    pub fn with_stranding_limit(mut self, limit: Arc<StrandingLimit>) -> Self {
+        self.stranding.push(limit);
+        self
+    }
+
+    pub(crate) fn stranding_limits(&self) -> &[Arc<StrandingLimit>] {
+        &self.stranding
+    }
+
+    /// The most that its pools can expect to have.
+    pub(crate) fn size(&self) -> usize {
+        self.capacity.min(self.budget)
     }
 
     pub(crate) fn transfer(&self) -> Transfer<'_> {

@@ -3,12 +3,13 @@
 use std::ptr;
 use std::sync::Arc;
 
+use crate::biased::BiasedLock;
 use crate::class::{CLASSES, Class, LARGEST};
-use crate::gate::Gate;
 use crate::map::AddressMap;
 use crate::pool::Pool;
 use crate::slab::SmallBlock;
 use crate::stats::Tally;
+use crate::thread_index::Entry;
 
 /// A bin holds this many bytes, within these numbers of blocks.
 const BIN_BYTES: usize = 32 << 20;
@@ -18,23 +19,26 @@ pub(crate) const BATCH: usize = 16;
 
 #[repr(C, align(128))]
 pub(crate) struct ThreadCache {
-    pub(crate) gate: Gate<Shelves>,
+    pub(crate) blocks: BiasedLock<CachedBlocks>,
+    /// The index of the thread that owns it.
+    pub(crate) thread: usize,
     /// Its place among its pool's caches, from 1. Slabs are filed under this number.
     pub(crate) home: u32,
 }
 
 impl ThreadCache {
-    pub(crate) fn new(pool: &Pool, home: u32) -> Arc<Self> {
+    pub(crate) fn new(pool: &Pool, thread: usize, home: u32) -> Arc<Self> {
         let bins = [const { Bin { blocks: Vec::new(), allocations: 0 } }; CLASSES];
+        let (label, small_limit) = (pool.label, pool.small_limit());
         let (pool, last, last_class) = (ptr::from_ref(pool).addr(), SmallBlock::placeholder(), Class::of(1));
-        let shelves = Shelves { pool, label: 0, small_limit: 0, last, last_class, tally: Tally::default(), bins };
-        Arc::new(Self { gate: Gate::new(shelves), home })
+        let cached = CachedBlocks { pool, label, small_limit, last, last_class, tally: Tally::default(), bins };
+        Arc::new(Self { blocks: BiasedLock::new(cached), thread, home })
     }
 }
 
 #[repr(C)]
-pub(crate) struct Shelves {
-    /// The address of its pool, and what that pool's label and limit were when the gate was opened.
+pub(crate) struct CachedBlocks {
+    /// The address of its pool, and copies of that pool's label and limit.
     pool: usize,
     label: u64,
     /// At most `LARGEST`.
@@ -47,11 +51,7 @@ pub(crate) struct Shelves {
     pub(crate) bins: [Bin; CLASSES],
 }
 
-impl Shelves {
-    pub(crate) fn describe_pool(&mut self, label: u64, small_limit: usize) {
-        (self.label, self.small_limit) = (label, small_limit.min(LARGEST));
-    }
-
+impl CachedBlocks {
     /// Serves a request of default alignment, if it is for this pool and a slab's block would do.
     #[inline(always)]
     pub(crate) fn allocate_for(&mut self, label: u64, size: usize) -> Option<usize> {
@@ -76,11 +76,12 @@ impl Shelves {
 
     /// Frees the block at an address if it is a live one of this pool and its bin has room.
     #[inline(always)]
-    pub(crate) fn free_at(&mut self, map: &AddressMap, address: usize) -> Option<()> {
+    pub(crate) fn free_at(&mut self, map: &AddressMap, thread: &'static Entry, address: usize) -> Option<()> {
         if let Some(size) = self.last.live_size_at(address) {
             return self.free(self.last_class, self.last, size);
         }
-        let slab = map.slab(address).filter(|slab| ptr::from_ref(slab.pool()).addr() == self.pool)?;
+        let lookup = thread.begin_lookup();
+        let slab = map.slab(address, &lookup).filter(|slab| ptr::from_ref(slab.pool()).addr() == self.pool)?;
         let block = slab.block_for(address)?;
         self.free(slab.class(), block, block.live_size_at(address)?)
     }
@@ -107,6 +108,11 @@ impl Bin {
         if self.blocks.capacity() == 0 {
             self.blocks.reserve_exact((BIN_BYTES / class.block_size()).clamp(DEPTHS.0, DEPTHS.1));
         }
+    }
+
+    /// Frees the room of an empty bin.
+    pub(crate) fn shrink(&mut self) {
+        self.blocks.shrink_to_fit();
     }
 
     pub(crate) fn len(&self) -> usize {

@@ -35,6 +35,12 @@ pub enum Error {
     /// The block was [revived](crate::Heap::revive), so the work that it waited for may still be unfinished.
     #[error("{0:#x} was revived, and must be freed through defer_free")]
     Revived(usize),
+    /// The block lies in [mapped chunks](crate::Growth::Mapped), so no one allocation holds it.
+    #[error("{0:#x} lies in mapped chunks; allocate a block as exclusive or exportable to export it")]
+    Mapped(usize),
+    /// The provider cannot supply a pool of [`Growth::Mapped`](crate::Growth::Mapped).
+    #[error("mapped growth needs a provider that has virtual memory")]
+    NoVirtualMemory,
     /// More memory would exceed a budget.
     #[error("the budget of {} is used up", ByteSize(*allowed as u64))]
     OverBudget {

@@ -9,6 +9,9 @@
 //! | of a [`Strategy::Whole`] pool | an allocation of its own, kept for reuse | the pool's lock |
 //! | of a [`Strategy::Proxy`] pool, or exclusive | an allocation of its own | a call to the provider |
 //!
+//! What live blocks can strand in segments that they share stays within a [`StrandingLimit`]. With [`Growth::Mapped`],
+//! blocks lie in physical chunks that are mapped where they are needed, and strand next to nothing.
+//!
 //! All bookkeeping is in host memory. The pools never read or write the memory that they hand out.
 //!
 //! ```
@@ -35,10 +38,10 @@
 //! ```
 
 mod account;
+mod biased;
 mod cache;
 mod class;
 mod error;
-mod gate;
 mod heap;
 mod map;
 mod options;
@@ -46,27 +49,31 @@ mod pool;
 mod provider;
 mod radix;
 mod ranges;
-mod seat;
 mod slab;
 mod slabs;
 mod stats;
+mod stranding;
 mod table;
+mod thread_index;
+mod ze_chunks;
 mod ze_provider;
 
 pub use account::Account;
 pub use error::{Cause, Error, Result};
-pub use heap::{BlockInfo, Charge, Heap, Pin, Totals, Waiting};
-pub use options::{AllocOptions, PoolOptions, Strategy};
+/// The first name of [`SegmentPin`].
+pub use heap::SegmentPin as Pin;
+pub use heap::{BlockInfo, Charge, Heap, SegmentPin, Totals, Waiting};
+pub use options::{AllocOptions, Growth, PoolOptions, Strategy};
 pub use pool::Pool;
-pub use provider::{Allocation, Provider, Request};
+pub use provider::{AddressRange, Allocation, Chunk, Provider, Request};
 pub use stats::{ClassStats, PoolStats, Usage};
+pub use stranding::StrandingLimit;
 pub use ze_provider::LevelZeroProvider;
 
-/// This crate's locks, outermost first. A provider allocates under `GROWING`. The ranks before it are the embedder's.
+/// This crate's locks, outermost first. No provider is called under any of them.
 mod ranks {
     use process_sync::Rank;
 
-    pub(crate) const GROWING: Rank = Rank::POOLS.plus(4);
     pub(crate) const POOL_LIST: Rank = Rank::POOLS.plus(12);
     pub(crate) const POOL: Rank = Rank::POOLS.plus(13);
     pub(crate) const DIRECTORY: Rank = Rank::POOLS.plus(14);

@@ -15,7 +15,8 @@ use crate::class::{LARGEST, PAGE};
 use crate::pool::Pool;
 use crate::radix::{Radix, Zeroed};
 use crate::ranks;
-use crate::slab::{Header, Slab};
+use crate::slab::{Header, Slab, SmallBlock};
+use crate::thread_index::Lookup;
 
 struct Hint {
     pool: AtomicPtr<Pool>,
@@ -31,7 +32,7 @@ struct Listing {
     segment: u32,
 }
 
-/// Every pool that is entered here belongs to the same heap as the map, and lives as long.
+/// A pool is freed only after it has left the map, and every [`Lookup`] that could have found it has ended.
 pub(crate) struct AddressMap {
     slabs: Radix<AtomicPtr<Header>, { PAGE.ilog2() }>,
     hints: Radix<Hint, { LARGEST.ilog2() }>,
@@ -44,8 +45,15 @@ impl AddressMap {
     }
 
     #[inline(always)]
-    pub(crate) fn slab(&self, address: usize) -> Option<Slab> {
+    pub(crate) fn slab(&self, address: usize, _: &Lookup) -> Option<Slab> {
         NonNull::new(self.slabs.get(address)?.load(Acquire)).map(Slab)
+    }
+
+    /// The slab of a block that is lent, which keeps it.
+    #[inline]
+    pub(crate) fn slab_of(&self, block: SmallBlock) -> Slab {
+        let header = self.slabs.get(block.address()).and_then(|slab| NonNull::new(slab.load(Acquire)));
+        Slab(header.expect("a lent block's slab is in the map"))
     }
 
     #[inline]
@@ -58,9 +66,9 @@ impl AddressMap {
 
     /// The pool and the range of the last block that started near this address.
     #[inline(always)]
-    pub(crate) fn hint(&self, address: usize) -> Option<(&Pool, u32)> {
+    pub(crate) fn hint<'a>(&'a self, address: usize, _: &'a Lookup) -> Option<(&'a Pool, u32)> {
         let hint = self.hints.get(address)?;
-        // SAFETY: Pools live as long as the map.
+        // SAFETY: The pool was in the map during the look-up, and so outlives it.
         Some((unsafe { hint.pool.load(Acquire).as_ref() }?, hint.range.load(Relaxed)))
     }
 
@@ -71,11 +79,26 @@ impl AddressMap {
         hint.pool.store(ptr::from_ref(pool).cast_mut(), Release);
     }
 
+    /// The range of the last block that started near this address, in whichever pool.
+    pub(crate) fn hinted_range(&self, address: usize) -> Option<u32> {
+        self.hints.get(address).map(|hint| hint.range.load(Relaxed))
+    }
+
+    /// Removes a pool's hints for addresses that it gives up.
+    pub(crate) fn clear_hints(&self, base: usize, size: usize, pool: &Pool) {
+        let pool = ptr::from_ref(pool).cast_mut();
+        let hints = (base / LARGEST..=(base + size - 1) / LARGEST).filter_map(|leaf| self.hints.get(leaf * LARGEST));
+        for hint in hints.filter(|hint| hint.pool.load(Relaxed) == pool) {
+            // A neighbour in another pool may have taken the hint meanwhile.
+            let _ = hint.pool.compare_exchange(pool, ptr::null_mut(), Release, Relaxed);
+        }
+    }
+
     /// The pool and the segment that held this address a moment ago.
-    pub(crate) fn segment(&self, address: usize) -> Option<(&Pool, u32)> {
+    pub(crate) fn segment<'a>(&'a self, address: usize, _: &'a Lookup) -> Option<(&'a Pool, u32)> {
         let segments = self.segments.lock();
         let (_, listing) = segments.range(..=address).next_back().filter(|(_, listing)| address < listing.end)?;
-        // SAFETY: Pools live as long as the map.
+        // SAFETY: The pool was in the map during the look-up, and so outlives it.
         Some((unsafe { &*listing.pool.load(Relaxed) }, listing.segment))
     }
 

@@ -13,6 +13,17 @@ pub enum Strategy {
     Proxy,
 }
 
+/// Where a pool of [`Strategy::Disjoint`] gets the memory for its blocks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Growth {
+    /// From plain allocations of the driver, which other libraries can ask it about and export.
+    #[default]
+    Plain,
+    /// From physical chunks, which are mapped into reserved addresses where blocks need them and moved when idle.
+    Mapped,
+}
+
 /// The settings of one pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -22,6 +33,7 @@ pub struct PoolOptions {
     /// Larger requests go straight to the provider. The default is no limit.
     pub max_poolable: usize,
     /// The least taken from the provider at a time for pooled blocks, unless memory is short. The default is 0.
+    /// Segments of this size are outside the [`StrandingLimit`](crate::StrandingLimit).
     pub min_segment: usize,
     /// Whether a segment that holds no block is kept. The default is true.
     pub keep_idle: bool,
@@ -35,6 +47,12 @@ pub struct PoolOptions {
     /// Whether [`allocate_cached`](crate::Heap::allocate_cached) and [`free_cached`](crate::Heap::free_cached) may
     /// serve it. A maker that has to see every call turns this off. The default is true.
     pub hot_path: bool,
+    /// How it grows. A pool that keeps nothing idle, or has an idle limit, grows plainly whatever this says.
+    pub growth: Growth,
+    /// Whether a request that would fail takes any gap, beyond the [`StrandingLimit`](crate::StrandingLimit). A maker
+    /// that has other ways to make room turns this off, and calls
+    /// [`allocate_in_any_gap`](crate::Heap::allocate_in_any_gap) after them. The default is true.
+    pub last_resort: bool,
     /// The name by which the pool's maker knows it. Each open pool of a heap should have its own.
     pub label: u64,
 }
@@ -50,8 +68,17 @@ impl Default for PoolOptions {
             budget: None,
             scarce: false,
             hot_path: true,
+            growth: Growth::Plain,
+            last_resort: true,
             label: 0,
         }
+    }
+}
+
+impl PoolOptions {
+    #[inline]
+    pub(crate) fn maps_chunks(&self) -> bool {
+        self.growth == Growth::Mapped && self.keep_idle && self.idle_limit.is_none()
     }
 }
 

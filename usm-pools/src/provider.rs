@@ -1,8 +1,9 @@
 //! The source of a pool's segments.
 
 use std::ptr::NonNull;
+use std::sync::Arc;
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// What a pool asks of its provider.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,13 +23,58 @@ pub trait Provider: Send + Sync {
     ///
     /// # Errors
     ///
-    /// [`Error::OutOfMemory`](crate::Error::OutOfMemory) makes the pool give back what it can and ask again.
+    /// [`Error::OutOfMemory`] makes the pool give back what it can and ask again.
     fn allocate(&self, request: Request) -> Result<Box<dyn Allocation>>;
 
     /// The largest size that a pool should ask for when it has the choice.
     fn max_allocation(&self) -> usize {
         usize::MAX
     }
+
+    /// What each allocation really spends is its size, rounded up to this. Budgets count that.
+    fn granularity(&self) -> usize {
+        1
+    }
+
+    /// Reserves addresses for [`Growth::Mapped`](crate::Growth::Mapped). The size is a multiple of 32 MiB.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`] makes the pool use a plain allocation for this request.
+    fn reserve(&self, size: usize) -> Result<Arc<dyn AddressRange>> {
+        let _ = size;
+        Err(Error::NoVirtualMemory)
+    }
+}
+
+/// Reserved addresses, which are given up once this and all its chunks have been dropped.
+pub trait AddressRange: Send + Sync {
+    /// The first address, a multiple of the page size.
+    fn base(&self) -> NonNull<u8>;
+
+    /// A power of two, of which each chunk's size and address are multiples.
+    fn page_size(&self) -> usize;
+
+    /// Takes physical memory that can be mapped in this range.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`] makes the pool give back what it can and ask again.
+    fn make_chunk(&self, size: usize) -> Result<Box<dyn Chunk>>;
+}
+
+/// Physical memory. Dropping it unmaps it and gives it back.
+pub trait Chunk: Send {
+    /// Unmaps it if it is mapped, and maps it at an address of its range.
+    ///
+    /// # Errors
+    ///
+    /// The provider failed, and the chunk is only good for dropping.
+    ///
+    /// # Safety
+    ///
+    /// Nothing is mapped at the new addresses, and nothing uses the old ones.
+    unsafe fn map_at(&mut self, address: NonNull<u8>) -> Result<()>;
 }
 
 /// One allocation of a provider. Dropping it without [`free`](Self::free) leaks the memory.

@@ -39,6 +39,10 @@ pub(crate) enum Status {
     /// Live again after waiting.
     Revived,
     Waiting,
+    /// Reserved addresses without memory.
+    Unmapped,
+    /// Addresses that one thread is mapping or unmapping.
+    Changing,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -82,6 +86,10 @@ impl Range {
         self.before == NONE && self.after == NONE
     }
 
+    pub(crate) fn end(&self) -> usize {
+        self.start + self.size
+    }
+
     #[inline]
     pub(crate) fn is_block(&self) -> bool {
         matches!(self.status, Status::Live | Status::Revived | Status::Waiting)
@@ -98,7 +106,7 @@ impl Range {
     }
 
     #[inline]
-    fn rank(&self) -> (usize, usize) {
+    pub(crate) fn rank(&self) -> (usize, usize) {
         (self.size, self.start)
     }
 
@@ -113,13 +121,16 @@ impl Range {
 pub(crate) enum Search {
     Quick,
     Thorough,
+    /// Thorough, for a request that takes any range rather than fail.
+    LastResort,
 }
 
 struct Bins {
     loose: u32,
     occupied_words: u64,
     occupied: [u64; WORDS],
-    heads: [u32; BINS],
+    /// Empty until the first range is put in a bin.
+    heads: Vec<u32>,
 }
 
 impl Bins {
@@ -150,7 +161,7 @@ pub(crate) struct Ranges {
 
 impl Ranges {
     pub(crate) fn new() -> Self {
-        let bins = [const { Bins { loose: NONE, occupied_words: 0, occupied: [0; WORDS], heads: [NONE; BINS] } }; 4];
+        let bins = [const { Bins { loose: NONE, occupied_words: 0, occupied: [0; WORDS], heads: Vec::new() } }; 4];
         Self { ranges: Table::default(), bins, free_bytes: 0 }
     }
 
@@ -177,6 +188,11 @@ impl Ranges {
         id
     }
 
+    /// Adds a segment as one unmapped range.
+    pub(crate) fn add_unmapped_segment(&mut self, segment: u32, area: Area, start: usize, size: usize) -> u32 {
+        self.ranges.insert(Range { status: Status::Unmapped, ..Range::free(segment, area, start, size) })
+    }
+
     /// Forgets a segment that is one free range.
     pub(crate) fn remove_segment(&mut self, id: u32) {
         debug_assert!(self[id].status == Status::Free && self[id].covers_segment());
@@ -197,6 +213,17 @@ impl Ranges {
             (_, Some(_)) => Some(bins.loose),
             (_, None) => binned,
         }
+    }
+
+    /// The free ranges that hold `size` bytes at `align`, among the loose one and the first `most` in the bins.
+    pub(crate) fn holding(&self, area: Area, size: usize, align: usize, most: usize) -> impl Iterator<Item = u32> {
+        let bins = &self.bins[area as usize];
+        let occupied =
+            iter::successors(bins.first_occupied_from(Bins::of(size)), |bin| bins.first_occupied_from(bin + 1));
+        let linked = |id: u32| Some(id).filter(|&id| id != NONE);
+        let binned = occupied
+            .flat_map(move |bin| iter::successors(linked(bins.heads[bin]), move |&id| linked(self[id].next_free)));
+        linked(bins.loose).into_iter().chain(binned.take(most)).filter(move |&id| self[id].holds(size, align))
     }
 
     fn find_in_bins(&self, bins: &Bins, size: usize, align: usize, search: Search) -> Option<u32> {
@@ -233,7 +260,7 @@ impl Ranges {
         let (area, padding) = (self[id].area, self[id].padding_for(align));
         self.unlink(id, area);
         if padding != 0 {
-            id = self.skip_padding(id, padding);
+            id = self.split_off_free(id, padding);
         }
         let range = &mut self.ranges[id];
         (range.status, range.requested) = (status, requested);
@@ -246,16 +273,17 @@ impl Ranges {
         (id, start)
     }
 
+    /// Leaves the first `size` bytes of a range that is not linked free, and returns the rest.
     #[cold]
-    fn skip_padding(&mut self, id: u32, padding: usize) -> u32 {
-        let rest = self.split(id, padding);
+    fn split_off_free(&mut self, id: u32, size: usize) -> u32 {
+        let rest = self.split(id, size);
         self.link(id, self[id].area);
         rest
     }
 
     /// Frees a range, and returns the free range that it has become part of.
     #[inline(always)]
-    pub(crate) fn give_back(&mut self, mut id: u32) -> &Range {
+    pub(crate) fn give_back(&mut self, mut id: u32) -> u32 {
         let Range { before, mut after, mut size, area, .. } = self[id];
         self.free_bytes += size;
         if let Some(next) = self.ranges.get_mut(after).filter(|next| next.status == Status::Free) {
@@ -276,7 +304,76 @@ impl Ranges {
         self.link(id, area);
         let range = &mut self.ranges[id];
         (range.size, range.after, range.status) = (size, after, Status::Free);
-        range
+        id
+    }
+
+    /// Makes a range start at an address, by cutting the free or unmapped one that holds it. `from` is that range or an
+    /// earlier one. The caller sees to it that the two parts do not both stay as they are.
+    fn cut_at(&mut self, from: u32, address: usize) -> u32 {
+        let (id, &Range { start, status, area, .. }) =
+            self.chain(from).find(|(_, range)| range.contains(address)).expect("the address is in the segment");
+        if start == address {
+            return id;
+        }
+        debug_assert!(matches!(status, Status::Free | Status::Unmapped));
+        if status == Status::Unmapped {
+            let rest = self.split(id, address - start);
+            self.ranges[rest].status = status;
+            return rest;
+        }
+        self.unlink(id, area);
+        let rest = self.split_off_free(id, address - start);
+        self.link(rest, area);
+        rest
+    }
+
+    /// Makes one changing range of free and unmapped addresses, which lie in or after `from` and before their
+    /// segment's end.
+    pub(crate) fn begin_change(&mut self, from: u32, start: usize, size: usize) -> u32 {
+        let id = self.cut_at(from, start);
+        let end = self.cut_at(id, start + size);
+        self.withdraw(id);
+        while self[id].after != end {
+            self.withdraw(self[id].after);
+            self.absorb_next(id);
+        }
+        self.ranges[id].status = Status::Changing;
+        id
+    }
+
+    /// Ends a change that left no memory, and returns the unmapped range that it has become part of.
+    pub(crate) fn mark_unmapped(&mut self, id: u32) -> u32 {
+        let Range { before, after, .. } = self[id];
+        let [joins_before, joins_after] =
+            [before, after].map(|id| self.get(id).is_some_and(|range| range.status == Status::Unmapped));
+        self.ranges[id].status = Status::Unmapped;
+        if joins_after {
+            self.absorb_next(id);
+        }
+        if joins_before {
+            self.absorb_next(before);
+        }
+        if joins_before { before } else { id }
+    }
+
+    /// Stops offering a range, if it is free.
+    fn withdraw(&mut self, id: u32) {
+        if self[id].status == Status::Free {
+            self.unlink(id, self[id].area);
+            self.free_bytes -= self[id].size;
+        }
+    }
+
+    /// Joins two ranges of which neither is offered.
+    fn absorb_next(&mut self, id: u32) {
+        let next = self[id].after;
+        let Range { size, after, .. } = self[next];
+        self.vacate(next);
+        self.ranges[id].size += size;
+        self.ranges[id].after = after;
+        if let Some(following) = self.ranges.get_mut(after) {
+            following.before = id;
+        }
     }
 
     #[inline]
@@ -303,7 +400,7 @@ impl Ranges {
     }
 
     #[inline]
-    fn vacate(&mut self, id: u32) {
+    pub(crate) fn vacate(&mut self, id: u32) {
         self.ranges[id].status = Status::Vacant;
         self.ranges.vacate(id);
     }
@@ -327,6 +424,9 @@ impl Ranges {
     fn put_in_bin(&mut self, id: u32) {
         let range = &mut self.ranges[id];
         let (bins, bin) = (&mut self.bins[range.area as usize], Bins::of(range.size));
+        if bins.heads.is_empty() {
+            bins.heads = vec![NONE; BINS];
+        }
         let head = std::mem::replace(&mut bins.heads[bin], id);
         (range.bin, range.previous_free, range.next_free) = (bin as u16, NONE, head);
         if head == NONE {

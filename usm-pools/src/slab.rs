@@ -1,7 +1,7 @@
 //! The part of a slab that is read without a lock: where it is, and a record for each block.
 //!
-//! A descriptor keeps its pool and its class for as long as the heap lives, and only moves to other addresses. A
-//! reader that comes with a bad pointer may see it move, but never sees it freed.
+//! A descriptor keeps its pool and its class for as long as the pool lives, and only moves to other addresses. A
+//! reader that comes with a bad pointer may see it move, but its [`Lookup`](crate::thread_index::Lookup) keeps the pool.
 
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
@@ -36,7 +36,8 @@ pub(crate) struct Header {
     class: Class,
 }
 
-/// A pointer to a descriptor. Like [`SmallBlock`], it is held only by its heap or while its heap is borrowed.
+/// A pointer to a descriptor. Like [`SmallBlock`], it is held only by its pool, for a block that is lent, or
+/// during a look-up.
 #[derive(Clone, Copy)]
 pub(crate) struct Slab(pub(crate) NonNull<Header>);
 
@@ -46,20 +47,20 @@ unsafe impl Send for Slab {}
 /// Owns a pool's descriptors, and packs them, so that a free among many live blocks touches few pages.
 #[derive(Default)]
 pub(crate) struct Descriptors {
-    chunks: Vec<NonNull<u8>>,
-    /// The bytes at the start of the last chunk that are still unused.
+    pages: Vec<NonNull<u8>>,
+    /// The bytes at the start of the last page that are still unused.
     room: usize,
     count: u32,
 }
 
-// SAFETY: It owns its chunks, which hold constants and atomics.
+// SAFETY: It owns its pages, which hold constants and atomics.
 unsafe impl Send for Descriptors {}
 
 impl Descriptors {
-    const CHUNK: Layout = match Layout::from_size_align(64 << 10, CACHE_LINE) {
-        Ok(layout) => layout,
-        Err(_) => panic!("a cache line is a power of two"),
-    };
+    /// From 8 KiB, which holds any descriptor, to 64 KiB.
+    fn page_layout(number: usize) -> Layout {
+        Layout::from_size_align((8 << 10) << number.min(3), CACHE_LINE).expect("a cache line is a power of two")
+    }
 
     /// Makes a descriptor whose blocks are idle. Ids count from 0.
     pub(crate) fn add(&mut self, pool: &Pool, class: Class) -> Slab {
@@ -67,18 +68,19 @@ impl Descriptors {
         let reciprocal = (1_u64 << 32).div_ceil(block_size.into()) as u32;
         let size = (size_of::<Header>() + usize::from(blocks) * size_of::<Record>()).next_multiple_of(CACHE_LINE);
         if self.room < size {
+            let layout = Self::page_layout(self.pages.len());
             // SAFETY: The layout is not empty.
-            let chunk = NonNull::new(unsafe { alloc::alloc_zeroed(Self::CHUNK) });
-            self.chunks.push(chunk.unwrap_or_else(|| alloc::handle_alloc_error(Self::CHUNK)));
-            self.room = Self::CHUNK.size();
+            let page = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
+            self.pages.push(page.unwrap_or_else(|| alloc::handle_alloc_error(layout)));
+            self.room = layout.size();
         }
         self.room -= size;
         let header =
             Header { base: 0.into(), pool: pool.into(), block_size, reciprocal, id: self.count, blocks, class };
         self.count += 1;
-        // SAFETY: `size` unused bytes follow this place in the chunk. The zeros after the header are idle records.
+        // SAFETY: `size` unused bytes follow this place in the page. The zeros after the header are idle records.
         unsafe {
-            let place = self.chunks[self.chunks.len() - 1].add(self.room).cast();
+            let place = self.pages[self.pages.len() - 1].add(self.room).cast();
             place.write(header);
             Slab(place)
         }
@@ -87,9 +89,9 @@ impl Descriptors {
 
 impl Drop for Descriptors {
     fn drop(&mut self) {
-        for chunk in &self.chunks {
-            // SAFETY: A pool is dropped only after its heap, which held every pointer into the chunk.
-            unsafe { alloc::dealloc(chunk.as_ptr(), Self::CHUNK) };
+        for (number, page) in self.pages.iter().enumerate() {
+            // SAFETY: A pool is dropped only when no block, thread or look-up points into its pages.
+            unsafe { alloc::dealloc(page.as_ptr(), Self::page_layout(number)) };
         }
     }
 }
@@ -97,13 +99,13 @@ impl Drop for Descriptors {
 impl Slab {
     #[inline(always)]
     fn header(&self) -> &Header {
-        // SAFETY: Descriptors live as long as their heap.
+        // SAFETY: Descriptors live as long as their pool, which outlives every pointer to them.
         unsafe { self.0.as_ref() }
     }
 
     #[inline(always)]
     pub(crate) fn pool(&self) -> &Pool {
-        // SAFETY: Pools live as long as their heap.
+        // SAFETY: The descriptor is alive, and its pool owns it.
         unsafe { self.header().pool.as_ref() }
     }
 
@@ -186,7 +188,7 @@ impl SmallBlock {
 
     #[inline(always)]
     fn record(&self) -> &Record {
-        // SAFETY: Descriptors live as long as their heap.
+        // SAFETY: Descriptors live as long as their pool, which outlives every pointer to them.
         unsafe { self.0.as_ref() }
     }
 

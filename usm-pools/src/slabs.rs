@@ -39,7 +39,7 @@ pub(crate) struct Slabs {
     /// The heads of the lists of descriptors that are not in use.
     spare: [u32; CLASSES],
     descriptors: Descriptors,
-    pub(crate) counts: [Counts; CLASSES],
+    pub(crate) counts: Vec<Counts>,
 }
 
 impl Slabs {
@@ -51,7 +51,7 @@ impl Slabs {
             partial,
             spare,
             descriptors: Descriptors::default(),
-            counts: [Counts::default(); CLASSES],
+            counts: vec![Counts::default(); CLASSES],
         }
     }
 

@@ -49,6 +49,8 @@ pub struct PoolStats {
     pub driver_allocations: u64,
     /// Allocations given back to the driver.
     pub driver_frees: u64,
+    /// Idle chunks that [mapped growth](crate::Growth::Mapped) moved. Those that it made count as allocations.
+    pub chunk_moves: u64,
     /// The size classes that have been used, smallest first. Blocks above 1 MiB have no class.
     pub classes: Vec<ClassStats>,
 }
@@ -81,6 +83,7 @@ impl std::iter::Sum for PoolStats {
             total.allocations += pool.allocations;
             total.driver_allocations += pool.driver_allocations;
             total.driver_frees += pool.driver_frees;
+            total.chunk_moves += pool.chunk_moves;
             pool.classes.into_iter().for_each(|class| add_class(&mut total.classes, class));
         }
         total
@@ -125,6 +128,7 @@ impl Gauge {
         self.below_peak += bytes.cast_signed();
     }
 
+    #[inline]
     pub(crate) fn now(self) -> usize {
         (self.peak - self.below_peak).max(0).cast_unsigned()
     }

@@ -1,17 +1,21 @@
 //! The provider whose allocations are a Level Zero driver's.
 
 use std::ptr::NonNull;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use level_zero::{AllocationRequest, Context, Device, FreePolicy, MemoryType, sys};
 
-use crate::class::GRANULE;
-use crate::{Allocation, Error, Provider, Request, Result};
+use crate::class::{GRANULE, PAGE};
+use crate::ze_chunks::DriverAddresses;
+use crate::{AddressRange, Allocation, Error, Provider, Request, Result};
+
+/// The largest allocation that a driver with pools of its own carves from them.
+const POOLED_BY_DRIVER: usize = 2 << 20;
 
 /// Supplies one type of memory of one context.
 ///
 /// A request above the device's limit for a single allocation carries the relaxed-limits descriptor, if the driver
-/// has that extension.
+/// has that extension. So does every request for host memory, which Intel's driver limits by its first device.
 #[derive(Debug)]
 pub struct LevelZeroProvider {
     context: Context,
@@ -20,6 +24,7 @@ pub struct LevelZeroProvider {
     ordinal: u32,
     resident_on: Vec<Device>,
     free_policy: FreePolicy,
+    avoids_driver_pools: bool,
     page_size: OnceLock<usize>,
 }
 
@@ -47,6 +52,7 @@ impl LevelZeroProvider {
             ordinal: 0,
             resident_on: Vec::new(),
             free_policy: FreePolicy::Default,
+            avoids_driver_pools: false,
             page_size: OnceLock::new(),
         }
     }
@@ -61,6 +67,14 @@ impl LevelZeroProvider {
     #[must_use]
     pub fn resident_on(self, devices: &[Device]) -> Self {
         Self { resident_on: devices.to_vec(), ..self }
+    }
+
+    /// For a driver that carves host and device allocations of up to 2 MiB from pools of its own, whose IPC descriptors
+    /// cover the whole pool and are closed by a neighbour's free. Such allocations then ask for export, which keeps
+    /// them out of those pools.
+    #[must_use]
+    pub fn avoid_driver_pools(self, avoids_driver_pools: bool) -> Self {
+        Self { avoids_driver_pools: avoids_driver_pools && self.memory != MemoryType::Shared, ..self }
     }
 
     /// Sets what the driver does about commands that still use an allocation when it is freed.
@@ -103,9 +117,16 @@ impl LevelZeroProvider {
     fn allocate_from_driver(&self, request: Request) -> Result<Box<DriverAllocation>> {
         let mut arguments = AllocationRequest::new(self.memory, self.device.as_ref(), request.size, request.align);
         arguments.ordinal = self.ordinal;
-        arguments.exportable = request.exportable;
-        arguments.relaxed_limits = request.size > self.max_allocation() && self.context.driver().has_relaxed_limits();
-        let base = self.context.allocate(&arguments)?;
+        arguments.exportable = request.exportable || self.avoids_driver_pools && request.size <= POOLED_BY_DRIVER;
+        let may_pass_limit = self.memory == MemoryType::Host || request.size > self.max_allocation();
+        arguments.relaxed_limits = may_pass_limit && self.context.driver().has_relaxed_limits();
+        let base = self.context.allocate(&arguments).map_err(|error| {
+            // Drivers call more than the whole memory a bad size. Programs that halve their batch look for exhaustion.
+            let memory = self.device.as_ref().map_or(0, |device| device.properties().total_memory);
+            let exceeds_memory =
+                error.result() == sys::ZE_RESULT_ERROR_UNSUPPORTED_SIZE && request.size as u64 > memory;
+            if exceeds_memory { Error::OutOfMemory(error.into()) } else { error.into() }
+        })?;
         Ok(Box::new(DriverAllocation { context: self.context.clone(), base, free_policy: self.free_policy }))
     }
 }
@@ -125,6 +146,20 @@ impl Provider for LevelZeroProvider {
 
     fn max_allocation(&self) -> usize {
         self.device.as_ref().map_or(usize::MAX, |device| device.properties().max_allocation as usize)
+    }
+
+    fn granularity(&self) -> usize {
+        if self.memory == MemoryType::Host { 4096 } else { PAGE }
+    }
+
+    fn reserve(&self, size: usize) -> Result<Arc<dyn AddressRange>> {
+        let device = self.device.as_ref().filter(|_| self.memory == MemoryType::Device);
+        Ok(Arc::new(DriverAddresses::reserve(
+            &self.context,
+            device.ok_or(Error::NoVirtualMemory)?,
+            &self.resident_on,
+            size,
+        )?))
     }
 }
 

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Heap;
-use crate::pool::{Extent, Locked, Pool};
-use crate::{Account, Result};
+use crate::pool::{Extent, Leaving, Locked, Outgoing, Pool, Source};
+use crate::{Account, Chunk, Result};
 
 impl Heap {
     /// Returns idle memory until these pools together reserve at most `keep` bytes, or have no idle segment left.
@@ -44,22 +44,8 @@ impl Heap {
     pub fn decay(&self, pool: &Pool, now: Instant, delay: Duration, keep: usize) -> Result<usize> {
         self.check_pool(pool)?;
         let mut locked = pool.lock(&self.map);
-        locked.sweep();
+        locked.sweep_and_shrink();
         locked.shed_stale(now, delay, keep);
-        self.unlock(locked)
-    }
-
-    /// Ends a pool. Its live blocks stay valid, and each segment goes back once it holds none.
-    ///
-    /// # Errors
-    ///
-    /// The first failure of the provider, after all the rest has been returned.
-    pub fn close_pool(&self, pool: &Pool) -> Result<usize> {
-        self.check_pool(pool)?;
-        let mut locked = pool.lock(&self.map);
-        locked.state.closed = true;
-        locked.sweep();
-        locked.shed(usize::MAX);
         self.unlock(locked)
     }
 
@@ -87,7 +73,7 @@ impl Heap {
             locked.abandon();
             self.unlock(locked)
         };
-        let pools = self.pools.lock().clone();
+        let pools = self.pools.lock().all();
         pools.iter().map(abandon).fold(Ok(0), sum).map(drop)
     }
 
@@ -123,21 +109,47 @@ impl Heap {
         let source = locked.state.source.clone();
         let _transfer = source.account.transfer();
         drop(locked);
-        let give_back = |extent: Extent| {
-            // No longer counted as reserved before the provider can hand it to another thread, which keeps peaks exact.
-            pool.lock(&self.map).count_returned(extent.size);
-            self.totals.reserved.fetch_sub(extent.size, Relaxed);
-            // SAFETY: A segment is set aside when it holds no block, or when the heap ends.
-            let result = unsafe { extent.allocation.free() };
-            source.refund(extent.size);
-            self.totals.driver_frees.fetch_add(1, Relaxed);
-            match &result {
-                Ok(()) => tracing::debug!(size = extent.size, "a segment went back"),
-                Err(error) => tracing::warn!(size = extent.size, %error, "a segment could not be freed"),
+        let give_back = |outgoing| match outgoing {
+            Outgoing::Segment(extent) => self.return_segment(pool, &source, extent),
+            Outgoing::Chunk(Leaving { chunk, size, range }) => {
+                self.return_chunk(pool, &source, chunk, size);
+                let mut locked = pool.lock(&self.map);
+                locked.note_unmapped(range);
+                self.unlock(locked).map(|more| size + more)
             }
-            result.map(|()| extent.size)
+            Outgoing::Addresses(addresses) => {
+                drop(addresses);
+                Ok(0)
+            }
         };
-        outgoing.into_iter().map(give_back).fold(Ok(0), sum)
+        let returned = outgoing.into_iter().map(give_back).fold(Ok(0), sum);
+        self.note_if_drained(pool);
+        returned
+    }
+
+    fn return_segment(&self, pool: &Pool, source: &Source, Extent { allocation, size, .. }: Extent) -> Result<usize> {
+        // SAFETY: A segment is set aside when it holds no block, or when the heap ends.
+        let result = self.count_return(pool, source, size, || unsafe { allocation.free() });
+        match &result {
+            Ok(()) => tracing::debug!(size, "a segment went back"),
+            Err(error) => tracing::warn!(size, %error, "a segment could not be freed"),
+        }
+        result.map(|()| size)
+    }
+
+    pub(super) fn return_chunk(&self, pool: &Pool, source: &Source, chunk: Box<dyn Chunk>, size: usize) {
+        self.count_return(pool, source, size, || drop(chunk));
+        tracing::debug!(size, "a chunk went back");
+    }
+
+    fn count_return<T>(&self, pool: &Pool, source: &Source, size: usize, free: impl FnOnce() -> T) -> T {
+        // No longer counted as reserved before the provider can hand it to another thread, which keeps peaks exact.
+        pool.lock(&self.map).count_returned(size);
+        self.totals.reserved.fetch_sub(size, Relaxed);
+        let outcome = free();
+        source.refund(source.cost_of(size));
+        self.totals.driver_frees.fetch_add(1, Relaxed);
+        outcome
     }
 }
 

@@ -1,32 +1,41 @@
 //! What happens when a pool has no room: it grows, and if that fails, everything reclaimable goes back first.
+//!
+//! A provider may block, so it is called with no lock held. Threads that find no room at the same moment each add a
+//! segment, and none waits for another's.
 
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Heap;
-use crate::pool::{Extent, Locked, Pool, Shape};
+use super::{Heap, pointer};
+use crate::pool::{Extent, Locked, Outgoing, Pool, Shape};
 use crate::ranges::{Area, Search};
 use crate::{Account, AllocOptions, Request, Result};
 
 /// How often a request is tried again while other threads keep making memory idle.
 const RECLAIM_ROUNDS: usize = 4;
 
-#[derive(Clone, Copy)]
-enum Growth {
-    /// By the usual rules, after returning this many idle bytes.
-    Usual { returned: usize },
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    /// With room for later requests.
+    Usual,
     /// By no more than the request needs, and only if no area has room.
     Exact,
 }
 
 impl Heap {
+    /// Serves a request from any gap that holds it, whatever that may strand. It is for a request that would otherwise
+    /// fail, from a pool whose [`last_resort`](crate::PoolOptions::last_resort) is off.
+    pub fn allocate_in_any_gap(&self, pool: &Pool, size: usize, wishes: AllocOptions) -> Option<NonNull<u8>> {
+        self.check_pool(pool).ok()?;
+        let shape = Shape::new(size, wishes, &pool.lock(&self.map).state.source.options).ok()?;
+        pool.lock(&self.map).allocate_in_any_area(&shape, Search::LastResort).map(pointer)
+    }
+
     #[cold]
     pub(super) fn grow(&self, pool: &Pool, shape: &Shape) -> Result<usize> {
-        let mut locked = pool.lock(&self.map);
-        let found = locked.scavenge(shape);
-        let returned = if found.is_none() { locked.shed_outgrown(shape.area) } else { 0 };
-        self.unlock_quietly(locked);
-        match found.map_or_else(|| self.try_growing(pool, shape, Growth::Usual { returned }), Ok) {
+        let found = self.unlock_after(pool, |locked| locked.scavenge(shape));
+        match found.map_or_else(|| self.try_growing(pool, shape, Step::Usual), Ok) {
             Err(error) if error.is_exhaustion() => self.grow_when_exhausted(pool, shape),
             result => result,
         }
@@ -34,20 +43,18 @@ impl Heap {
 
     fn grow_when_exhausted(&self, pool: &Pool, shape: &Shape) -> Result<usize> {
         tracing::debug!(requested = shape.requested, "out of memory; reclaiming");
-        let source = pool.lock(&self.map).state.source.clone();
-        let result = self.retry_reclaiming(&source.account, || self.try_growing(pool, shape, Growth::Exact));
-        // A slab, or the rounding of a whole block, may be all that does not fit.
-        let bare = Shape::new(
-            shape.requested,
-            AllocOptions::new().with_align(shape.block_align).with_exclusive(true),
-            &source.options,
-        )?;
-        match result {
-            Err(error) if error.is_exhaustion() && bare.size < shape.size => {
-                self.try_growing(pool, &bare, Growth::Exact)
-            }
-            result => result,
+        let source = pool.lock(&self.map).source();
+        let mut result = self.retry_reclaiming(&source.account, || self.try_growing(pool, shape, Step::Exact));
+        let is_exhausted = |result: &Result<usize>| result.as_ref().is_err_and(|error| error.is_exhaustion());
+        // A slab, a chunk or the rounding of a whole block may be all that does not fit.
+        let direct = shape.direct();
+        if is_exhausted(&result) && (direct.size < shape.size || source.options.maps_chunks()) {
+            result = self.try_growing(pool, &direct, Step::Exact);
         }
+        if is_exhausted(&result) && source.options.last_resort {
+            return pool.lock(&self.map).allocate_in_any_area(shape, Search::LastResort).map_or(result, Ok);
+        }
+        result
     }
 
     /// Has the pools on an account give back all they can, and makes an attempt.
@@ -63,42 +70,58 @@ impl Heap {
         result
     }
 
-    fn try_growing(&self, pool: &Pool, shape: &Shape, growth: Growth) -> Result<usize> {
-        // A new segment that others can share is worth their waiting for.
-        let shared = matches!(shape.area, Area::Slabs | Area::Large);
-        let _growing = shared.then(|| pool.growing.lock());
-        let mut locked = pool.lock(&self.map);
-        let size = match growth {
-            Growth::Usual { returned } => locked.next_segment_size(shape, returned),
-            Growth::Exact => shape.size,
-        };
-        let areas = match growth {
-            Growth::Exact if shared => &[shape.area, Area::Large, Area::Slabs][..],
-            _ => &[shape.area],
-        };
-        if let Some(address) = areas.iter().find_map(|&area| locked.allocate(shape, area, Search::Thorough)) {
+    fn try_growing(&self, pool: &Pool, shape: &Shape, step: Step) -> Result<usize> {
+        let (found, source) = self.unlock_after(pool, |locked| {
+            let found = match step {
+                Step::Usual => locked.allocate(shape, shape.area, Search::Thorough),
+                Step::Exact => locked.allocate_in_any_area(shape, Search::Thorough),
+            };
+            (found, locked.source())
+        });
+        if let Some(address) = found {
             return Ok(address);
         }
-        let source = locked.state.source.clone();
-        drop(locked);
+        let maps = source.options.maps_chunks() && shape.area == Area::Large;
+        if maps && let Some(address) = self.grow_by_mapping(pool, &source, shape)? {
+            return Ok(address);
+        }
+        if shape.is_huge() {
+            return self.try_growing(pool, &shape.alone(), step);
+        }
+        let plan = self.unlock_after(pool, |locked| {
+            let plan = locked.plan_segment(shape, step == Step::Usual && !maps)?;
+            locked.shed_outgrown(shape, plan.size);
+            Some(plan)
+        });
+        let Some(plan) = plan else { return self.try_growing(pool, &shape.alone(), step) };
 
-        let (align, _transfer) = (shape.align, source.account.transfer());
+        let (size, align, _transfer) = (plan.size, shape.align, source.account.transfer());
         let extent = source.obtain(Request { size, align, exportable: shape.exportable }, |misaligned| {
-            let mut locked = self.count_extent(pool, &misaligned);
-            locked.state.outgoing.push(misaligned);
+            let mut locked = pool.lock(&self.map);
+            self.count_reserved(&mut locked, misaligned.size);
+            locked.state.outgoing.push(Outgoing::Segment(misaligned));
             self.unlock(locked).map(drop)
-        })?;
-        tracing::debug!(size = extent.size, requested = shape.requested, area = ?shape.area, "a pool grew");
-        let mut locked = self.count_extent(pool, &extent);
-        let address = locked.allocate_in_new_segment(shape, extent, size, align);
-        self.unlock_quietly(locked);
-        Ok(address)
+        });
+        if let Ok(Extent { size, .. }) = extent {
+            tracing::debug!(size, requested = shape.requested, area = ?shape.area, "a pool grew");
+        }
+        self.unlock_after(pool, |locked| {
+            locked.end_plan(plan);
+            let address = extent.map(|extent| {
+                self.count_reserved(locked, extent.size);
+                locked.allocate_in_new_segment(shape, extent, size)
+            });
+            locked.return_spare_grant();
+            address
+        })
     }
 
-    fn count_extent<'a>(&'a self, pool: &'a Pool, extent: &Extent) -> Locked<'a> {
+    /// Runs `f` under a pool's lock, and then returns what it has set aside.
+    fn unlock_after<T>(&self, pool: &Pool, f: impl FnOnce(&mut Locked<'_>) -> T) -> T {
         let mut locked = pool.lock(&self.map);
-        self.count_reserved(&mut locked, extent.size);
-        locked
+        let outcome = f(&mut locked);
+        self.unlock_quietly(locked);
+        outcome
     }
 
     pub(super) fn count_reserved(&self, locked: &mut Locked<'_>, bytes: usize) {

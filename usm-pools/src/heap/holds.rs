@@ -6,12 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Heap, pointer};
 use crate::pool::Pool;
+use crate::thread_index::Lookup;
 use crate::{Error, Result};
 
 /// Keeps one of a provider's allocations from going back, until it is passed to [`Heap::unpin`] or the heap ends.
 #[derive(Debug)]
 #[must_use]
-pub struct Pin {
+pub struct SegmentPin {
     heap: u64,
     segment: u32,
     base: usize,
@@ -19,7 +20,7 @@ pub struct Pin {
     exportable: bool,
 }
 
-impl Pin {
+impl SegmentPin {
     /// The allocation's first byte.
     pub fn base(&self) -> NonNull<u8> {
         pointer(self.base)
@@ -49,21 +50,22 @@ impl Heap {
     ///
     /// # Errors
     ///
-    /// No block holds the address.
-    pub fn pin(&self, any_byte: *const u8) -> Result<Pin> {
+    /// No block holds the address, or that lies in mapped chunks.
+    pub fn pin(&self, any_byte: *const u8) -> Result<SegmentPin> {
         self.check_process()?;
-        let address = any_byte.addr();
-        let (pool, segment) = self.map.segment(address).ok_or(Error::Foreign(address))?;
+        let (address, lookup) = (any_byte.addr(), Lookup::begin());
+        let (pool, segment) = self.map.segment(address, &lookup).ok_or(Error::Foreign(address))?;
         self.block_info(any_byte).ok_or(Error::NotLive(address))?;
         let mut locked = pool.lock(&self.map);
-        let extent = locked.pin(segment, address).ok_or(Error::NotLive(address))?;
-        Ok(Pin { heap: self.id, segment, base: extent.base, size: extent.size, exportable: extent.exportable })
+        let extent = locked.pin(segment, address)?;
+        Ok(SegmentPin { heap: self.id, segment, base: extent.base, size: extent.size, exportable: extent.exportable })
     }
 
     /// Ends a pin.
-    pub fn unpin(&self, pin: Pin) {
+    pub fn unpin(&self, pin: SegmentPin) {
+        let lookup = Lookup::begin();
         if self.check_token(pin.heap).is_ok()
-            && let Some((pool, _)) = self.map.segment(pin.base)
+            && let Some((pool, _)) = self.map.segment(pin.base, &lookup)
         {
             let mut locked = pool.lock(&self.map);
             locked.unpin(pin.segment);
@@ -82,7 +84,7 @@ impl Heap {
         if bytes > crate::pool::MAX_SIZE {
             return Err(Error::InvalidSize(bytes));
         }
-        let source = pool.lock(&self.map).state.source.clone();
+        let source = pool.lock(&self.map).source();
         let attempt = || {
             let _transfer = source.account.transfer();
             source.charge(bytes)?;
@@ -107,6 +109,8 @@ impl Heap {
             locked.state.source.refund(bytes);
             self.totals.reserved.fetch_sub(bytes, Relaxed);
             self.totals.driver_frees.fetch_add(1, Relaxed);
+            drop(locked);
+            self.note_if_drained(&pool);
         }
     }
 }

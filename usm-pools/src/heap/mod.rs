@@ -1,30 +1,32 @@
 //! A set of pools that one free serves, and the paths by which blocks are allocated and freed.
 //!
-//! The heap keeps every pool and slab descriptor that it has made until it is dropped, so the address map can be
-//! followed without a lock or a reference count while the heap is borrowed.
+//! The address map is followed without a lock or a reference count. A [`Lookup`] keeps what it leads to.
 
 mod finding;
 mod giving_back;
 mod growth;
 mod holds;
+mod mapping;
+mod pool_list;
 mod waiting;
 
 use std::fmt;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use process_sync::{Birth, Mutex};
 
-use crate::cache::Shelves;
+use crate::cache::CachedBlocks;
 use crate::class::is_default_alignment;
 use crate::map::AddressMap;
-use crate::pool::{Pool, Shape, Source};
+use crate::pool::{Pool, Shape};
 use crate::ranges::Search;
-use crate::{Account, AllocOptions, Error, PoolOptions, PoolStats, Provider, Result, ranks, seat};
+use crate::thread_index::{self, Entry, Lookup};
+use crate::{AllocOptions, Error, PoolStats, Result, ranks};
 pub use finding::BlockInfo;
-pub use holds::{Charge, Pin};
+pub use holds::{Charge, SegmentPin};
+use pool_list::PoolList;
 pub use waiting::Waiting;
 
 /// A set of pools. A block is freed, or asked about, by its address alone.
@@ -35,7 +37,7 @@ pub struct Heap {
     birth: Birth,
     map: AddressMap,
     id: u64,
-    pools: Mutex<Vec<Arc<Pool>>>,
+    pools: Mutex<PoolList>,
     totals: Box<Counters>,
 }
 
@@ -45,6 +47,7 @@ struct Counters {
     peak_reserved: AtomicUsize,
     driver_allocations: AtomicU64,
     driver_frees: AtomicU64,
+    chunk_moves: AtomicU64,
 }
 
 /// The figures of a whole heap, pools that have been closed included. All are exact.
@@ -59,6 +62,8 @@ pub struct Totals {
     pub driver_allocations: u64,
     /// Allocations given back to the driver.
     pub driver_frees: u64,
+    /// Idle chunks that [mapped growth](crate::Growth::Mapped) moved. Those that it made count as allocations.
+    pub chunk_moves: u64,
 }
 
 #[inline(always)]
@@ -70,54 +75,14 @@ fn pointer(address: usize) -> NonNull<u8> {
 impl Heap {
     /// Makes a heap without pools, which takes no memory from any provider.
     pub fn new() -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(seat::NO_HEAP + 1);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(thread_index::NO_HEAP + 1);
         Self {
             birth: Birth::now(),
             map: AddressMap::new(),
             id: NEXT_ID.fetch_add(1, Relaxed),
-            pools: Mutex::new(ranks::POOL_LIST, Vec::new()),
+            pools: Mutex::new(ranks::POOL_LIST, PoolList::default()),
             totals: Box::default(),
         }
-    }
-
-    /// Adds a pool that takes its memory from `provider` and charges it to `account`.
-    ///
-    /// # Errors
-    ///
-    /// The heap was inherited through `fork`.
-    pub fn add_pool(
-        &self,
-        provider: Arc<dyn Provider>,
-        account: Arc<Account>,
-        options: PoolOptions,
-    ) -> Result<Arc<Pool>> {
-        self.check_process()?;
-        let source = Source::new(provider, account, options);
-        let mut pools = self.pools.lock();
-        // Threads still remember the caches of a pool that was on the hot path.
-        let suits = |pool: &Pool| pool.hot_path == options.hot_path;
-        for pool in pools.iter().filter(|pool| Arc::strong_count(pool) == 1 && suits(pool)) {
-            let mut locked = pool.lock(&self.map);
-            if locked.state.closed && locked.reserved() == 0 {
-                locked.reopen(source);
-                return Ok(pool.clone());
-            }
-        }
-        let pool = Arc::new(Pool::new(self.id, source));
-        pools.push(pool.clone());
-        Ok(pool)
-    }
-
-    /// Every pool that is open or still holds memory, with its label.
-    pub fn pools(&self) -> Vec<(u64, Arc<Pool>)> {
-        if self.birth.is_inherited() {
-            return Vec::new();
-        }
-        let in_use = |pool: &Arc<Pool>| {
-            let locked = pool.lock(&self.map);
-            (!locked.state.closed || locked.reserved() != 0).then(|| (pool.label(), pool.clone()))
-        };
-        self.pools.lock().iter().filter_map(in_use).collect()
     }
 
     /// Serves a small request from this thread's cache, with no lock and no call, if the pool with this label is the
@@ -129,14 +94,20 @@ impl Heap {
         }
         self.with_last_cache(
             #[inline(always)]
-            |shelves| shelves.allocate_for(label, size).map(pointer),
+            |cached, _| cached.allocate_for(label, size).map(pointer),
         )
     }
 
     #[inline(always)]
-    fn with_last_cache<R>(&self, f: impl FnOnce(&mut Shelves) -> Option<R>) -> Option<R> {
+    fn with_last_cache<R>(&self, f: impl FnOnce(&mut CachedBlocks, &'static Entry) -> Option<R>) -> Option<R> {
+        let (thread, cache) = thread_index::last_cache(self.id)?;
         // SAFETY: The cache is this heap's, so it exists. This thread owns it, and no `f` comes back here.
-        unsafe { seat::last_cache(self.id)?.as_ref().gate.enter(f) }
+        unsafe {
+            cache.as_ref().blocks.enter(
+                #[inline(always)]
+                |cached| f(cached, thread),
+            )
+        }
     }
 
     /// Serves a plain request above 1 MiB from the room that the pool has, by the shortest way. `None` means only that
@@ -158,7 +129,7 @@ impl Heap {
     pub fn allocate(&self, pool: &Pool, size: usize, wishes: AllocOptions) -> Result<NonNull<u8>> {
         self.check_pool(pool)?;
         if let Some(class) = pool.slab_class(size, wishes)
-            && let Some(address) = pool.with_cache(|shelves| shelves.allocate(class, size))
+            && let Some(address) = pool.with_cache(|cached| cached.allocate(class, size))
         {
             return Ok(pointer(address));
         }
@@ -183,7 +154,7 @@ impl Heap {
     pub unsafe fn free_cached(&self, block: *mut u8) -> bool {
         self.with_last_cache(
             #[inline(always)]
-            |shelves| shelves.free_at(&self.map, block.addr()),
+            |cached, thread| cached.free_at(&self.map, thread, block.addr()),
         )
         .is_some()
     }
@@ -192,8 +163,8 @@ impl Heap {
     ///
     /// # Errors
     ///
-    /// The pointer is not the start of a live block, or that was revived, and nothing changes. Or the block's memory went straight back to
-    /// the provider, which failed; the block is gone all the same.
+    /// The pointer is not the start of a live block, or that was revived, and nothing changes. Or the block's memory
+    /// went straight back to the provider, which failed; the block is gone all the same.
     ///
     /// # Safety
     ///
@@ -201,22 +172,22 @@ impl Heap {
     #[inline(always)]
     pub unsafe fn free(&self, block: *mut u8) -> Result<()> {
         self.check_process()?;
-        let address = block.addr();
-        if self.map.slab(address).is_none()
-            && let Some((pool, id)) = self.map.hint(address)
+        let (address, lookup) = (block.addr(), Lookup::begin());
+        if self.map.slab(address, &lookup).is_none()
+            && let Some((pool, id)) = self.map.hint(address, &lookup)
         {
             let mut locked = pool.lock(&self.map);
             if locked.free_large(id, address).is_some() {
                 return if locked.state.outgoing.is_empty() { Ok(()) } else { self.return_outgoing(locked).map(drop) };
             }
         }
-        self.free_any(address)
+        self.free_any(address, &lookup)
     }
 
     #[inline(never)]
-    fn free_any(&self, address: usize) -> Result<()> {
-        if let Some((slab, block, size)) = self.live_small_block(address) {
-            if slab.pool().with_cache(|shelves| shelves.free(slab.class(), block, size)).is_some() {
+    fn free_any(&self, address: usize, lookup: &Lookup) -> Result<()> {
+        if let Some((slab, block, size)) = self.live_small_block(address, lookup) {
+            if slab.pool().with_cache(|cached| cached.free(slab.class(), block, size)).is_some() {
                 return Ok(());
             }
             let mut locked = slab.pool().lock(&self.map);
@@ -224,7 +195,7 @@ impl Heap {
             locked.free_small(slab.class(), block);
             return self.unlock(locked).map(drop);
         }
-        let (mut locked, range) = self.live_large_block(address)?;
+        let (mut locked, range) = self.live_large_block(address, lookup)?;
         locked.free_large(range, address).ok_or(Error::Revived(address))?;
         self.unlock(locked).map(drop)
     }
@@ -247,6 +218,7 @@ impl Heap {
             peak_reserved: self.totals.peak_reserved.load(Relaxed),
             driver_allocations: self.totals.driver_allocations.load(Relaxed),
             driver_frees: self.totals.driver_frees.load(Relaxed),
+            chunk_moves: self.totals.chunk_moves.load(Relaxed),
         }
     }
 

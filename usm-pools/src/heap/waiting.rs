@@ -9,6 +9,7 @@ use crate::pool::Pool;
 use crate::ranges::{Area, Status};
 use crate::slab::SmallBlock;
 use crate::stats::Tally;
+use crate::thread_index::Lookup;
 
 /// A block that its user has given up and that no pool may hand out yet. Its holder passes it to [`Heap::revive`] or
 /// [`Heap::release`]; if it is dropped, the block stays waiting until the heap ends.
@@ -80,10 +81,10 @@ impl Heap {
     #[inline(always)]
     pub unsafe fn defer_free(&self, block: *mut u8) -> Result<Waiting> {
         self.check_process()?;
-        let (heap, address) = (self.id, block.addr());
-        let Some(slab) = self.map.slab(address) else { return self.defer_large(address) };
+        let (heap, address, lookup) = (self.id, block.addr(), Lookup::begin());
+        let Some(slab) = self.map.slab(address, &lookup) else { return self.defer_large(address, &lookup) };
         let found = slab.block_at(address).and_then(|block| Some((block, block.live_size()?)));
-        let (block, (requested, was_revived)) = found.ok_or_else(|| self.refusal(address))?;
+        let (block, (requested, was_revived)) = found.ok_or_else(|| self.refusal(address, &lookup))?;
         block.set_waiting(requested);
         self.tally(slab.pool(), |tally| {
             tally.live.subtract(requested);
@@ -95,8 +96,8 @@ impl Heap {
     }
 
     #[inline(always)]
-    fn defer_large(&self, address: usize) -> Result<Waiting> {
-        let (mut locked, id) = self.live_large_block(address)?;
+    fn defer_large(&self, address: usize, lookup: &Lookup) -> Result<Waiting> {
+        let (mut locked, id) = self.live_large_block(address, lookup)?;
         let range = *locked.range(id);
         locked.change_large(id, Status::Waiting, range.requested);
         let reusable = if range.area == Area::Direct { 0 } else { range.size };
@@ -135,11 +136,13 @@ impl Heap {
     /// The block is not used afterwards.
     pub unsafe fn release(&self, waiting: Waiting) {
         let Ok(pool) = self.pool_of(&waiting) else { return };
+        // This may be the last block of a closed pool.
+        let _lookup = Lookup::begin();
         let small = waiting.small.map(|block| (Class::at(waiting.number), block));
         if let Some((class, block)) = small {
-            let cached = pool.with_cache(|shelves| {
-                shelves.bins[class.index()].push(block)?;
-                shelves.tally.waiting.subtract(waiting.requested);
+            let cached = pool.with_cache(|cached| {
+                cached.bins[class.index()].push(block)?;
+                cached.tally.waiting.subtract(waiting.requested);
                 block.set_idle();
                 Some(())
             });
@@ -161,15 +164,15 @@ impl Heap {
     #[inline(always)]
     fn pool_of(&self, waiting: &Waiting) -> Result<&Pool> {
         self.check_token(waiting.heap)?;
-        // SAFETY: The pool is this heap's, and lives as long.
+        // SAFETY: The pool is this heap's, which keeps it while it has a block.
         Ok(unsafe { waiting.pool.as_ref() })
     }
 
     /// Changes this thread's share of a pool's tally.
     #[inline(always)]
     fn tally(&self, pool: &Pool, change: impl Fn(&mut Tally)) {
-        let in_cache = pool.with_cache(|shelves| {
-            change(&mut shelves.tally);
+        let in_cache = pool.with_cache(|cached| {
+            change(&mut cached.tally);
             Some(())
         });
         if in_cache.is_none() {

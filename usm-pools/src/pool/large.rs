@@ -1,48 +1,23 @@
 //! Blocks that are ranges of their own: large, whole and direct ones.
 
+use super::placement::Fit;
 use super::{Locked, Shape};
-use crate::class::{GRANULE, LARGEST};
+use crate::class::LARGEST;
 use crate::ranges::{Area, Range, Search, Status};
 
-/// How many mebibytes before an address are searched for a hint, before its segment is walked instead.
-const HINTS_TRIED: usize = 16;
-
 impl Locked<'_> {
-    /// Serves a request from the free ranges of `area`.
-    #[inline(always)]
-    pub(crate) fn allocate_large(&mut self, shape: &Shape, area: Area, search: Search) -> Option<usize> {
-        if area == Area::Direct {
-            return None;
-        }
-        let id = self.state.ranges.find(area, shape.size, shape.align, search)?;
-        if area == Area::Whole {
-            let free = &self.state.ranges[id];
-            if free.size > shape.size + shape.size / 4 || !free.start.is_multiple_of(shape.align) {
-                return None;
-            }
-        }
-        Some(self.allocate_from(id, shape))
-    }
-
-    /// Serves a request from a free range that holds it.
-    #[inline(always)]
-    pub(crate) fn allocate_from(&mut self, free: u32, shape: &Shape) -> usize {
-        let size = if shape.area == Area::Whole { self.state.ranges[free].size } else { shape.size };
-        self.take_block(free, size, shape.align, shape.requested)
-    }
-
-    /// Serves a request that [`Pool::is_plainly_large`](super::Pool::is_plainly_large).
+    /// Serves a request that [`Pool::is_plainly_large`](super::Pool::is_plainly_large), if the best fit will do.
     #[inline(always)]
     pub(crate) fn allocate_plainly_large(&mut self, requested: usize) -> Option<usize> {
-        let size = (requested + GRANULE - 1) & !(GRANULE - 1);
-        let free = self.state.ranges.find(Area::Large, size, GRANULE, Search::Quick)?;
-        Some(self.take_block(free, size, GRANULE, requested))
+        let shape = Shape::large(requested);
+        let fit = self.place_at_once(&shape, Area::Large, Search::Quick)?;
+        Some(self.take_block(fit, &shape))
     }
 
     #[inline(always)]
-    fn take_block(&mut self, free: u32, size: usize, align: usize, requested: usize) -> usize {
-        let (id, address) = self.take_range(free, size, align, Status::Live, requested);
-        self.tally().live.add(requested);
+    pub(super) fn take_block(&mut self, fit: Fit, shape: &Shape) -> usize {
+        let (id, address) = self.take_range(fit, shape.align, Status::Live, shape.requested);
+        self.tally().live.add(shape.requested);
         self.state.counts.large_allocations += 1;
         self.map.set_hint(address, self.pool, id);
         address
@@ -72,11 +47,15 @@ impl Locked<'_> {
 
     /// The block of a segment that holds an address.
     pub(crate) fn search_segment(&self, segment: u32, address: usize) -> Option<u32> {
-        let first = self.segment_holding(segment, address)?.first;
-        let hints = (0..HINTS_TRIED).filter_map(|back| self.map.hint(address.checked_sub(back * LARGEST)?));
-        let chain = self.state.ranges.chain(first).map(|(id, _)| id);
-        let mut candidates = [first].into_iter().chain(hints.map(|(_, id)| id)).chain(chain);
-        candidates.find(|&id| self.block_holding(id, address).is_some())
+        let (first, ranges) = (self.segment_holding(segment, address)?.first, &self.state.ranges);
+        // The nearest hint that names an earlier range spares a walk from the segment's start.
+        let is_earlier =
+            |range: &Range| range.segment == segment && range.status != Status::Vacant && range.start <= address;
+        let leaves = (ranges[first].end() / LARGEST..=address / LARGEST).rev();
+        let mut hinted = leaves.filter_map(|leaf| self.map.hinted_range(leaf * LARGEST));
+        let from = hinted.find(|&id| ranges.get(id).is_some_and(is_earlier)).unwrap_or(first);
+        let (id, range) = ranges.chain(from).find(|(_, range)| range.contains(address))?;
+        range.is_block().then_some(id)
     }
 
     #[inline]

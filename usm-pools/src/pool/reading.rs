@@ -5,12 +5,12 @@ use crate::class::{CLASSES, Class};
 use crate::{ClassStats, PoolStats, Usage};
 
 impl Locked<'_> {
-    /// A consistent reading, taken with every thread's cache shut. No block moves.
+    /// A consistent reading, taken with every thread shut out of its cache. No block moves.
     pub(crate) fn stats(&mut self) -> PoolStats {
-        let mut shelved = [0; CLASSES];
-        self.visit_caches(|_, shelves| shelved.iter_mut().zip(&shelves.bins).for_each(|(sum, bin)| *sum += bin.len()));
+        let mut in_caches = [0; CLASSES];
+        self.visit_caches(|_, cached| in_caches.iter_mut().zip(&cached.bins).for_each(|(sum, bin)| *sum += bin.len()));
         let classes: Vec<_> =
-            Class::all().filter_map(|class| self.class_stats(class, shelved[class.index()])).collect();
+            Class::all().filter_map(|class| self.class_stats(class, in_caches[class.index()])).collect();
 
         let idle_in_slabs: usize = classes.iter().map(|class| class.idle_blocks * class.block_size).sum();
         let cached = self.state.ranges.free_bytes() + idle_in_slabs;
@@ -30,13 +30,14 @@ impl Locked<'_> {
             allocations: counts.large_allocations + classes.iter().map(|class| class.allocations).sum::<u64>(),
             driver_allocations: counts.driver_allocations,
             driver_frees: counts.driver_frees,
+            chunk_moves: counts.chunk_moves,
             classes,
         }
     }
 
-    fn class_stats(&self, class: Class, shelved: usize) -> Option<ClassStats> {
+    fn class_stats(&self, class: Class, in_caches: usize) -> Option<ClassStats> {
         let counts = Some(self.state.slabs.counts[class.index()]).filter(|counts| counts.allocations != 0)?;
-        let (block_size, slab_size, blocks) = (class.block_size(), class.slab_size(), counts.lent - shelved);
+        let (block_size, slab_size, blocks) = (class.block_size(), class.slab_size(), counts.lent - in_caches);
         Some(ClassStats {
             block_size,
             blocks,

@@ -7,23 +7,31 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use super::placement::{Fit, SIZE_RATIO};
 use super::small::GROWTH_COST;
-use super::{Extent, Locked};
+use super::{Extent, Locked, Outgoing, Shape};
 use crate::ranges::{Area, Status};
+use crate::{Error, Result, Strategy};
 
 /// Idle whole blocks are kept across growth up to this many bytes, or as many as are in use if that is more.
 const WHOLE_ALLOWANCE: usize = 32 << 20;
+const KEPT_AREAS: [Area; 3] = [Area::Slabs, Area::Large, Area::Whole];
 
 /// The idle bytes of all pools of the process that have an idle limit.
 static LIMITED_IDLE: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) struct Segment {
-    pub(super) extent: Extent,
+    /// `None` for the addresses of mapped growth.
+    extent: Option<Extent>,
     area: Area,
     /// The range at its start.
     pub(super) first: u32,
     /// The bytes that its ranges cover.
     size: usize,
+    /// The most of it that can be at risk: all of it, or nothing if it is outside the stranding limits.
+    most_at_risk: usize,
+    /// That, less the smallest block that it has held since it was last idle.
+    at_risk: usize,
     pins: usize,
     /// When decay first saw it idle.
     idle_since: Option<Instant>,
@@ -32,6 +40,21 @@ pub(crate) struct Segment {
 }
 
 impl Segment {
+    fn new(extent: Option<Extent>, area: Area, first: u32, size: usize, most_at_risk: usize) -> Self {
+        Self { extent, area, first, size, most_at_risk, at_risk: 0, pins: 0, idle_since: None, limited: false }
+    }
+
+    #[inline]
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    /// How many more of its bytes a block of this size would put at risk.
+    #[inline]
+    pub(super) fn risk_of(&self, block: usize) -> usize {
+        (self.most_at_risk - self.at_risk).saturating_sub(block)
+    }
+
     #[inline]
     fn end_idleness(&mut self) {
         self.idle_since = None;
@@ -49,39 +72,29 @@ impl Locked<'_> {
     }
 
     #[inline(always)]
-    fn segment_mut(&mut self, id: u32) -> &mut Segment {
-        self.state.segments[id].as_mut().expect("ranges and pins belong to segments that exist")
+    pub(super) fn segment(&self, id: u32) -> &Segment {
+        self.state.segments[id].as_ref().expect("ranges and pins belong to segments that exist")
     }
 
-    pub(super) fn segment_size(&mut self, id: u32) -> usize {
-        self.segment_mut(id).size
+    #[inline(always)]
+    fn segment_mut(&mut self, id: u32) -> &mut Segment {
+        self.state.segments[id].as_mut().expect("ranges and pins belong to segments that exist")
     }
 
     /// The segment with this id, if it still holds the address.
     pub(super) fn segment_holding(&self, id: u32, address: usize) -> Option<&Segment> {
         let segment = self.state.segments.get(id)?.as_ref()?;
-        (address.wrapping_sub(segment.extent.base) < segment.extent.size).then_some(segment)
+        (address.wrapping_sub(self.state.ranges[segment.first].start) < segment.size).then_some(segment)
     }
 
-    pub(crate) fn count_reserved(&mut self, bytes: usize) {
-        let counts = &mut self.state.counts;
-        counts.reserved += bytes;
-        counts.driver_allocations += 1;
-        counts.peak.reserved = counts.peak.reserved.max(counts.reserved);
-    }
-
-    pub(crate) fn count_returned(&mut self, bytes: usize) {
-        self.state.counts.reserved -= bytes;
-        self.state.counts.driver_frees += 1;
-    }
-
-    /// Adds `size` bytes of an extent, from its first multiple of `align`. Returns their range.
-    pub(crate) fn add_segment(&mut self, extent: Extent, area: Area, size: usize, align: usize) -> u32 {
-        let (base, extent_size) = (extent.base, extent.size);
+    /// Adds `size` bytes of an extent, from its first address that suits a request. Returns their range.
+    pub(super) fn add_segment(&mut self, extent: Extent, shape: &Shape, size: usize) -> u32 {
+        let (base, extent_size, area) = (extent.base, extent.size, shape.area);
+        let most_at_risk = if size <= self.min_segment() { 0 } else { size };
         let state = &mut *self.state;
         let id = state.segments.insert(None);
-        let first = state.ranges.add_segment(id, area, base.next_multiple_of(align), size);
-        state.segments[id] = Some(Segment { extent, area, first, size, pins: 0, idle_since: None, limited: false });
+        let first = state.ranges.add_segment(id, area, base.next_multiple_of(shape.align), size);
+        state.segments[id] = Some(Segment::new(Some(extent), area, first, size, most_at_risk));
         state.counts.held[area as usize] += size;
         state.counts.idle[area as usize] += size;
         state.counts.sweep_debt = state.counts.sweep_debt.saturating_sub(GROWTH_COST);
@@ -89,33 +102,55 @@ impl Locked<'_> {
         first
     }
 
-    /// Takes part of a free range.
+    /// Adds addresses without memory. A block there strands nothing but parts of its own chunks.
+    pub(super) fn add_unmapped_segment(&mut self, base: usize, size: usize) -> u32 {
+        let state = &mut *self.state;
+        let id = state.segments.insert(None);
+        let first = state.ranges.add_unmapped_segment(id, Area::Large, base, size);
+        state.segments[id] = Some(Segment::new(None, Area::Large, first, size, 0));
+        self.map.add_segment(base, size, self.pool, id);
+        id
+    }
+
+    /// Gives the id that its first range had.
+    pub(super) fn remove_unmapped_segment(&mut self, id: u32) -> u32 {
+        let first = self.segment(id).first;
+        self.map.remove_segment(self.state.ranges[first].start);
+        self.state.ranges.vacate(first);
+        self.state.segments[id] = None;
+        self.state.segments.vacate(id);
+        first
+    }
+
+    /// Takes a fit from its free range. Returns the taken range's id and start.
     #[inline(always)]
-    pub(super) fn take_range(
-        &mut self,
-        id: u32,
-        size: usize,
-        align: usize,
-        status: Status,
-        requested: usize,
-    ) -> (u32, usize) {
-        let free = &self.state.ranges[id];
+    pub(super) fn take_range(&mut self, fit: Fit, align: usize, status: Status, requested: usize) -> (u32, usize) {
+        let state = &mut *self.state;
+        let free = &state.ranges[fit.range];
+        let segment = state.segments[free.segment].as_mut().expect("a range's segment exists");
         if free.covers_segment() {
-            let (segment, area, bytes) = (free.segment, free.area, free.size);
-            self.state.counts.idle[area as usize] -= bytes;
-            self.segment_mut(segment).end_idleness();
+            state.counts.idle[free.area as usize] -= free.size;
+            segment.end_idleness();
         }
-        self.state.ranges.take(id, size, align, status, requested)
+        segment.at_risk += fit.risk;
+        state.risk.bytes += fit.risk;
+        state.ranges.take(fit.range, fit.size, align, status, requested)
     }
 
     #[inline(always)]
     pub(super) fn give_range_back(&mut self, id: u32) {
         let state = &mut *self.state;
-        let free = state.ranges.give_back(id);
+        if let Some(chunks) = &mut state.chunks {
+            chunks.note_use(&state.ranges[id]);
+        }
+        let id = state.ranges.give_back(id);
+        let free = &state.ranges[id];
         if free.covers_segment() {
             state.counts.idle[free.area as usize] += free.size;
             let segment = free.segment;
             self.keep_or_detach(segment);
+        } else if state.closed {
+            self.shed_chunks_in(id);
         }
         let state = &mut *self.state;
         state.counts.peak.cached = state.counts.peak.cached.max(state.ranges.free_bytes());
@@ -133,7 +168,9 @@ impl Locked<'_> {
     #[inline(always)]
     fn keep_or_detach(&mut self, id: u32) {
         let (keeps_idle, limit) = (self.keeps_idle(), self.state.source.options.idle_limit);
-        let segment = self.segment_mut(id);
+        let state = &mut *self.state;
+        let segment = state.segments[id].as_mut().expect("an idle range's segment exists");
+        state.risk.bytes -= std::mem::take(&mut segment.at_risk);
         let mut keep = keeps_idle && segment.area != Area::Direct;
         if keep
             && let Some(limit) = limit
@@ -151,8 +188,8 @@ impl Locked<'_> {
     /// Sets an idle segment aside to be returned.
     #[cold]
     fn detach(&mut self, id: u32) -> usize {
+        let Segment { area, first, size, .. } = *self.segment(id);
         let state = &mut *self.state;
-        let Segment { area, first, size, .. } = *state.segments[id].as_ref().expect("the segment exists");
         state.ranges.remove_segment(first);
         state.counts.held[area as usize] -= size;
         state.counts.idle[area as usize] -= size;
@@ -163,35 +200,37 @@ impl Locked<'_> {
         let state = &mut *self.state;
         let Some(mut segment) = state.segments[id].take() else { return 0 };
         state.segments.vacate(id);
+        state.risk.bytes -= segment.at_risk;
         segment.end_idleness();
-        self.map.remove_segment(segment.extent.base);
-        let bytes = segment.extent.size;
-        state.outgoing.push(segment.extent);
+        let Some(extent) = segment.extent else { return 0 };
+        self.map.remove_segment(extent.base);
+        self.map.clear_hints(extent.base, extent.size, self.pool);
+        let bytes = extent.size;
+        state.outgoing.push(Outgoing::Segment(extent));
         bytes
     }
 
     /// Sets every segment aside, with whatever it holds. The pool is not used afterwards.
     pub(crate) fn abandon(&mut self) {
+        self.abandon_chunks();
         let ids: Vec<_> = self.state.segments.iter().map(|(id, _)| id).collect();
         for id in ids {
             self.set_aside(id);
         }
+        self.return_spare_grant();
     }
 
-    fn is_returnable(&self, segment: &Segment) -> bool {
-        let first = &self.state.ranges[segment.first];
-        segment.pins == 0 && first.status == Status::Free && first.covers_segment()
-    }
-
-    /// The ids and sizes of the idle segments that are not pinned and that `wanted` accepts, largest first.
-    fn returnable(&self, wanted: impl Fn(&Segment) -> bool) -> Vec<(u32, usize)> {
-        if self.state.counts.idle == [0; 4] {
-            return Vec::new();
-        }
-        let segments = self.state.segments.iter().filter_map(|(id, segment)| Some((id, segment.as_ref()?)));
-        let chosen = segments.filter(|(_, segment)| self.is_returnable(segment) && wanted(segment));
-        let mut found: Vec<_> = chosen.map(|(id, segment)| (id, segment.extent.size)).collect();
-        found.sort_by_key(|&(_, size)| Reverse(size));
+    /// The ids and sizes of the idle segments of these areas that are not pinned, largest first.
+    fn returnable(&self, areas: &[Area]) -> Vec<(u32, usize)> {
+        let areas = areas.iter().filter(|&&area| self.state.counts.idle[area as usize] != 0);
+        let free = areas.flat_map(|&area| self.state.ranges.holding(area, 0, 1, usize::MAX));
+        let idle = free.map(|id| &self.state.ranges[id]).filter(|range| range.covers_segment());
+        let returnable = |id: u32| {
+            let segment = Some(self.segment(id)).filter(|segment| segment.pins == 0)?;
+            Some((id, segment.extent.as_ref()?.size))
+        };
+        let mut found: Vec<_> = idle.filter_map(|range| returnable(range.segment)).collect();
+        found.sort_unstable_by_key(|&(id, size)| (Reverse(size), id));
         found
     }
 
@@ -208,37 +247,62 @@ impl Locked<'_> {
         detached
     }
 
-    /// Detaches idle segments of at least `bytes` in all, or all that there are.
+    /// Detaches idle segments and chunks of at least `bytes` in all, or all that there are.
     pub(crate) fn shed(&mut self, bytes: usize) -> usize {
-        self.detach_some(self.returnable(|_| true), bytes)
+        self.return_spare_grant();
+        let segments = self.detach_some(self.returnable(&KEPT_AREAS), bytes);
+        segments + self.shed_chunks(bytes.saturating_sub(segments))
     }
 
-    /// Detaches the idle segments of an area that has to grow, since they have just proved too small.
-    pub(crate) fn shed_outgrown(&mut self, area: Area) -> usize {
-        let (held, idle) = (self.state.counts.held[area as usize], self.state.counts.idle[area as usize]);
-        let allowance = if area == Area::Whole { WHOLE_ALLOWANCE.max(held - idle) } else { 0 };
-        if area == Area::Direct || idle <= allowance {
-            return 0;
+    /// Detaches idle segments that have just proved useless, before one of `size` bytes is added for a request.
+    pub(crate) fn shed_outgrown(&mut self, shape: &Shape, size: usize) {
+        match shape.area {
+            Area::Direct => {}
+            Area::Slabs => {
+                self.detach_some(self.returnable(&[Area::Slabs]), usize::MAX);
+            }
+            Area::Whole if self.state.source.options.strategy == Strategy::Whole => {
+                let [held, idle] = [self.state.counts.held, self.state.counts.idle].map(|by| by[Area::Whole as usize]);
+                let allowance = WHOLE_ALLOWANCE.max(held - idle);
+                if idle > allowance {
+                    self.detach_some(self.returnable(&[Area::Whole]), idle - allowance / 2);
+                }
+            }
+            Area::Large | Area::Whole => self.shed_in_exchange(shape, size),
         }
-        self.detach_some(self.returnable(|segment| segment.area == area), idle - allowance / 2)
     }
 
-    /// Detaches segments that every call has seen idle for `delay`, while more than `keep` bytes are reserved.
+    /// Gives back as much as the new segment takes, unless the pool stays within a twentieth of its peak anyway. The
+    /// largest go first, which costs the fewest calls. One that is far too large for the request stays, or a program
+    /// that asks for the two sizes in turn would call the driver for ever.
+    fn shed_in_exchange(&mut self, shape: &Shape, size: usize) {
+        let peak = self.peak_with(shape);
+        let wanted = (self.reserved() + size).saturating_sub(peak + peak / 20).min(size);
+        let mut detached = 0;
+        for (id, idle) in self.returnable(if wanted == 0 { &[] } else { &[Area::Large, Area::Whole] }) {
+            if detached < wanted && idle / SIZE_RATIO < shape.size {
+                detached += self.detach(id);
+            }
+        }
+    }
+
+    /// Detaches what every call has seen idle for `delay`, while more than `keep` bytes are reserved.
     pub(crate) fn shed_stale(&mut self, now: Instant, delay: Duration, keep: usize) {
-        for (id, _) in self.returnable(|_| true) {
-            self.segment_mut(id).idle_since.get_or_insert(now);
-        }
-        let stale =
-            self.returnable(|segment| segment.idle_since.is_some_and(|since| now.duration_since(since) >= delay));
-        self.detach_some(stale, self.reserved().saturating_sub(keep));
+        self.return_spare_grant();
+        let mut stale = self.returnable(&KEPT_AREAS);
+        stale.retain(|&(id, _)| now.duration_since(*self.segment_mut(id).idle_since.get_or_insert(now)) >= delay);
+        let excess = self.reserved().saturating_sub(keep);
+        let segments = self.detach_some(stale, excess);
+        self.shed_stale_chunks(now, delay, excess.saturating_sub(segments));
     }
 
     /// Keeps a segment from going back, and gives its extent.
-    pub(crate) fn pin(&mut self, id: u32, address: usize) -> Option<&Extent> {
-        self.segment_holding(id, address)?;
+    pub(crate) fn pin(&mut self, id: u32, address: usize) -> Result<&Extent> {
+        self.segment_holding(id, address).ok_or(Error::NotLive(address))?;
         let segment = self.segment_mut(id);
+        let extent = segment.extent.as_ref().ok_or(Error::Mapped(address))?;
         segment.pins += 1;
-        Some(&segment.extent)
+        Ok(extent)
     }
 
     pub(crate) fn unpin(&mut self, id: u32) {

@@ -1,15 +1,14 @@
-//! Decides how a request is served, and how much a pool grows by.
+//! Decides how a request is served.
 
-use super::Locked;
 use crate::class::{Class, GRANULE, LARGEST, PAGE};
 use crate::ranges::Area;
 use crate::{AllocOptions, Error, PoolOptions, Result, Strategy};
 
-const MIB: usize = 1 << 20;
-pub(super) const USUAL_SEGMENT: usize = 32 * MIB;
-const LARGEST_STEP: usize = 1024 * MIB;
 /// Above any address space, and low enough that no sum of sizes and alignments overflows.
 pub(crate) const MAX_SIZE: usize = 1 << 56;
+/// The largest segment that holds more than one block. Intel's copy engines cut the offset of a 2D or 3D copy from its
+/// allocation's base to 32 bits, and the kernels of some cards address no further by default.
+pub(super) const SHAREABLE: usize = (4 << 30) - PAGE;
 
 /// A valid request.
 #[derive(Clone, Copy, Debug)]
@@ -21,7 +20,7 @@ pub(crate) struct Shape {
     /// The size and alignment of the range that it needs: its own, or its slab's.
     pub(crate) size: usize,
     pub(crate) align: usize,
-    pub(crate) block_align: usize,
+    block_align: usize,
     pub(crate) exportable: bool,
 }
 
@@ -34,59 +33,61 @@ impl Shape {
         if wishes.align & wishes.align.wrapping_sub(1) != 0 || wishes.align > MAX_SIZE {
             return Err(Error::InvalidAlignment(wishes.align));
         }
-        let align = wishes.align.max(GRANULE);
-        let size = requested.next_multiple_of(GRANULE);
-        let direct = Self {
-            requested,
-            class: None,
-            area: Area::Direct,
-            size,
-            align,
-            block_align: align,
-            exportable: wishes.exportable,
-        };
+        let (large, align) = (Self::large(requested), wishes.align.max(GRANULE));
+        let (large, size) = (Self { align, block_align: align, exportable: wishes.exportable, ..large }, large.size);
         if wishes.exclusive || wishes.exportable || requested > pool.max_poolable {
-            return Ok(direct);
+            return Ok(large.direct());
         }
         Ok(match pool.strategy {
             Strategy::Disjoint if size <= LARGEST && align <= PAGE => {
                 let class = Class::of((size + align - 1) & !(align - 1));
-                Self { class: Some(class), area: Area::Slabs, size: class.slab_size(), align: PAGE, ..direct }
+                // Mapped chunks serve every size, so that what is idle for one is at hand for the others.
+                let area = if pool.maps_chunks() { Area::Large } else { Area::Slabs };
+                Self { class: Some(class), area, size: class.slab_size(), align: PAGE, ..large }
             }
-            Strategy::Disjoint => Self { area: Area::Large, ..direct },
+            Strategy::Disjoint if size <= SHAREABLE || pool.maps_chunks() => large,
+            Strategy::Disjoint => large.alone(),
             Strategy::Whole => {
                 let size = if size <= LARGEST { Class::of(size).block_size() } else { size.next_multiple_of(PAGE) };
-                Self {
-                    area: Area::Whole,
-                    size: size.max(pool.min_segment.min(MAX_SIZE).next_multiple_of(GRANULE)),
-                    ..direct
-                }
+                let least = pool.min_segment.min(MAX_SIZE).next_multiple_of(GRANULE);
+                Self { area: Area::Whole, size: size.max(least), ..large }
             }
-            Strategy::Proxy => direct,
+            Strategy::Proxy => large.direct(),
         })
     }
-}
 
-impl Locked<'_> {
-    /// The size of the next segment for a request, after `returned` bytes of idle segments have gone back.
-    ///
-    /// What is taken ahead of need is lost to every other pool while one block lives in it. So steps start small, grow
-    /// with what the area holds, and shrink again as the memory or the budget fills.
-    pub(crate) fn next_segment_size(&self, shape: &Shape, returned: usize) -> usize {
-        let (source, held) = (&self.state.source, self.state.counts.held[shape.area as usize]);
-        let (options, headroom) = (&source.options, source.headroom());
-        let thrift = if options.scarce { 4 } else { 1 };
-        let (step, unit) = match shape.area {
-            Area::Slabs => ((held / 8).clamp(2 * MIB / thrift, 8 * MIB), PAGE),
-            // Programs ask for many blocks of one size, and a remainder that holds none of them is seldom used.
-            Area::Large => ((held / 4).clamp(16 * MIB / thrift, USUAL_SEGMENT), shape.size),
-            Area::Whole | Area::Direct => return shape.size,
-        };
-        let keepable = if self.keeps_idle() { options.idle_limit.unwrap_or(usize::MAX) } else { 0 };
-        let ahead = step.max(held / 64).min(LARGEST_STEP).min(headroom / 8).min(keepable);
-        let wanted =
-            (ahead.max(returned) / unit * unit).max(options.min_segment.min(MAX_SIZE).next_multiple_of(unit.min(PAGE)));
-        let limit = headroom.min(source.provider.max_allocation());
-        shape.size.max(if wanted <= limit { wanted } else { limit / unit * unit })
+    /// A block of default alignment that shares a segment.
+    #[inline(always)]
+    pub(super) fn large(requested: usize) -> Self {
+        let (size, align) = ((requested + GRANULE - 1) & !(GRANULE - 1), GRANULE);
+        Self { requested, class: None, area: Area::Large, size, align, block_align: align, exportable: false }
+    }
+
+    /// The same block in a segment of its own, which is kept for another of about its size.
+    pub(crate) fn alone(&self) -> Self {
+        Self { area: Area::Whole, size: self.requested.next_multiple_of(PAGE), ..self.direct() }
+    }
+
+    /// The same block in a segment of its own and of its very size, which goes back with it.
+    #[inline]
+    pub(crate) fn direct(&self) -> Self {
+        let size = self.requested.next_multiple_of(GRANULE);
+        Self { class: None, area: Area::Direct, size, align: self.block_align, ..*self }
+    }
+
+    /// Whether one segment may hold this and other blocks.
+    pub(crate) fn shares_segments(&self) -> bool {
+        matches!(self.area, Area::Slabs | Area::Large)
+    }
+
+    /// Whether it is so large that it shares nothing but mapped chunks.
+    pub(crate) fn is_huge(&self) -> bool {
+        self.area == Area::Large && self.size > SHAREABLE
+    }
+
+    /// What the block would take without a pool. A driver spends whole pages on the smallest.
+    #[inline(always)]
+    pub(super) fn unpooled_size(&self) -> usize {
+        self.class.map_or(self.size, |class| class.block_size().next_multiple_of(PAGE))
     }
 }

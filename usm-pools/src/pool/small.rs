@@ -4,14 +4,14 @@ use std::iter;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
-use super::shape::USUAL_SEGMENT;
+use super::placement::{Fit, USUAL_SEGMENT};
 use super::{Locked, Shape};
-use crate::cache::{BATCH, Bin, Shelves, ThreadCache};
+use crate::biased::{self, BiasedLock};
+use crate::cache::{BATCH, Bin, CachedBlocks, ThreadCache};
 use crate::class::{Class, PAGE};
-use crate::gate::{self, Gate};
 use crate::ranges::{Area, Search, Status};
-use crate::seat;
 use crate::slab::SmallBlock;
+use crate::thread_index;
 
 // In the time that it takes to move one block: what a sweep costs besides its blocks, what a pool may spend on sweeps,
 // and what it may spend again for each new segment, which takes about that long to allocate.
@@ -28,35 +28,38 @@ impl<'a> Locked<'a> {
 
     /// Makes this thread's cache if need be, opens it and takes over its tally.
     pub(crate) fn own_cache(&mut self) -> Option<&'a ThreadCache> {
-        let seat = seat::current().filter(|_| self.allows_caches() && gate::can_open())?;
-        if self.pool.cache(seat).is_none() {
-            let cache = ThreadCache::new(self.pool, self.state.slabs.add_home());
-            self.pool.caches[seat].store(Arc::as_ptr(&cache).cast_mut(), Release);
+        let thread = thread_index::current().filter(|_| self.allows_caches() && biased::can_open())?;
+        if self.pool.cache(thread).is_none() {
+            let cache = ThreadCache::new(self.pool, thread, self.state.slabs.add_home());
+            self.pool.caches[thread].store(Arc::as_ptr(&cache).cast_mut(), Release);
             self.state.caches.push(cache);
         }
-        let cache = self.pool.cache(seat)?;
-        // SAFETY: This thread holds the seat and the lock.
+        let cache = self.pool.cache(thread)?;
+        // SAFETY: This thread holds the index and the lock.
         unsafe {
-            cache.gate.open();
-            cache.gate.with_lock(|shelves| {
-                shelves.describe_pool(self.pool.label(), self.pool.small_limit());
-                self.state.counts.tally.absorb(&mut shelves.tally);
-            });
+            cache.blocks.open();
+            cache.blocks.with_mutex(|cached| self.state.counts.tally.absorb(&mut cached.tally));
         }
         Some(cache)
     }
 
-    /// Serves a request from this thread's cache or slabs, or from a new slab in `area`. A thorough search also takes
+    /// Serves a request from this thread's cache or slabs, or from a new slab where `place` says. A thorough search also takes
     /// other threads' slabs.
-    pub(crate) fn allocate_small(&mut self, shape: &Shape, class: Class, area: Area, search: Search) -> Option<usize> {
+    pub(super) fn allocate_small(
+        &mut self,
+        shape: &Shape,
+        class: Class,
+        place: impl FnOnce(&mut Self) -> Option<Fit>,
+        search: Search,
+    ) -> Option<usize> {
         let block = match self.own_cache() {
-            None => self.lend_or_open(shape, class, 0, area, search),
+            None => self.lend_or_open(shape, class, 0, place, search),
             // SAFETY: This thread owns the cache and holds the lock.
             Some(cache) => unsafe {
-                cache.gate.with_lock(|shelves| {
-                    let bin = &mut shelves.bins[class.index()];
+                cache.blocks.with_mutex(|cached| {
+                    let bin = &mut cached.bins[class.index()];
                     bin.pop().or_else(|| {
-                        let block = self.lend_or_open(shape, class, cache.home, area, search)?;
+                        let block = self.lend_or_open(shape, class, cache.home, place, search)?;
                         self.refill(bin, class, cache.home);
                         Some(block)
                     })
@@ -82,17 +85,17 @@ impl<'a> Locked<'a> {
         shape: &Shape,
         class: Class,
         home: u32,
-        area: Area,
+        place: impl FnOnce(&mut Self) -> Option<Fit>,
         search: Search,
     ) -> Option<SmallBlock> {
         if let Some(block) = self.state.slabs.lend(class, home) {
             return Some(block);
         }
-        if let Some(free) = self.state.ranges.find(area, shape.size, PAGE, search) {
-            let (range, base) = self.take_range(free, shape.size, PAGE, Status::Slab, 0);
+        if let Some(fit) = place(self) {
+            let (range, base) = self.take_range(fit, PAGE, Status::Slab, 0);
             let slab = self.state.slabs.open(self.pool, class, home, range, base);
             self.map.set_slab(base, shape.size, Some(slab));
-        } else if search == Search::Thorough {
+        } else if search != Search::Quick {
             self.state.slabs.rehome_one(class, home);
         }
         self.state.slabs.lend(class, home)
@@ -102,8 +105,8 @@ impl<'a> Locked<'a> {
     pub(crate) fn free_small(&mut self, class: Class, block: SmallBlock) {
         block.set_idle();
         let Some(cache) = self.own_cache() else { return self.return_to_slab(block) };
-        let shelve = |shelves: &mut Shelves| {
-            let bin = &mut shelves.bins[class.index()];
+        let keep = |cached: &mut CachedBlocks| {
+            let bin = &mut cached.bins[class.index()];
             bin.prepare(class);
             if bin.push(block).is_none() {
                 self.return_to_slab(block);
@@ -111,7 +114,7 @@ impl<'a> Locked<'a> {
             }
         };
         // SAFETY: This thread owns the cache and holds the lock.
-        unsafe { cache.gate.with_lock(shelve) };
+        unsafe { cache.blocks.with_mutex(keep) };
     }
 
     fn drain(&mut self, bin: &mut Bin, blocks: usize) {
@@ -120,7 +123,7 @@ impl<'a> Locked<'a> {
 
     #[inline]
     fn return_to_slab(&mut self, block: SmallBlock) {
-        let slab = self.map.slab(block.address()).expect("a lent block's slab is in the map");
+        let slab = self.map.slab_of(block);
         if let Some(range) = self.state.slabs.take_back(slab, block) {
             self.map.set_slab(self.state.ranges[range].start, self.state.ranges[range].size, None);
             self.give_range_back(range);
@@ -128,21 +131,21 @@ impl<'a> Locked<'a> {
     }
 
     /// Shuts every thread's cache and shows it to `f`.
-    pub(super) fn visit_caches(&mut self, mut f: impl FnMut(&mut Self, &mut Shelves)) {
-        let own = seat::current().and_then(|seat| self.pool.cache(seat)).map(|cache| &cache.gate);
+    pub(super) fn visit_caches(&mut self, mut f: impl FnMut(&mut Self, &mut CachedBlocks)) {
+        let own = thread_index::current().and_then(|thread| self.pool.cache(thread)).map(|cache| &cache.blocks);
         let caches = std::mem::take(&mut self.state.caches);
-        let gates = caches.iter().map(|cache| &cache.gate);
-        // SAFETY: This thread holds the lock of the pool's gates, and the seat of `own`.
-        let all_shut = unsafe { Gate::shut(gates.clone(), own) };
-        for gate in gates.filter(|&gate| all_shut || own.is_some_and(|own| std::ptr::eq(own, gate))) {
-            // SAFETY: The gate is shut or this thread's, and this thread holds the lock.
+        let locks = caches.iter().map(|cache| &cache.blocks);
+        // SAFETY: This thread holds the pool's lock, which is the mutex of all its caches, and the index of `own`.
+        let all_shut = unsafe { BiasedLock::shut(locks.clone(), own) };
+        for lock in locks.filter(|&lock| all_shut || own.is_some_and(|own| std::ptr::eq(own, lock))) {
+            // SAFETY: The cache is shut or this thread's, and this thread holds the lock.
             unsafe {
-                gate.with_lock(|shelves| {
-                    self.state.counts.tally.absorb(&mut shelves.tally);
-                    for (counts, bin) in self.state.slabs.counts.iter_mut().zip(&mut shelves.bins) {
+                lock.with_mutex(|cached| {
+                    self.state.counts.tally.absorb(&mut cached.tally);
+                    for (counts, bin) in self.state.slabs.counts.iter_mut().zip(&mut cached.bins) {
                         counts.allocations += std::mem::take(&mut bin.allocations);
                     }
-                    f(self, shelves);
+                    f(self, cached);
                 });
             }
         }
@@ -152,13 +155,19 @@ impl<'a> Locked<'a> {
     /// Empties every thread's cache, and returns how many blocks they held.
     pub(crate) fn sweep(&mut self) -> usize {
         let mut swept = 0;
-        self.visit_caches(|pool, shelves| {
-            for bin in &mut shelves.bins {
+        self.visit_caches(|pool, cached| {
+            for bin in &mut cached.bins {
                 swept += bin.len();
                 pool.drain(bin, usize::MAX);
             }
         });
         swept
+    }
+
+    /// As [`sweep`](Self::sweep), and frees the bins too, since their thread may never come back for them.
+    pub(crate) fn sweep_and_shrink(&mut self) {
+        self.sweep();
+        self.visit_caches(|_, cached| cached.bins.iter_mut().for_each(Bin::shrink));
     }
 
     /// Looks for room in every way that spares a new segment: in other threads' slabs, in the threads' caches, and,
@@ -167,16 +176,20 @@ impl<'a> Locked<'a> {
     /// A pool that is only just large enough would do this for ever, so sweeps draw on a credit, and once that is
     /// spent the pool grows.
     pub(crate) fn scavenge(&mut self, shape: &Shape) -> Option<usize> {
-        let shares_segments = matches!(shape.area, Area::Slabs | Area::Large);
-        let has_credit = shares_segments && self.state.counts.sweep_debt < SWEEP_CREDIT;
+        let has_credit = shape.shares_segments() && self.state.counts.sweep_debt < SWEEP_CREDIT;
         if has_credit {
             self.state.counts.sweep_debt += SWEEP_COST + self.sweep();
         }
         self.allocate(shape, shape.area, Search::Thorough).or_else(|| {
             let class = shape.class.filter(|_| has_credit)?;
-            let gap = self.state.ranges.find(Area::Large, shape.size, PAGE, Search::Thorough)?;
-            let is_modest = self.segment_size(self.state.ranges[gap].segment) <= USUAL_SEGMENT;
-            is_modest.then(|| self.allocate_small(shape, class, Area::Large, Search::Thorough))?
+            let in_modest_segment = |pool: &mut Self| {
+                let gap = pool.state.ranges.find(Area::Large, shape.size, PAGE, Search::Thorough)?;
+                let is_modest = |pool: &Self, gap: u32| pool.segment(pool.range(gap).segment).size() <= USUAL_SEGMENT;
+                is_modest(pool, gap)
+                    .then(|| pool.place(shape, Area::Large, Search::Thorough))?
+                    .filter(|fit| is_modest(pool, fit.range))
+            };
+            self.allocate_small(shape, class, in_modest_segment, Search::Thorough)
         })
     }
 

@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::class::GRANULE;
-use crate::{Account, Allocation, Error, PoolOptions, Provider, Request, Result};
+use crate::stranding::Purpose;
+use crate::{Account, Allocation, Error, PoolOptions, Provider, Request, Result, StrandingLimit};
 
 /// All that a pool was made with.
 pub(crate) struct Source {
@@ -35,6 +36,35 @@ impl Source {
         self.account.headroom().min(self.own_account.headroom())
     }
 
+    /// The most that the pool can expect to have.
+    pub(crate) fn capacity(&self) -> usize {
+        self.account.size().min(self.own_account.size())
+    }
+
+    /// What an allocation of this size is charged as.
+    pub(crate) fn cost_of(&self, size: usize) -> usize {
+        size.next_multiple_of(self.provider.granularity())
+    }
+
+    fn stranding_limits(&self) -> impl Iterator<Item = &Arc<StrandingLimit>> {
+        self.own_account.stranding_limits().iter().chain(self.account.stranding_limits())
+    }
+
+    pub(crate) fn stranding_room(&self, purpose: Purpose) -> usize {
+        self.stranding_limits().map(|limit| limit.room(purpose)).min().unwrap_or(usize::MAX / 2)
+    }
+
+    /// Gets `bytes` from every limit, or from none.
+    pub(crate) fn try_grant_stranding(&self, bytes: usize, purpose: Purpose) -> bool {
+        let refusal = self.stranding_limits().position(|limit| !limit.try_grant(bytes, purpose));
+        self.stranding_limits().take(refusal.unwrap_or(0)).for_each(|limit| limit.take_back(bytes));
+        refusal.is_none()
+    }
+
+    pub(crate) fn return_stranding(&self, bytes: usize) {
+        self.stranding_limits().for_each(|limit| limit.take_back(bytes));
+    }
+
     pub(crate) fn charge(&self, bytes: usize) -> Result<()> {
         self.own_account.charge(bytes)?;
         self.account.charge(bytes).inspect_err(|_| self.own_account.refund(bytes))
@@ -62,8 +92,9 @@ impl Source {
     }
 
     fn allocate(&self, request: Request) -> Result<Extent> {
-        self.charge(request.size)?;
-        let allocation = self.provider.allocate(request).inspect_err(|_| self.refund(request.size))?;
+        let cost = self.cost_of(request.size);
+        self.charge(cost)?;
+        let allocation = self.provider.allocate(request).inspect_err(|_| self.refund(cost))?;
         let base = allocation.base().as_ptr().expose_provenance();
         Ok(Extent { allocation, base, size: request.size, exportable: request.exportable })
     }

@@ -63,10 +63,9 @@ fn a_pinned_segment_goes_back_only_when_it_is_unpinned() {
 }
 
 #[test]
-fn a_closed_pool_keeps_its_live_blocks_and_is_then_recycled() {
+fn a_closed_pool_keeps_its_live_blocks_and_then_returns_their_memory() {
     let rig = Rig::new();
     let add = || rig.heap.add_pool(rig.provider.clone(), Arc::new(Account::new(None, None)), PoolOptions::default());
-    let mut addresses = Vec::new();
     for _ in 0..3 {
         let pool = add().unwrap();
         assert_eq!(rig.heap.stats(&pool), Default::default());
@@ -77,9 +76,7 @@ fn a_closed_pool_keeps_its_live_blocks_and_is_then_recycled() {
 
         blocks[1..].iter().for_each(|block| rig.free(block.addr().get()));
         assert_eq!(rig.provider.bytes(), 0);
-        addresses.push(Arc::as_ptr(&pool));
     }
-    assert_eq!(addresses, [addresses[0]; 3]);
 }
 
 /// The only test with an idle limit, since that counts over the whole process.

@@ -3,6 +3,9 @@
 mod addresses;
 mod giving_back;
 mod growth;
+mod guarantee;
+mod lifetime;
+mod mapped;
 mod model;
 mod provider;
 mod threads;
@@ -15,6 +18,7 @@ use usm_pools::{Account, AllocOptions, Heap, Pool, PoolOptions, Provider};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
+const GIB: usize = 1 << 30;
 
 /// A heap with one pool.
 struct Rig<P = Addresses> {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use usm_pools::{Account, AllocOptions, Error, Heap, Pin, Pool, PoolOptions, PoolStats, Strategy, Waiting};
+use usm_pools::{
+    Account, AllocOptions, Error, Growth, Heap, Pool, PoolOptions, PoolStats, SegmentPin, Strategy, Waiting,
+};
 
 use crate::{Addresses, KIB, MIB, free, pointer, random_size};
 
@@ -23,7 +25,7 @@ struct Model {
     provider: Arc<Addresses>,
     limit: usize,
     blocks: BTreeMap<usize, Block>,
-    pins: Vec<Pin>,
+    pins: Vec<SegmentPin>,
     clock: Instant,
 }
 
@@ -41,6 +43,7 @@ impl Model {
         let pools = (0..).zip(strategies).map(|(label, strategy)| {
             let mut options = PoolOptions::default();
             (options.label, options.strategy) = (label, strategy);
+            options.growth = if random.bool() { Growth::Mapped } else { Growth::Plain };
             if label != 0 {
                 (options.keep_idle, options.scarce) = (random.u8(..4) != 0, random.bool());
                 options.max_poolable = random.choice([100 * KIB, 3 * MIB, usize::MAX]).unwrap();
@@ -99,9 +102,11 @@ impl Model {
             }
         };
         assert!(address.is_multiple_of(align.max(256)));
-        let (base, extent) = self.provider.holding(address).unwrap();
-        assert!(address + size <= base + extent);
-        assert!(!exclusive || self.blocks.range(base..base + extent).next().is_none());
+        assert!(self.provider.backs(address, size));
+        if exclusive {
+            let (base, extent) = self.provider.holding(address).unwrap();
+            assert!(self.blocks.range(base..base + extent).next().is_none());
+        }
         self.insert(address, Block { size, pool, revived: false, waiting: None });
     }
 
@@ -125,7 +130,7 @@ impl Model {
 
     fn free_one(&mut self) {
         let Some((address, mut block)) = self.take_any() else { return };
-        assert!(self.provider.holding(address).is_some(), "its memory went back too soon");
+        assert!(self.provider.backs(address, block.size), "its memory went back too soon");
         if block.revived && block.waiting.is_none() {
             assert!(matches!(free(&self.heap, address), Err(Error::Revived(_))));
             block.waiting = Some(self.defer(address, &block));
@@ -182,7 +187,10 @@ impl Model {
             assert_eq!(self.provider.holding(pin.base().addr().get()), Some((pin.base().addr().get(), pin.size())));
             self.heap.unpin(pin);
         } else if let Some((address, block)) = self.random.choice(&self.blocks) {
-            self.pins.push(self.heap.pin(pointer(address + block.size - 1)).unwrap());
+            match self.heap.pin(pointer(address + block.size - 1)) {
+                Err(Error::Mapped(_)) => assert!(self.provider.holding(*address).is_none()),
+                pin => self.pins.push(pin.unwrap()),
+            }
         }
     }
 
@@ -215,6 +223,6 @@ fn random_operations_agree_with_the_model() {
         model.pins.drain(..).for_each(|pin| model.heap.unpin(pin));
         model.check_totals();
         model.heap.trim(&model.pools, 0).unwrap();
-        assert_eq!(model.provider.bytes(), 0);
+        assert_eq!((model.provider.bytes(), model.provider.reservations()), (0, 0));
     }
 }

@@ -1,4 +1,4 @@
-//! Runs the gate's protocol, from its own source file, through every schedule and every order of memory operations
+//! Runs the biased lock's protocol, from its own source file, through every schedule and every order of memory operations
 //! that loom knows. `membarrier` and the owner's compiler fence are together modelled as two full fences.
 //!
 //! The value is a bin of blocks, used as a pool uses it. Loom fails a test if two threads can touch it at once.
@@ -8,7 +8,7 @@ use std::sync::Arc;
 use loom::sync::Mutex;
 use loom::thread;
 
-macro_rules! gate_with_fence {
+macro_rules! lock_with_fence {
     ($name:ident, $light_fence:literal) => {
         #[path = "."]
         mod $name {
@@ -37,12 +37,12 @@ macro_rules! gate_with_fence {
             /// A pool with one thread's cache.
             pub(super) struct Pool {
                 slab: super::Mutex<Vec<u32>>,
-                cache: protocol::Gate<Vec<u32>>,
+                cache: protocol::BiasedLock<Vec<u32>>,
             }
 
             impl Pool {
                 pub(super) fn with_cached(blocks: &[u32]) -> super::Arc<Self> {
-                    let cache = protocol::Gate::new(blocks.to_vec());
+                    let cache = protocol::BiasedLock::new(blocks.to_vec());
                     // SAFETY: No other thread exists yet.
                     unsafe { cache.open() };
                     super::Arc::new(Self { slab: super::Mutex::new(Vec::new()), cache })
@@ -53,10 +53,10 @@ macro_rules! gate_with_fence {
                     // SAFETY: The caller is the owner.
                     unsafe { self.cache.enter(|bin| Some(f(bin))) }.unwrap_or_else(|| {
                         let mut slab = self.slab.lock().unwrap();
-                        // SAFETY: The caller is the owner, and holds the lock.
+                        // SAFETY: The caller is the owner, and holds the mutex.
                         unsafe {
                             self.cache.open();
-                            self.cache.with_lock(|bin| (bin.append(&mut slab), f(bin)).1)
+                            self.cache.with_mutex(|bin| (bin.append(&mut slab), f(bin)).1)
                         }
                     })
                 }
@@ -64,10 +64,10 @@ macro_rules! gate_with_fence {
                 /// Returns what the slab then holds.
                 pub(super) fn sweep(&self) -> Vec<u32> {
                     let mut slab = self.slab.lock().unwrap();
-                    // SAFETY: This thread holds the lock, and shuts the gate before it uses the value.
+                    // SAFETY: This thread holds the mutex, and shuts the owner out before it uses the value.
                     unsafe {
-                        assert!(protocol::Gate::shut([&self.cache].into_iter(), None));
-                        self.cache.with_lock(|bin| slab.append(bin));
+                        assert!(protocol::BiasedLock::shut([&self.cache].into_iter(), None));
+                        self.cache.with_mutex(|bin| slab.append(bin));
                     }
                     slab.sort_unstable();
                     slab.clone()
@@ -77,8 +77,8 @@ macro_rules! gate_with_fence {
     };
 }
 
-gate_with_fence!(fenced, true);
-gate_with_fence!(unfenced, false);
+lock_with_fence!(fenced, true);
+lock_with_fence!(unfenced, false);
 
 #[test]
 fn a_block_goes_to_the_owner_or_to_a_sweep_but_never_to_both() {
