@@ -1,6 +1,7 @@
 //! A trace's steps free only live blocks, add up to its totals, and are the same however the bytes arrive.
 #![no_main]
 
+#[allow(dead_code, unused_imports, reason = "only the command reads a trace's notes")]
 #[path = "../../src/trace/mod.rs"]
 mod trace;
 
@@ -9,12 +10,12 @@ use std::io::{Read, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use trace::{Reader, Step, Totals};
+use trace::{OtherLines, Reader, Step, Totals};
 
 /// The steps up to the end or the first error, and the totals if it was the end.
 fn read(input: impl Read) -> (Vec<Step>, Option<Totals>) {
     let mut steps = Vec::new();
-    let totals = Reader::new(input).and_then(|mut reader| {
+    let totals = Reader::new(input, OtherLines::Refuse).and_then(|mut reader| {
         while let Some(step) = reader.next_step()? {
             steps.push(step);
         }

@@ -31,6 +31,17 @@ pub(super) fn device_index(context: &Context, place: Place) -> usize {
     usize::from(place.device) % context.devices().len()
 }
 
+/// Where a context allocates for a place of the script.
+pub(super) fn stand_in_for(context: &Context, place: Place) -> ur_context::Place<'_> {
+    let kind = match place.kind {
+        Kind::Device => MemoryKind::Device,
+        Kind::Host => MemoryKind::Host,
+        Kind::Shared => MemoryKind::Shared,
+        Kind::SharedReadOnly => MemoryKind::SharedReadOnly,
+    };
+    ur_context::Place::new(kind, &context.devices()[device_index(context, place)])
+}
+
 pub(super) struct Arena {
     context: Context,
     slots: Vec<Option<NonNull<u8>>>,
@@ -48,6 +59,12 @@ impl Arena {
         released?;
         Ok(value)
     }
+
+    pub(super) fn allocate_and_free(&self, place: Place, size: u64) -> ur_context::Result<()> {
+        let block = self.context.allocate(stand_in_for(&self.context, place), size as usize, 0)?;
+        // SAFETY: Nothing else knows the block.
+        unsafe { self.context.free(block.as_ptr()) }
+    }
 }
 
 impl Blocks for Arena {
@@ -56,14 +73,7 @@ impl Blocks for Arena {
     }
 
     fn allocate(&mut self, step: &Step, place: Place) -> Result<NonNull<u8>> {
-        let kind = match place.kind {
-            Kind::Device => MemoryKind::Device,
-            Kind::Host => MemoryKind::Host,
-            Kind::Shared => MemoryKind::Shared,
-            Kind::SharedReadOnly => MemoryKind::SharedReadOnly,
-        };
-        let device = &self.context.devices()[device_index(&self.context, place)];
-        let block = self.context.allocate(ur_context::Place::new(kind, device), step.size as usize, 0)?;
+        let block = self.context.allocate(stand_in_for(&self.context, place), step.size as usize, 0)?;
         let slot = step.slot as usize;
         if slot >= self.slots.len() {
             self.slots.resize(slot + 1, None);

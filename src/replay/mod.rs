@@ -5,24 +5,25 @@
 
 mod arena;
 mod plot;
+mod report;
 mod script;
+mod smallest;
 mod verify;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
-use serde::Serialize;
-use ur_context::{Config, Device};
+use ur_context::{Config, Device, ErrorKind};
 use zectx_drivers::DriverName;
 
 use self::arena::{Arena, Blocks};
+use self::report::{Figures, PlaceFigures, Report, Retried};
 use self::script::Script;
-use self::verify::Verification;
 use crate::device_list::DeviceList;
-use crate::driver::{Driver, DriverSummary};
+use crate::driver::{Driver, config_without_trace};
 use crate::output::{self, Format};
-use crate::trace::Totals;
+use crate::trace::OtherLines;
 
 #[derive(clap::Args)]
 #[command(after_help = "Limits: 64 KiB in a row, and 4,000,000 blocks live at once.")]
@@ -38,66 +39,82 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "FILE.svg", value_parser = output::plot_path)]
     plot: Option<PathBuf>,
 
-    /// Where to allocate, such as 1 or 0.0,0.1; a recorded trace's devices take these in turn
-    #[arg(long, value_name = "LIST", default_value = "0")]
-    devices: DeviceList,
+    /// Where to allocate, such as 1 or 0.0,0.1; a recorded trace's devices take these in turn [default: one for each]
+    #[arg(long, value_name = "LIST")]
+    devices: Option<DeviceList>,
 
     /// Leave out the replay without pooling, which is slow on hardware
     #[arg(long)]
     pooled_only: bool,
-}
 
-#[derive(Serialize)]
-struct Report {
-    trace: String,
-    driver: DriverSummary,
-    devices: Vec<String>,
-    #[serde(flatten)]
-    totals: Totals,
-    #[serde(flatten)]
-    pooled: Figures,
-    unpooled: Option<Figures>,
-    unpooled_error: Option<String>,
-    verification: Option<Verification>,
-}
+    /// Find the least device memory on which the trace completes, on the software driver
+    #[arg(long)]
+    smallest_device: bool,
 
-/// What one pass cost.
-#[derive(Serialize)]
-struct Figures {
-    peak_reserved: u64,
-    driver_allocations: u64,
-    driver_frees: u64,
-    seconds: f64,
+    /// Skip and count the lines that are no rows, as in a log that the program also printed to
+    #[arg(long)]
+    skip_other_lines: bool,
 }
 
 pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> Result<()> {
-    // Recording the replay would overwrite the very trace that the user has just recorded.
-    let config = Config::from_env()?.with_trace_file(None);
+    let config = config_without_trace()?;
     let (input, trace) = output::open_input(&arguments.trace)?;
     let driver = Driver::open(driver)?;
-    let (ids, devices): (Vec<_>, Vec<_>) = driver.select(&arguments.devices)?.into_iter().unzip();
-    let mut script = Script::read(input).with_context(|| trace.clone())?;
+    let mut chosen = driver.select(arguments.devices.as_ref().unwrap_or(&DeviceList::All))?;
+    let other_lines = if arguments.skip_other_lines { OtherLines::Skip } else { OtherLines::Refuse };
+    let mut script = Script::read(input, other_lines).with_context(|| trace.clone())?;
+    let mut remarks = script.notes.remarks();
+    if arguments.devices.is_none() {
+        chosen.truncate(script.device_count());
+    }
+    if chosen.len() < script.device_count() {
+        let (recorded, here) = (script.device_count(), chosen.len());
+        remarks.push(format!("the trace has {recorded} devices and the replay has {here}, so some share one memory"));
+    }
+    remarks.iter().for_each(|remark| output::remark(format_args!("{trace}: {remark}")));
+    let (ids, devices): (Vec<_>, Vec<_>) = chosen.into_iter().unzip();
 
-    let pooled = measure(&mut script, "replaying", &devices, &config).with_context(|| trace.clone())?;
-    // Without pooling a trace may exhaust the driver, and that is a result too.
-    let unpooled = (!arguments.pooled_only)
-        .then(|| measure(&mut script, "without pooling", &devices, &config.clone().with_pooling(false)));
-    let verification = arguments.verify.then(|| Arena::run(&devices, &config, |arena| verify::run(&mut script, arena)));
-    let report = Report {
+    let search = || smallest::find(&mut script, &config, !arguments.pooled_only).with_context(|| trace.clone());
+    let smallest_device = arguments.smallest_device.then(search).transpose()?;
+    script.keep_device_numbers(arguments.devices.is_some());
+    let (pooled, outcome) = measure(&mut script, "replaying", &devices, &config)?;
+    let mut report = Report {
         driver: driver.summary(),
         devices: ids.iter().map(ToString::to_string).collect(),
         totals: script.totals.clone(),
+        other_lines: script.notes.other_lines,
+        remarks,
         pooled,
-        unpooled_error: unpooled.as_ref().and_then(|pass| Some(format!("{:#}", pass.as_ref().err()?))),
-        unpooled: unpooled.and_then(Result::ok),
-        verification: verification.transpose().with_context(|| format!("{trace} failed verification"))?,
+        error: outcome.as_ref().err().map(|error| format!("{error:#}")),
+        unpooled: None,
+        unpooled_error: None,
+        recorded_failures: Vec::new(),
+        smallest_device,
+        verification: None,
         trace,
     };
+    if !arguments.pooled_only {
+        // Without pooling a trace may exhaust the driver, and that is a result too.
+        match measure(&mut script, "without pooling", &devices, &config.clone().with_pooling(false)) {
+            Ok((figures, Ok(()))) => report.unpooled = Some(figures),
+            Ok((_, Err(error))) | Err(error) => report.unpooled_error = Some(format!("{error:#}")),
+        }
+    }
+    if outcome.is_ok() {
+        report.recorded_failures = retry_failures(&mut script, &devices, &config)?;
+        let verify = || Arena::run(&devices, &config, |arena| verify::run(&mut script, arena));
+        let verification = arguments.verify.then(verify).transpose();
+        report.verification = verification.with_context(|| format!("{} failed verification", report.trace))?;
+    }
     if let Some(path) = &arguments.plot {
         draw(&mut script, &devices, &config, &report, path)?;
     }
     driver.check_rules()?;
-    format.print(&report, text)?;
+    // For a person the error says all, unless there is a size that would have done.
+    if outcome.is_ok() || format == Format::Json || arguments.smallest_device {
+        format.print(&report, Report::text)?;
+    }
+    outcome.with_context(|| report.trace.clone())?;
     ensure!(
         report.verification.is_none_or(|verification| verification.stamps_checked),
         "cannot verify: this driver accepts copies but moves no data, so only the addresses were checked"
@@ -105,79 +122,100 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
     Ok(())
 }
 
-fn measure(script: &mut Script, task: &'static str, devices: &[Device], config: &Config) -> Result<Figures> {
+/// The figures of one pass, up to the row that failed if one did.
+fn measure(
+    script: &mut Script,
+    task: &'static str,
+    devices: &[Device],
+    config: &Config,
+) -> Result<(Figures, Result<()>)> {
     Arena::run(devices, config, |arena| {
         let mut time = Duration::ZERO;
-        script.play(task, |steps| {
+        let outcome = script.play(task, |steps| {
             let start = Instant::now();
-            steps.iter().try_for_each(|step| arena.apply(step))?;
+            let outcome = steps.iter().try_for_each(|step| arena.apply(step));
             time += start.elapsed();
-            Ok(())
-        })?;
+            outcome
+        });
         let stats = arena.context().memory_stats();
-        Ok(Figures {
+        let places = script.places().map(|(place, peak_requested)| PlaceFigures {
+            place: place.to_string(),
+            peak_requested,
+            peak_reserved: stats.of(arena::stand_in_for(arena.context(), script.as_played(place))).peak.reserved as u64,
+        });
+        let figures = Figures {
             peak_reserved: stats.peak_reserved as u64,
             driver_allocations: stats.driver_allocations,
             driver_frees: stats.driver_frees,
+            chunk_moves: stats.total().chunk_moves,
             seconds: time.as_secs_f64(),
-        })
+            places: places.collect(),
+        };
+        Ok((figures, outcome))
     })
 }
 
-fn draw(script: &mut Script, devices: &[Device], config: &Config, report: &Report, path: &Path) -> Result<()> {
-    let (mut timeline, mut requested) = (plot::Timeline::new(script.len()), 0);
+/// Plays the script again, and asks for each allocation that failed in the recording where it did.
+fn retry_failures(script: &mut Script, devices: &[Device], config: &Config) -> Result<Vec<Retried>> {
+    let failures: Vec<_> =
+        script.notes.failures.iter().map(|failure| (*failure, script.as_played(failure.place))).collect();
+    if failures.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut retried = Vec::new();
+    let mut retry_before = |arena: &Arena, line: u64| {
+        for &(failure, place) in failures[retried.len()..].iter().take_while(|(failure, _)| failure.line < line) {
+            let granted = match arena.allocate_and_free(place, failure.size) {
+                Ok(()) => true,
+                Err(error) if is_refusal(&error) => false,
+                Err(error) => return Err(error).with_context(|| format!("line {}", failure.line)),
+            };
+            retried.push(Retried { line: failure.line, size: failure.size, granted });
+        }
+        Ok(())
+    };
     Arena::run(devices, config, |arena| {
+        script.play("retrying failures", |steps| {
+            steps.iter().try_for_each(|step| retry_before(arena, step.line).and_then(|()| arena.apply(step)))
+        })?;
+        retry_before(arena, u64::MAX)
+    })?;
+    Ok(retried)
+}
+
+fn is_refusal(error: &ur_context::Error) -> bool {
+    matches!(error.kind(), ErrorKind::OutOfDeviceMemory | ErrorKind::OutOfHostMemory)
+        || matches!(error, ur_context::Error::InvalidSize { .. })
+}
+
+/// Plots the devices' memory, or the host's if the trace has no other, up to the row that failed if one did.
+fn draw(script: &mut Script, devices: &[Device], config: &Config, report: &Report, path: &Path) -> Result<()> {
+    let [has_device, has_host] =
+        [true, false].map(|wanted| script.places().any(|(place, _)| place.has_device() == wanted));
+    let mut timeline = plot::Timeline::new(script.len());
+    let (mut requested, mut is_plotted) = (0, Vec::new());
+    let played = Arena::run(devices, config, |arena| {
         script.play("plotting", |steps| {
             for step in steps {
-                arena.apply(step)?;
-                requested = if step.place.is_some() { requested + step.size } else { requested - step.size };
+                let slot = step.slot as usize;
+                is_plotted.resize(is_plotted.len().max(slot + 1), false);
+                is_plotted[slot] = step.place.map_or(is_plotted[slot], |place| place.has_device() == has_device);
+                if is_plotted[slot] {
+                    arena.apply(step)?;
+                    requested = if step.place.is_some() { requested + step.size } else { requested - step.size };
+                }
                 timeline.record(arena.context().reserved_bytes() as u64, requested);
             }
             Ok(())
         })
-    })?;
+    });
+    if report.error.is_none() {
+        played?;
+    }
     let name = Path::new(&report.trace).file_name().unwrap_or_default().to_string_lossy();
     let (rows, allocations) = (output::count(report.totals.rows), output::count(report.pooled.driver_allocations));
-    timeline
-        .save(path, [&name, &format!("{rows} rows, {allocations} driver allocations, {} driver", report.driver.name)])
-}
-
-fn text(report: &Report) -> String {
-    let (totals, count) = (&report.totals, output::count);
-    let column = |figures: &Figures| {
-        let ratio = figures.peak_reserved as f64 / totals.peak_requested as f64;
-        [
-            output::bytes(totals.peak_requested),
-            output::bytes(figures.peak_reserved),
-            if ratio.is_finite() { format!("{ratio:.3}") } else { "-".into() },
-            count(figures.driver_allocations),
-            count(figures.driver_frees),
-            output::nanoseconds(figures.seconds * 1e9),
-        ]
-    };
-    let columns: Vec<_> = [&report.pooled].into_iter().chain(&report.unpooled).map(column).collect();
-    let labels =
-        ["Peak requested", "Peak reserved", "Reserved / requested", "Driver allocations", "Driver frees", "Time"];
-    let rows = labels.iter().enumerate().map(|(row, &label)| {
-        [label.to_owned()].into_iter().chain(columns.iter().map(|column| column[row].clone())).collect()
-    });
-    let mut lines = vec![
-        format!("Trace:  {}", report.trace),
-        format!(
-            "Rows:   {} ({} allocations, {} frees, {} skipped), with up to {} blocks live",
-            count(totals.rows),
-            count(totals.allocations),
-            count(totals.frees),
-            count(totals.skipped_rows),
-            count(totals.peak_live_blocks)
-        ),
-        format!("Driver: {}\n", report.driver),
-        output::table(&["", "Pooled", "Unpooled"][..=columns.len()], 1, rows) + "\n",
-    ];
-    lines.extend(report.unpooled_error.iter().map(|error| format!("Without pooling the replay failed: {error}")));
-    lines.extend(report.verification.map(|Verification { blocks, stamps_checked }| match stamps_checked {
-        true => format!("Verified {} blocks: none overlapped, and each kept the stamps at its ends.", count(blocks)),
-        false => format!("None of {} blocks overlapped. Their contents could not be checked.", count(blocks)),
-    }));
-    lines.join("\n")
+    let mut details = format!("{rows} rows, {allocations} driver allocations, {} driver", report.driver.name);
+    details.extend((has_device && has_host).then_some(", without host memory"));
+    details.extend(report.error.as_ref().map(|_| ", up to the row that failed"));
+    timeline.save(path, [&name, &details])
 }

@@ -2,6 +2,7 @@
 //!
 //! A long script moves to an unnamed temporary file, so memory does not grow with the trace, even from a pipe.
 
+use std::collections::BTreeMap;
 use std::io::{BufWriter, Read, Seek, Write};
 
 use anyhow::{Context as _, Result};
@@ -9,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use tempfile::SpooledTempFile;
 
 use crate::output;
-use crate::trace::{Kind, Place, Reader, Step, Totals};
+use crate::trace::{Kind, Notes, OtherLines, Place, Reader, Step, Totals};
 
 const BYTES_IN_MEMORY: usize = 8 << 20;
 const STEPS_IN_BATCH: usize = 2048;
@@ -43,21 +44,59 @@ impl From<&StoredStep> for Step {
 pub(super) struct Script {
     steps: SpooledTempFile,
     pub(super) totals: Totals,
+    pub(super) notes: Notes,
+    /// The bytes that each place has live, and their peak.
+    places: BTreeMap<Place, (u64, u64)>,
+    /// The recorded devices' numbers, in order.
+    devices: Vec<u16>,
+    keeps_device_numbers: bool,
 }
 
 impl Script {
-    pub(super) fn read(input: impl Read) -> Result<Self> {
+    pub(super) fn read(input: impl Read, other_lines: OtherLines) -> Result<Self> {
         let progress = output::progress("reading", None);
-        let mut reader = Reader::new(input)?;
+        let mut reader = Reader::new(input, other_lines)?;
+        let (mut places, mut place_of_slot) = (BTreeMap::<Place, (u64, u64)>::new(), Vec::new());
         let mut steps = BufWriter::new(SpooledTempFile::new(BYTES_IN_MEMORY));
         while let Some(step) = reader.next_step()? {
+            let slot = step.slot as usize;
+            place_of_slot.resize(place_of_slot.len().max(slot + 1), Place::default());
+            place_of_slot[slot] = step.place.unwrap_or(place_of_slot[slot]);
+            let (live, peak) = places.entry(place_of_slot[slot]).or_default();
+            *live = if step.place.is_some() { *live + step.size } else { *live - step.size };
+            *peak = (*live).max(*peak);
             steps.write_all(bytemuck::bytes_of(&StoredStep::from(step))).context(SPOOL_FAILED)?;
             if reader.totals().rows.is_multiple_of(STEPS_IN_BATCH as u64) {
                 progress.set_position(reader.totals().rows);
             }
         }
         let steps = steps.into_inner().map_err(|error| error.into_error()).context(SPOOL_FAILED)?;
-        Ok(Self { steps, totals: reader.totals().clone() })
+        let (totals, notes) = (reader.totals().clone(), reader.into_notes());
+        let named = places.keys().chain(notes.failures.iter().map(|failure| &failure.place));
+        let mut devices: Vec<u16> = named.filter(|place| place.has_device()).map(|place| place.device).collect();
+        devices.sort_unstable();
+        devices.dedup();
+        Ok(Self { steps, totals, notes, places, devices, keeps_device_numbers: false })
+    }
+
+    /// Each place as it was recorded, and the most bytes that it had live.
+    pub(super) fn places(&self) -> impl Iterator<Item = (Place, u64)> {
+        self.places.iter().map(|(&place, &(_, peak))| (place, peak))
+    }
+
+    /// How many devices it takes to give each recorded one its own. At least one.
+    pub(super) fn device_count(&self) -> usize {
+        self.devices.len().max(1)
+    }
+
+    /// Whether devices are played under their recorded numbers, or else counted from 0 without gaps.
+    pub(super) fn keep_device_numbers(&mut self, keep: bool) {
+        self.keeps_device_numbers = keep;
+    }
+
+    pub(super) fn as_played(&self, recorded: Place) -> Place {
+        let position = self.devices.binary_search(&recorded.device).ok().filter(|_| !self.keeps_device_numbers);
+        Place { device: position.map_or(recorded.device, |position| position as u16), ..recorded }
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -72,7 +111,8 @@ impl Script {
         for first in (0..self.len()).step_by(STEPS_IN_BATCH) {
             stored.truncate((self.len() - first) as usize);
             self.steps.read_exact(bytemuck::cast_slice_mut(&mut stored)).context(SPOOL_FAILED)?;
-            play(&stored.iter().map(Step::from).collect::<Vec<_>>())?;
+            let as_played = |step: Step| Step { place: step.place.map(|place| self.as_played(place)), ..step };
+            play(&stored.iter().map(Step::from).map(as_played).collect::<Vec<_>>())?;
             progress.inc(stored.len() as u64);
         }
         Ok(())

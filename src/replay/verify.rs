@@ -253,7 +253,8 @@ mod tests {
         let buffer = TestBuffer::new(&context, &context.devices()[0], MemoryType::Device, 1024).unwrap();
         let mut planted = Planted { context, buffer, offsets: Vec::from(offsets).into_iter(), scribble_at };
         let trace = "Action,Pointer,Size\nallocate,a,100\nallocate,b,50\nfree,b,50\nallocate,c,3\n";
-        run(&mut Script::read(trace.as_bytes()).unwrap(), &mut planted).map_err(|error| error.to_string())
+        run(&mut Script::read(trace.as_bytes(), crate::trace::OtherLines::Refuse).unwrap(), &mut planted)
+            .map_err(|error| error.to_string())
     }
 
     #[test]

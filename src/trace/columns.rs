@@ -5,7 +5,9 @@ use super::rows::Rows;
 use super::{Error, Kind, MAX_TITLE_LINES, Place, Problem};
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
-const NAMES: [&str; 4] = ["Action", "Pointer", "Size", "Place"];
+const NAMES: [&str; 5] = ["Action", "Pointer", "Size", "Place", "Device ID"];
+/// What RMM called them until 2020. They count only in a header that lacks the usual name.
+const OLD_NAMES: [&str; 2] = ["Event Type", "Address"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Verb {
@@ -26,7 +28,10 @@ pub(super) struct Columns {
     pointer: usize,
     size: usize,
     place: Option<usize>,
+    device: Option<usize>,
     width: usize,
+    /// The fewest cells, up to the last that is filled, that any row has had.
+    least_filled: Option<usize>,
     size_style: SizeStyle,
 }
 
@@ -34,7 +39,7 @@ impl Columns {
     /// Skips titles up to the first line that names the columns, and leaves `rows` set to that line's separator.
     pub(super) fn find(rows: &mut Rows<'_>) -> Result<Self, Error> {
         let mut failure = Error { line: 1, problem: Problem::Empty };
-        while rows.advance_line()? && rows.line() <= MAX_TITLE_LINES {
+        while rows.advance_line()? && (rows.line() <= MAX_TITLE_LINES || rows.skips_other_lines()) {
             if let Problem::Empty = failure.problem {
                 failure.problem = Problem::NoHeader;
             }
@@ -65,7 +70,10 @@ impl Columns {
                 return Err(Problem::RepeatedColumn(NAMES[column]));
             }
         }
-        if found.iter().flatten().count() < 2 {
+        for (column, name) in found.iter_mut().zip(OLD_NAMES) {
+            *column = column.or_else(|| (0..rows.len()).find(|&index| is_heading(&rows.cell(index), name)));
+        }
+        if found[..4].iter().flatten().count() < 2 {
             return Ok(None);
         }
         let required = |column: usize| found[column].ok_or(Problem::MissingColumn(NAMES[column]));
@@ -74,7 +82,9 @@ impl Columns {
             pointer: required(1)?,
             size: required(2)?,
             place: found[3],
+            device: found[4],
             width: rows.len(),
+            least_filled: None,
             size_style: SizeStyle::for_separator(separator),
         }))
     }
@@ -84,9 +94,12 @@ impl Columns {
         let (action, pointer, size) = (rows.cell(self.action), rows.cell(self.pointer), rows.cell(self.size));
         let Some(verb) = verb(&action) else {
             let is_empty = (0..rows.len()).all(|index| rows.cell(index).is_empty());
+            let is_header = [NAMES[0], OLD_NAMES[0]].iter().any(|name| is_heading(&action, name))
+                && [NAMES[1], OLD_NAMES[1]].iter().any(|name| is_heading(&pointer, name));
             return match &*action {
-                _ if is_empty || is_heading(&action, "Action") && is_heading(&pointer, "Pointer") => Ok(None),
-                "" => Err(Problem::EmptyCell("Action")),
+                _ if is_empty || is_header => Ok(None),
+                "" => Err(Problem::NoAction),
+                action if spells(action, "realloc") => Err(Problem::Realloc),
                 action => Err(Problem::BadAction(action.into())),
             };
         };
@@ -98,9 +111,44 @@ impl Columns {
             verb,
             pointer: if verb == Verb::Failure && pointer.is_empty() { 0 } else { numbers::pointer(&pointer)? },
             size: if size.is_empty() { None } else { Some(self.size_style.read(&size)?) },
-            place: self.place.map_or(Ok(Place::default()), |index| place(&rows.cell(index)))?,
+            place: match (self.place, self.device.map(|index| rows.cell(index)).filter(|cell| !cell.is_empty())) {
+                (Some(index), _) => place(&rows.cell(index))?,
+                (None, Some(device)) => place(&format!("device:{device}"))?,
+                (None, None) => Place::default(),
+            },
         }))
     }
+
+    pub(super) fn note_whole_row(&mut self, rows: &Rows<'_>) {
+        self.least_filled = Some(filled(rows).min(self.least_filled.unwrap_or(usize::MAX)));
+    }
+
+    /// Whether the current row, which has no line end, stops short of what the rows before it have.
+    pub(super) fn looks_cut(&self, rows: &Rows<'_>, problem: Option<&Problem>) -> bool {
+        let last = rows.len().saturating_sub(1);
+        let ends_in_half_a_cell = match problem {
+            Some(Problem::BadPlace(_)) => Some(last) == self.place,
+            Some(Problem::BadPointer(_)) => last == self.pointer,
+            _ => false,
+        };
+        // A free needs no size, so one that has come as far as its separator is whole.
+        let is_sizeless_free =
+            verb(&rows.cell(self.action)) == Some(Verb::Free) && last == self.size && last + 1 == self.width;
+        let is_short = match self.least_filled {
+            Some(least) => filled(rows) < least,
+            None => rows.len() < self.width,
+        };
+        ends_in_half_a_cell || is_short && !is_sizeless_free
+    }
+
+    pub(super) fn ends_in_size(&self, rows: &Rows<'_>) -> bool {
+        rows.len() == self.size + 1
+    }
+}
+
+/// How many cells the current row has up to its last that is not empty.
+fn filled(rows: &Rows<'_>) -> usize {
+    (0..rows.len()).rposition(|index| !rows.cell(index).is_empty()).map_or(0, |last| last + 1)
 }
 
 /// Whether `cell` is `name`, perhaps marked as a comment or with a remark that changes no meaning.
@@ -118,9 +166,10 @@ fn spells(cell: &str, name: &str) -> bool {
 }
 
 fn verb(cell: &str) -> Option<Verb> {
-    // RMM writes "free", and its guide says "deallocate".
+    // RMM writes "free", and its guide says "deallocate". It used to write "Alloc".
     let verbs = [
         ("allocate", Verb::Allocate),
+        ("alloc", Verb::Allocate),
         ("free", Verb::Free),
         ("deallocate", Verb::Free),
         ("allocatefailure", Verb::Failure),
@@ -138,6 +187,7 @@ fn place(cell: &str) -> Result<Place, Problem> {
         ("", Kind::Device),
     ];
     match (kinds.into_iter().find(|(name, _)| spells(kind, name)), device.trim().parse()) {
+        (Some((_, Kind::Host)), Ok(_)) => Ok(Place { kind: Kind::Host, device: 0 }),
         (Some((_, kind)), Ok(device)) => Ok(Place { kind, device }),
         _ => Err(Problem::BadPlace(cell.into())),
     }

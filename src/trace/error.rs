@@ -35,9 +35,13 @@ pub(crate) enum Problem {
     RepeatedColumn(&'static str),
     #[error("the row has {found} cells and the header has {expected}; a cell that holds the separator needs quotes")]
     ExtraCells { found: usize, expected: usize },
+    #[error("the row has no Action; --skip-other-lines skips such lines")]
+    NoAction,
+    #[error("a Realloc row does not name the block that it replaces, so the log cannot be replayed")]
+    Realloc,
     #[error("the row has no {0}")]
     EmptyCell(&'static str),
-    #[error("the action {0} is none of allocate, free and allocate failure")]
+    #[error("the action {0} is none of allocate, free and allocate failure; --skip-other-lines skips such lines")]
     BadAction(Quoted),
     #[error("the pointer {0} is not a hexadecimal number of up to 64 bits")]
     BadPointer(Quoted),
@@ -60,6 +64,13 @@ pub(crate) enum Problem {
     TooManyLiveBlocks(usize),
     #[error("the live blocks add up to more than 2^64 bytes")]
     TooManyLiveBytes,
+}
+
+impl Problem {
+    /// Whether the line may be no row at all, as against a row with a fault.
+    pub(super) fn is_other_line(&self) -> bool {
+        matches!(self, Self::NoAction | Self::BadAction(_) | Self::BadPointer(_) | Self::EmptyCell("Pointer"))
+    }
 }
 
 /// The start of a cell, shown with control characters escaped.

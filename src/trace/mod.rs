@@ -5,6 +5,7 @@
 
 mod columns;
 mod error;
+mod notes;
 mod numbers;
 mod rows;
 #[cfg(test)]
@@ -12,10 +13,13 @@ mod tests;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::fmt;
 use std::io::Read;
 
 use columns::{Columns, Row, Verb};
 pub(crate) use error::{Error, Problem};
+pub(crate) use notes::Notes;
+use notes::{Failure, OpenEnd};
 use rows::Rows;
 
 /// The longest row, in bytes of UTF-8.
@@ -26,7 +30,7 @@ pub(crate) const MAX_LIVE_BLOCKS: usize = 4_000_000;
 pub(crate) const MAX_TITLE_LINES: u64 = 1_000;
 
 /// The kind of memory that a block was asked from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Kind {
     #[default]
     Device,
@@ -36,10 +40,34 @@ pub(crate) enum Kind {
 }
 
 /// A kind of memory, and the recording program's number for the device.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
     pub(crate) kind: Kind,
     pub(crate) device: u16,
+}
+
+impl Place {
+    pub(crate) fn has_device(self) -> bool {
+        self.kind != Kind::Host
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            Kind::Host => write!(f, "host"),
+            Kind::Device => write!(f, "device:{}", self.device),
+            Kind::Shared => write!(f, "shared:{}", self.device),
+            Kind::SharedReadOnly => write!(f, "shared_read_only:{}", self.device),
+        }
+    }
+}
+
+/// What is done about a line that is no row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OtherLines {
+    Refuse,
+    Skip,
 }
 
 /// An allocation or a free.
@@ -79,12 +107,13 @@ pub(crate) struct Reader<'a> {
     max_live_blocks: usize,
     requested: u64,
     totals: Totals,
+    notes: Notes,
 }
 
 impl<'a> Reader<'a> {
     /// Reads up to the header of a plain or gzip trace.
-    pub(crate) fn new(input: impl Read + 'a) -> Result<Self, Error> {
-        let mut rows = Rows::new(input)?;
+    pub(crate) fn new(input: impl Read + 'a, other_lines: OtherLines) -> Result<Self, Error> {
+        let mut rows = Rows::new(input, other_lines)?;
         let columns = Columns::find(&mut rows)?;
         Ok(Self {
             rows,
@@ -95,6 +124,7 @@ impl<'a> Reader<'a> {
             max_live_blocks: MAX_LIVE_BLOCKS,
             requested: 0,
             totals: Totals::default(),
+            notes: Notes::default(),
         })
     }
 
@@ -102,17 +132,48 @@ impl<'a> Reader<'a> {
         &self.totals
     }
 
+    pub(crate) fn into_notes(mut self) -> Notes {
+        self.notes.incomplete = self.rows.is_marked_incomplete();
+        self.notes
+    }
+
+    /// The next row, unless the line is empty, skipped or cut off.
+    fn read_row(&mut self) -> Result<Option<Row>, Problem> {
+        let (row, line) = (self.columns.read(&self.rows), self.rows.line());
+        if row.as_ref().is_err_and(Problem::is_other_line) && self.rows.skips_other_lines() {
+            self.notes.other_lines += 1;
+            return Ok(None);
+        }
+        if self.rows.lacks_line_end() && !matches!(row, Ok(None)) {
+            if self.columns.looks_cut(&self.rows, row.as_ref().err()) {
+                self.notes.open_end = Some(OpenEnd::Cut(line));
+                return Ok(None);
+            }
+            let ends_in_size =
+                matches!(&row, Ok(Some(row)) if row.verb == Verb::Allocate) && self.columns.ends_in_size(&self.rows);
+            self.notes.open_end = ends_in_size.then_some(OpenEnd::InSize(line));
+        }
+        if matches!(row, Ok(Some(_))) {
+            self.columns.note_whole_row(&self.rows);
+        }
+        row
+    }
+
     /// The next step, or `None` at the end of the trace.
     pub(crate) fn next_step(&mut self) -> Result<Option<Step>, Error> {
         while self.rows.advance()? {
             let line = self.rows.line();
             let at_line = |problem| Error { line, problem };
-            let Some(row) = self.columns.read(&self.rows).map_err(at_line)? else { continue };
+            let Some(row) = self.read_row().map_err(at_line)? else { continue };
             self.totals.rows += 1;
             let step = match row.verb {
                 Verb::Allocate => self.allocate(&row, line),
                 Verb::Free => self.free(&row, line),
-                Verb::Failure => Ok(None),
+                Verb::Failure => {
+                    let size = row.size.filter(|&size| size != 0);
+                    size.into_iter().for_each(|size| self.notes.add_failure(Failure { line, size, place: row.place }));
+                    Ok(None)
+                }
             };
             match step.map_err(at_line)? {
                 Some(step) => return Ok(Some(step)),

@@ -7,10 +7,12 @@ use csv_core::{ReadRecordResult, ReaderBuilder};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-use super::{Error, MAX_ROW_BYTES, Problem};
+use super::{Error, MAX_ROW_BYTES, OtherLines, Problem};
 
 const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
 const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
+/// How the recorder ends a file that it cannot write any further.
+const INCOMPLETE: &[u8] = b"# incomplete:";
 
 pub(super) struct Rows<'a> {
     text: Box<dyn BufRead + 'a>,
@@ -18,6 +20,9 @@ pub(super) struct Rows<'a> {
     line: Vec<u8>,
     lines_read: u64,
     ended_in_return: bool,
+    lacks_line_end: bool,
+    marked_incomplete: bool,
+    other_lines: OtherLines,
     row_start: u64,
     parser: csv_core::Reader,
     /// The row's cells, unquoted and back to back, and where each of them ends.
@@ -27,7 +32,7 @@ pub(super) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub(super) fn new(mut input: impl Read + 'a) -> Result<Self, Error> {
+    pub(super) fn new(mut input: impl Read + 'a, other_lines: OtherLines) -> Result<Self, Error> {
         let mut magic = Vec::new();
         input.by_ref().take(4).read_to_end(&mut magic).map_err(|error| Error { line: 1, problem: error.into() })?;
         if magic == ZIP_MAGIC {
@@ -41,6 +46,9 @@ impl<'a> Rows<'a> {
             line: Vec::new(),
             lines_read: 0,
             ended_in_return: false,
+            lacks_line_end: false,
+            marked_incomplete: false,
+            other_lines,
             row_start: 1,
             parser: csv_core::Reader::new(),
             cells: vec![0; MAX_ROW_BYTES + 2].into(),
@@ -52,6 +60,19 @@ impl<'a> Rows<'a> {
     /// The line on which the current row starts.
     pub(super) fn line(&self) -> u64 {
         self.row_start
+    }
+
+    /// Whether the input ended within the current row.
+    pub(super) fn lacks_line_end(&self) -> bool {
+        self.lacks_line_end
+    }
+
+    pub(super) fn is_marked_incomplete(&self) -> bool {
+        self.marked_incomplete
+    }
+
+    pub(super) fn skips_other_lines(&self) -> bool {
+        self.other_lines == OtherLines::Skip
     }
 
     pub(super) fn len(&self) -> usize {
@@ -91,6 +112,7 @@ impl<'a> Rows<'a> {
     /// Moves to the next row, past empty lines and comments. Returns false at the end.
     pub(super) fn advance(&mut self) -> Result<bool, Error> {
         while self.advance_line()? {
+            self.marked_incomplete |= self.line.starts_with(INCOMPLETE);
             if !is_blank_or_comment(&self.line) {
                 return self.finish_row().map(|()| true).map_err(|problem| Error { line: self.row_start, problem });
             }
@@ -108,6 +130,12 @@ impl<'a> Rows<'a> {
             written += bytes;
             self.count += cells;
             if result == ReadRecordResult::Record {
+                return Ok(());
+            }
+            // Among a program's other lines, a stray quote must not swallow the rows that follow.
+            if self.skips_other_lines() {
+                self.parser.reset();
+                (self.ends[self.count], self.count) = (written, self.count + 1);
                 return Ok(());
             }
             if !self.read_line()? {
@@ -139,9 +167,13 @@ impl<'a> Rows<'a> {
             let used = end.map_or(available.len(), |end| end + 1);
             self.text.consume(used);
             if self.line.len() > MAX_ROW_BYTES {
-                return Err(Problem::RowTooLong);
+                if !self.skips_other_lines() {
+                    return Err(Problem::RowTooLong);
+                }
+                self.line.truncate(MAX_ROW_BYTES);
             }
             if is_complete {
+                self.lacks_line_end = end.is_none();
                 self.line.push(b'\n');
                 self.lines_read += 1;
                 return Ok(true);

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 fn read(input: impl Read) -> Result<(Vec<Step>, Totals), Error> {
-    let mut reader = Reader::new(input)?;
+    let mut reader = Reader::new(input, OtherLines::Refuse)?;
     let steps = std::iter::from_fn(|| reader.next_step().transpose()).collect::<Result<_, _>>()?;
     Ok((steps, reader.totals().clone()))
 }
@@ -150,7 +150,7 @@ fn a_row_of_the_longest_length_is_read() {
 #[test]
 fn live_blocks_are_limited_and_freed_ones_do_not_count() {
     let text = "Action,Pointer,Size\nallocate,1,8\nallocate,2,8\nfree,1,8\nallocate,3,8\nallocate,4,8\n";
-    let mut reader = Reader::new(text.as_bytes()).unwrap();
+    let mut reader = Reader::new(text.as_bytes(), OtherLines::Refuse).unwrap();
     reader.max_live_blocks = 2;
     let error = std::iter::repeat_with(|| reader.next_step()).take(5).find_map(Result::err).unwrap();
     assert_eq!(error.to_string(), "line 6: more than the limit of 2 blocks are live at once");
@@ -251,4 +251,62 @@ proptest! {
             Err(error) => prop_assert!((2..=text.lines().count() as u64).contains(&error.line)),
         }
     }
+}
+
+fn totals_and_notes(text: &str, other_lines: OtherLines) -> (Totals, Notes) {
+    let mut reader = Reader::new(text.as_bytes(), other_lines).unwrap();
+    while reader.next_step().unwrap_or_else(|error| panic!("{error} in {text:?}")).is_some() {}
+    (reader.totals().clone(), reader.into_notes())
+}
+
+#[test]
+fn a_log_that_is_cut_anywhere_in_its_last_row_keeps_its_whole_rows() {
+    for (whole, last) in [
+        (
+            "Thread,Time,Action,Pointer,Size,Stream\n7,1.5,allocate,0xa0,64,0x0\n",
+            "7,1.6,allocate,0x30b000000,1048576,0",
+        ),
+        ("Thread,Time,Action,Pointer,Size,Stream\n7,1.5,allocate,0xa0,64,0x0\n", "7,1.6,free,0xa0,64,0"),
+        ("Action,Pointer,Size,Place\nallocate,0xa0,64,host\n", "allocate,0xb0,1048576,host"),
+        ("Action,Pointer,Size\nallocate,0xa0,64\n", "allocate,0xb0,1"),
+        ("Action,Pointer,Size\nallocate,0xa0,64\n", "free,0xa0,"),
+    ] {
+        for length in 1..last.len() {
+            let (found, notes) = totals_and_notes(&[whole, &last[..length]].concat(), OtherLines::Refuse);
+            assert_eq!((found, notes.open_end), (totals(whole), Some(OpenEnd::Cut(3))), "{}", &last[..length]);
+        }
+        assert_eq!(totals(&[whole, last].concat()).rows, 2, "{last}");
+    }
+}
+
+#[test]
+fn a_size_at_the_very_end_counts_with_a_remark() {
+    let (found, notes) = totals_and_notes("Action,Pointer,Size\nallocate,0xa0,104", OtherLines::Refuse);
+    assert_eq!((found.peak_requested, notes.open_end), (104, Some(OpenEnd::InSize(2))));
+}
+
+#[test]
+fn a_programs_other_lines_are_skipped_and_counted_on_request() {
+    let (start, long) = ("loading\n".repeat(2000), "=".repeat(3 * MAX_ROW_BYTES));
+    let text = format!(
+        "{start}Thread,Time,Action,Pointer,Size,Stream\nepoch 1\n7,1,allocate,0xa0,64,0\n\"so far, so good\n{long}\n\
+         loss, 0.5, rising, fast\n7,2,free,0xa0,64,0\ndone"
+    );
+
+    let (found, notes) = totals_and_notes(&text, OtherLines::Skip);
+
+    assert_eq!((found.rows, notes.other_lines, notes.open_end), (2, 5, None));
+    assert!(refusal(&text.as_bytes()[start.len()..]).contains("--skip-other-lines"));
+}
+
+#[test]
+fn rmms_log_of_2019_is_read_with_its_devices() {
+    let header = "Event Type,Device ID,Address,Stream,Size (bytes),Free Memory,Total Memory,Current Allocs,Location\n";
+    let text = format!("{header}Alloc,1,0x7f00,0,80,0,0,1,a.py:3\n{header}Free,1,0x7f00,0,0,0,0,0,a.py:4\n");
+
+    let steps = read(text.as_bytes()).unwrap().0;
+
+    let on_device_1 = Some(Place { kind: Kind::Device, device: 1 });
+    assert_eq!(steps.iter().map(|step| (step.size, step.place)).collect::<Vec<_>>(), [(80, on_device_1), (80, None)]);
+    assert!(refusal(format!("{header}Realloc,0,0x1,0,8,0,0,1,a\n").as_bytes()).contains("Realloc"));
 }

@@ -12,37 +12,137 @@ use crate::*;
 
 const HEADER: &str = "Action,Pointer,Size\n";
 
-/// A stored trace with its rows and peak, and the memory and driver allocations that PyTorch's default allocator took.
-pub(crate) struct Workload(&'static str, u64, u64, f64, u64);
+/// A stored trace, and what other allocators took for it: memory as a multiple of its peak, and driver allocations.
+#[derive(Clone, Copy)]
+pub(crate) struct Workload {
+    name: &'static str,
+    rows: u64,
+    peak: u64,
+    pytorch: (f64, u64),
+    _expandable: f64,
+    intel_allocations: u64,
+}
 
-const GPT2: Workload = Workload("gpt2-train", 34_371, 6_199_369_072, 1.250, 166);
-const LLAMA: Workload = Workload("llama-decode", 77_491, 1_207_455_961, 1.278, 42);
-pub(crate) const RESNET: Workload = Workload("resnet50-train", 16_135, 3_265_422_556, 1.163, 119);
+const fn workload(
+    name: &'static str,
+    [rows, peak]: [u64; 2],
+    pytorch: (f64, u64),
+    expandable: f64,
+    intel: u64,
+) -> Workload {
+    Workload { name, rows, peak, pytorch, _expandable: expandable, intel_allocations: intel }
+}
+
+pub(crate) const RESNET: Workload = workload("resnet50-train", [16_135, 3_265_422_556], (1.163, 119), 1.024, 3_778);
+const WORKLOADS: [Workload; 5] = [
+    workload("gpt2-train", [34_371, 6_199_369_072], (1.250, 166), 1.078, 8_910),
+    workload("llama-decode", [77_491, 1_207_455_961], (1.278, 42), 1.049, 2_987),
+    RESNET,
+    workload("bert-checkpointed", [21_288, 5_029_956_652], (1.392, 31), 1.185, 5_311),
+    workload("segment-infer", [11_598, 441_377_788], (3.545, 26), 1.335, 2_303),
+];
+
+impl Workload {
+    /// Asserts that a replay takes at most this multiple of the peak, and this many driver allocations.
+    fn stays_within(self, zectx: impl Fn(&str) -> Command, variables: &[(&str, &str)], ratio: f64, allocations: u64) {
+        let arguments = format!("replay benches/traces/{}.csv.gz --pooled-only --json", self.name);
+        // How much decays depends on the machine's speed, so it is turned off.
+        let report = zectx(&arguments).env("ZECTX_DECAY", "off").envs(variables.iter().copied()).json();
+        let figure = |key: &str| report[key].as_u64().unwrap();
+        assert_eq!((figure("rows"), figure("peak_requested")), (self.rows, self.peak));
+        assert!((1.0..=ratio).contains(&(figure("peak_reserved") as f64 / self.peak as f64)), "{report}");
+        assert!((1..=allocations).contains(&figure("driver_allocations")), "{report}");
+    }
+}
 
 pub(crate) fn beats_pytorch(zectx: impl Fn(&str) -> Command, workload: Workload) {
-    let Workload(name, rows, requested, ratio, driver_allocations) = workload;
-    // How much decays depends on the machine's speed, so it is turned off.
-    let arguments = format!("replay benches/traces/{name}.csv.gz --pooled-only --json");
-    let report = zectx(&arguments).env("ZECTX_DECAY", "off").json();
-    let figure = |key: &str| report[key].as_u64().unwrap();
-    assert_eq!((figure("rows"), figure("peak_requested")), (rows, requested));
-    assert!((1.0..=ratio).contains(&(figure("peak_reserved") as f64 / requested as f64)), "{report}");
-    assert!((1..=2 * driver_allocations).contains(&figure("driver_allocations")), "{report}");
+    workload.stays_within(zectx, &[], workload.pytorch.0, 2 * workload.pytorch.1);
 }
 
 #[test]
-fn gpt2_training_takes_no_more_memory_than_pytorch() {
-    beats_pytorch(zectx, GPT2);
+fn each_trace_takes_no_more_memory_than_pytorch_and_at_most_twice_its_driver_allocations() {
+    WORKLOADS.into_iter().for_each(|workload| beats_pytorch(zectx, workload));
 }
 
 #[test]
-fn llama_decoding_takes_no_more_memory_than_pytorch() {
-    beats_pytorch(zectx, LLAMA);
+fn each_trace_fits_a_device_a_tenth_above_its_peak_with_half_of_intels_driver_allocations() {
+    for workload in WORKLOADS {
+        let capacity = (workload.peak + workload.peak / 10 + (64 << 20)).to_string();
+        let variables = [("ZECTX_SOFT_CAPACITY", &*capacity)];
+        workload.stays_within(|arguments| on("soft", arguments), &variables, f64::MAX, workload.intel_allocations / 2);
+    }
 }
 
 #[test]
-fn resnet_training_takes_no_more_memory_than_pytorch() {
-    beats_pytorch(zectx, RESNET);
+fn the_smallest_device_is_one_on_which_the_trace_just_completes() {
+    let rows = "allocate,1,40000000\nfree,1,\nallocate,2,33000000\nallocate,3,100\nallocate,4,50000000\n";
+    let run = |arguments: &str, capacity: u64, pooling: &str| {
+        let mut command = on("soft", arguments);
+        command.env("ZECTX_SOFT_CAPACITY", capacity.to_string()).env("UR_L0_USM_ALLOCATOR", pooling);
+        with_input(command, [HEADER, rows].concat())
+    };
+
+    let smallest = &run("replay - --smallest-device --json", 1 << 30, "1").json()["smallest_device"];
+
+    for (key, pooling) in [("pooled", "1"), ("unpooled", "0")] {
+        let capacity = smallest[key].as_u64().unwrap();
+        run("replay - --pooled-only", capacity, pooling).text();
+        run("replay - --pooled-only", capacity - 65_536, pooling).fails_with(&["out of device memory"]);
+    }
+}
+
+#[test]
+fn a_replay_that_runs_out_still_gives_its_json_and_its_plot() {
+    let plot = tempfile::Builder::new().suffix(".svg").tempfile().unwrap();
+    let mut command = on("soft", "replay - --json --verify --plot");
+    command.arg(plot.path()).env("ZECTX_SOFT_CAPACITY", "1G");
+
+    let report = with_input(command, format!("{HEADER}allocate,1,600000000\nallocate,2,600000000\n")).json_of_failure();
+
+    assert!(report["error"].as_str().unwrap().starts_with("line 3: out of device memory"));
+    assert_eq!(report["peak_reserved"], 600_000_000);
+    assert!(fs::read_to_string(plot.path()).unwrap().contains("up to the row that failed"));
+}
+
+#[test]
+fn recorded_failures_are_tried_again_where_they_happened() {
+    let mut command = on("soft", "replay - --json");
+    command.env("ZECTX_SOFT_CAPACITY", "1G");
+    let rows = "allocate,1,600000000\nallocate failure,0,700000000\nfree,1,\nallocate failure,0,700000000\n";
+
+    let report = with_input(command, [HEADER, rows].concat()).json();
+
+    let tried = |line, granted| serde_json::json!({"line": line, "size": 700_000_000, "granted": granted});
+    assert_eq!(report["recorded_failures"], serde_json::json!([tried(3, false), tried(5, true)]));
+    assert_eq!(report["peak_reserved"], 600_000_000);
+}
+
+#[test]
+fn each_recorded_memory_has_its_own_device_and_its_own_figures() {
+    let trace = "Action,Pointer,Size,Place\nallocate,1,800000000,device:3\nallocate,2,700000000,device:6\n\
+                 allocate,3,500000000,host\n";
+    let mut command = on_three_cards("replay - --json");
+    command.env("ZECTX_SOFT_CAPACITY", "1G");
+
+    let report = with_input(command, trace).json();
+
+    let peaks = |place, bytes: u64| serde_json::json!({"place": place, "peak_requested": bytes, "peak_reserved": bytes.next_multiple_of(256)});
+    let expected = [peaks("device:3", 800_000_000), peaks("device:6", 700_000_000), peaks("host", 500_000_000)];
+    assert_eq!((&report["places"], &report["remarks"]), (&serde_json::json!(expected), &serde_json::json!([])));
+    assert!(
+        with_input(on("soft", "replay - --json"), trace).json()["remarks"][0].as_str().unwrap().contains("2 devices")
+    );
+}
+
+#[test]
+fn a_cut_log_among_other_lines_replays_with_remarks() {
+    let log = "Thread,Time,Action,Pointer,Size,Stream\n7,1,allocate,0xa0,64,0\nepoch 1\n7,2,allocate,0x30b000000,104";
+    with_input(zectx("replay -"), log).fails_with(&["line 3", "--skip-other-lines"]);
+
+    let report = with_input(zectx("replay - --skip-other-lines --json"), log).json();
+
+    assert_eq!((&report["peak_requested"], &report["other_lines"]), (&64.into(), &1.into()));
+    assert!(report["remarks"][0].as_str().unwrap().contains("middle of line 4"));
 }
 
 #[test]

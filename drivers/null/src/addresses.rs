@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 
 pub(crate) const PAGE: usize = 64 << 10;
 
-/// From 64 KiB to 64 GiB.
-const CLASSES: usize = 21;
+/// From 64 KiB to 2 TiB.
+const CLASSES: usize = 26;
 /// The most live allocations in a class.
 const SLOTS: usize = 1 << 22;
 /// Slots are made this many at a time.

@@ -2,8 +2,8 @@
 //!
 //! It presents one tile of an Intel Data Center GPU Max with 64 GiB, which puts Intel's adapters on their fastest
 //! paths. Every command is complete as soon as it is appended, and moves no data. Any bytes are a module, with any
-//! kernel. Addresses are distinct and can be queried, and only those of host and shared memory can be touched. No
-//! call takes a lock.
+//! kernel. Addresses are distinct and can be queried, and only those of host and shared memory can be touched.
+//! Virtual ranges can be reserved and mapped, and always read as mapped for writing. No call takes a lock.
 //!
 //! ```
 //! let driver = zectx_null::open();
@@ -17,14 +17,15 @@ use std::ffi::{CStr, CString};
 use std::sync::Arc;
 use std::time::Instant;
 
-use level_zero_sys::LinkedDriver;
+use level_zero_sys::{LinkedDriver, ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE, ze_memory_access_attribute_t as Access};
 use zectx_front::{
     Address, AllocationDesc, AllocationInfo, Argument, Backend, Command, DeviceId, DeviceInfo, DriverInfo, EventDesc,
     EventPoolDesc, Extension, FreePolicy, KernelInfo, ListDesc, ModuleDesc, QueueDesc, QueueGroup, Result, Timeout,
     api_version,
 };
 
-use crate::memory::Memory;
+use crate::addresses::PAGE;
+use crate::memory::{DEVICE_MEMORY, LARGE_PAGE, Memory, whole_pages};
 
 /// Starts a null driver within this process.
 pub fn open() -> LinkedDriver {
@@ -47,7 +48,7 @@ impl Null {
         // Ponte Vecchio's identifiers: Intel's adapters choose immediate lists by them.
         (device.vendor_id, device.device_id, device.ip_version) = (0x8086, 0x0bd5, 0x030f_0007);
         device.queue_groups = vec![QueueGroup::compute(1), QueueGroup::copy(1)];
-        (device.memory_size, device.max_allocation) = (64 << 30, 64 << 30);
+        (device.memory_size, device.max_allocation) = (DEVICE_MEMORY as u64, DEVICE_MEMORY as u64);
         device.spirv = true;
 
         let mut info = DriverInfo::default();
@@ -146,6 +147,38 @@ impl Backend for Null {
 
     fn allocation(&self, _: &(), address: Address) -> Option<AllocationInfo> {
         self.memory.find(address)
+    }
+
+    fn virtual_page_size(&self, _: &(), _: DeviceId, size: usize) -> Result<usize> {
+        Ok(if size < LARGE_PAGE { PAGE } else { LARGE_PAGE })
+    }
+
+    fn reserve_virtual(&self, _: &(), _hint: Address, size: usize) -> Result<Address> {
+        self.memory.reserve(size)
+    }
+
+    fn free_virtual(&self, _: &(), address: Address, _: usize) -> Result {
+        self.memory.unreserve(address)
+    }
+
+    fn create_physical(&self, _: &(), _: Option<DeviceId>, size: usize) -> Result {
+        whole_pages(size)
+    }
+
+    fn map_virtual(&self, _: &(), address: Address, size: usize, _: &(), _offset: usize, _: Access) -> Result {
+        self.memory.check_reserved(address, size)
+    }
+
+    fn unmap_virtual(&self, _: &(), address: Address, size: usize) -> Result {
+        self.memory.check_reserved(address, size)
+    }
+
+    fn set_virtual_access(&self, _: &(), address: Address, size: usize, _: Access) -> Result {
+        self.memory.check_reserved(address, size)
+    }
+
+    fn virtual_access(&self, _: &(), address: Address, size: usize) -> Result<(Access, usize)> {
+        self.memory.check_reserved(address, size).map(|()| (ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE, size))
     }
 
     fn event_timestamps(&self, _: &()) -> Result<(u64, u64)> {

@@ -14,6 +14,10 @@ use crate::addresses::{Arena, PAGE};
 
 const DEVICE_BASE: usize = 0xff00 << 48;
 const DEVICE_CLASS_BITS: u32 = 42;
+pub(crate) const DEVICE_MEMORY: usize = 64 << 30;
+const RESERVED_BASE: usize = 0xff80 << 48;
+const RESERVED_CLASS_BITS: u32 = 50;
+pub(crate) const LARGE_PAGE: usize = 2 << 20;
 /// 16 GiB in each class, or 262,144 of the smallest allocations.
 const HOST_CLASS_BITS: u32 = 34;
 
@@ -66,13 +70,34 @@ impl Drop for HostArena {
 
 pub(crate) struct Memory {
     device: Arena,
+    /// Virtual ranges. Nothing records what is mapped in one, so it counts as one device allocation throughout.
+    reserved: Arena,
     host: OnceLock<Option<HostArena>>,
     shared: OnceLock<Option<HostArena>>,
 }
 
 impl Memory {
     pub(crate) fn new() -> Self {
-        Self { device: Arena::new(DEVICE_BASE, DEVICE_CLASS_BITS), host: OnceLock::new(), shared: OnceLock::new() }
+        let (device, reserved) =
+            (Arena::new(DEVICE_BASE, DEVICE_CLASS_BITS), Arena::new(RESERVED_BASE, RESERVED_CLASS_BITS));
+        Self { device, reserved, host: OnceLock::new(), shared: OnceLock::new() }
+    }
+
+    pub(crate) fn reserve(&self, size: usize) -> Result<Address> {
+        whole_pages(size)?;
+        self.reserved.allocate(size, LARGE_PAGE).ok_or(Error::OUT_OF_DEVICE_MEMORY)
+    }
+
+    pub(crate) fn unreserve(&self, address: Address) -> Result {
+        self.reserved.free(address).ok_or(Error::INVALID_ARGUMENT)
+    }
+
+    /// Checks that these are whole pages of one virtual range.
+    pub(crate) fn check_reserved(&self, address: Address, size: usize) -> Result {
+        whole_pages(size)?;
+        let holds =
+            |&(base, reserved): &(usize, usize)| address.is_multiple_of(PAGE) && size <= base + reserved - address;
+        self.reserved.find(address).filter(holds).map(drop).ok_or(Error::INVALID_ARGUMENT)
     }
 
     pub(crate) fn allocate(&self, desc: &AllocationDesc) -> Result<Address> {
@@ -80,6 +105,7 @@ impl Memory {
             return Err(Error::UNSUPPORTED_SIZE);
         }
         let arena = match desc.kind {
+            MemoryKind::Device if desc.size > DEVICE_MEMORY => return Err(Error::OUT_OF_DEVICE_MEMORY),
             MemoryKind::Device => {
                 return self.device.allocate(desc.size, desc.alignment).ok_or(Error::OUT_OF_DEVICE_MEMORY);
             }
@@ -101,15 +127,34 @@ impl Memory {
     }
 
     pub(crate) fn find(&self, address: Address) -> Option<AllocationInfo> {
-        let (kind, (base, size)) = self.arenas().find_map(|(kind, arena)| Some((kind, arena.find(address)?)))?;
+        let mut arenas = self.arenas().chain([(MemoryKind::Device, &self.reserved)]);
+        let (kind, (base, size)) = arenas.find_map(|(kind, arena)| Some((kind, arena.find(address)?)))?;
         let device = (kind != MemoryKind::Host).then_some(0);
         Some(AllocationInfo { kind, device, base, size, id: base as u64, page_size: PAGE as u64 })
     }
 }
 
+pub(crate) fn whole_pages(size: usize) -> Result {
+    if size != 0 && size.is_multiple_of(PAGE) { Ok(()) } else { Err(Error::UNSUPPORTED_SIZE) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_whole_pages_of_a_live_virtual_range_can_be_mapped() {
+        let (memory, size) = (Memory::new(), 5 * DEVICE_MEMORY);
+        let base = memory.reserve(size).unwrap();
+
+        assert!(memory.check_reserved(base + size - PAGE, PAGE).is_ok());
+        assert!(
+            memory.check_reserved(base + size - PAGE, 2 * PAGE).is_err()
+                && memory.check_reserved(base + 1, PAGE).is_err()
+        );
+        assert!(memory.free(base).is_err() && memory.unreserve(base).is_ok());
+        assert!(memory.check_reserved(base, PAGE).is_err());
+    }
 
     #[test]
     fn both_ends_of_host_allocations_of_any_size_keep_what_is_written() {
