@@ -20,7 +20,7 @@ use process_sync::{Birth, Mutex};
 use crate::cache::CachedBlocks;
 use crate::class::is_default_alignment;
 use crate::map::AddressMap;
-use crate::pool::{Pool, Shape};
+use crate::pool::{Locked, Pool, Shape};
 use crate::ranges::Search;
 use crate::thread_index::{self, Entry, Lookup};
 use crate::{AllocOptions, Error, PoolStats, Result, ranks};
@@ -117,7 +117,7 @@ impl Heap {
         if !pool.is_plainly_large(size, align) || self.check_pool(pool).is_err() {
             return None;
         }
-        pool.lock(&self.map).allocate_plainly_large(size).map(pointer)
+        pool.allocate_plainly_large(&self.map, size).map(pointer)
     }
 
     /// Allocates a block. Its address and capacity are multiples of 256 bytes.
@@ -176,12 +176,19 @@ impl Heap {
         if self.map.slab(address, &lookup).is_none()
             && let Some((pool, id)) = self.map.hint(address, &lookup)
         {
-            let mut locked = pool.lock(&self.map);
-            if locked.free_large(id, address).is_some() {
-                return if locked.state.outgoing.is_empty() { Ok(()) } else { self.return_outgoing(locked).map(drop) };
-            }
+            let Some(locked) = pool.free_latest_or_lock(&self.map, address) else { return Ok(()) };
+            return self.free_hinted(locked, id, address, &lookup);
         }
         self.free_any(address, &lookup)
+    }
+
+    #[inline(never)]
+    fn free_hinted(&self, mut locked: Locked<'_>, id: u32, address: usize, lookup: &Lookup) -> Result<()> {
+        if locked.free_large(id, address).is_some() {
+            return self.unlock(locked).map(drop);
+        }
+        drop(locked);
+        self.free_any(address, lookup)
     }
 
     #[inline(never)]

@@ -71,13 +71,13 @@ impl Chunks {
         (start - self.base) >> self.page_bits..((start + size - 1 - self.base) >> self.page_bits) + 1
     }
 
-    /// Tells decay of a block that is being freed.
+    /// Tells decay of a block that is being freed, which is the first `size` bytes of a range.
     #[inline]
-    pub(super) fn note_use(&mut self, block: &Range) {
+    pub(super) fn note_use(&mut self, block: &Range, size: usize) {
         if block.segment != self.segment {
             return;
         }
-        let pages = self.pages(block.start, block.size);
+        let pages = self.pages(block.start, size);
         for word in pages.start / 64..pages.end.div_ceil(64) {
             let below = |page: usize| !u64::MAX.unbounded_shl(page.saturating_sub(word * 64) as u32);
             self.used[word] |= below(pages.end) & !below(pages.start);

@@ -3,24 +3,21 @@
 use super::placement::Fit;
 use super::{Locked, Shape};
 use crate::class::LARGEST;
-use crate::ranges::{Area, Range, Search, Status};
+use crate::ranges::{Range, Status};
 
 impl Locked<'_> {
-    /// Serves a request that [`Pool::is_plainly_large`](super::Pool::is_plainly_large), if the best fit will do.
-    #[inline(always)]
-    pub(crate) fn allocate_plainly_large(&mut self, requested: usize) -> Option<usize> {
-        let shape = Shape::large(requested);
-        let fit = self.place_at_once(&shape, Area::Large, Search::Quick)?;
-        Some(self.take_block(fit, &shape))
+    /// Serves a request from the free range that has been chosen for it.
+    pub(super) fn take_block(&mut self, fit: Fit, shape: &Shape) -> usize {
+        let (id, address) = self.take_range(fit, shape.align, Status::Live, shape.requested);
+        self.count_block(id, address, shape.requested);
+        address
     }
 
     #[inline(always)]
-    pub(super) fn take_block(&mut self, fit: Fit, shape: &Shape) -> usize {
-        let (id, address) = self.take_range(fit, shape.align, Status::Live, shape.requested);
-        self.tally().live.add(shape.requested);
+    pub(super) fn count_block(&mut self, id: u32, address: usize, requested: usize) {
+        self.tally().live.add(requested);
         self.state.counts.large_allocations += 1;
         self.map.set_hint(address, self.pool, id);
-        address
     }
 
     /// Frees the range with this id, if it is a live block that starts at the address and was not revived.

@@ -7,6 +7,7 @@
 mod chunk_supply;
 mod chunks;
 mod large;
+mod latest;
 mod placement;
 mod reading;
 mod segments;
@@ -35,6 +36,7 @@ use crate::{AddressRange, AllocOptions, PoolOptions, Strategy, ranks};
 pub(crate) use chunk_supply::{Fill, LARGEST_CHUNK};
 use chunks::Chunks;
 pub(crate) use chunks::{Leaving, MappingPlan};
+use latest::Latest;
 use placement::Risk;
 use segments::Segment;
 use shape::SHAREABLE;
@@ -57,6 +59,7 @@ pub struct Pool {
 
 pub(crate) struct State {
     pub(crate) source: Arc<Source>,
+    latest: Option<Latest>,
     ranges: Ranges,
     segments: Table<Option<Segment>>,
     risk: Risk,
@@ -108,6 +111,7 @@ impl Pool {
         let caches: Box<[_]> = (0..THREADS).map(|_| AtomicPtr::new(ptr::null_mut())).collect();
         let state = State {
             source: Arc::new(source),
+            latest: None,
             ranges: Ranges::new(),
             segments: Table::default(),
             risk: Risk::default(),
@@ -133,7 +137,9 @@ impl Pool {
 
     #[inline(always)]
     pub(crate) fn lock<'a>(&'a self, map: &'a AddressMap) -> Locked<'a> {
-        Locked { pool: self, map, state: self.state.lock() }
+        let mut locked = Locked { pool: self, map, state: self.state.lock() };
+        locked.cut_latest();
+        locked
     }
 
     /// The class that serves a request, if it is valid and one does.

@@ -141,7 +141,7 @@ impl Locked<'_> {
     pub(super) fn give_range_back(&mut self, id: u32) {
         let state = &mut *self.state;
         if let Some(chunks) = &mut state.chunks {
-            chunks.note_use(&state.ranges[id]);
+            chunks.note_use(&state.ranges[id], state.ranges[id].size);
         }
         let id = state.ranges.give_back(id);
         let free = &state.ranges[id];
@@ -154,6 +154,17 @@ impl Locked<'_> {
         }
         let state = &mut *self.state;
         state.counts.peak.cached = state.counts.peak.cached.max(state.ranges.free_bytes());
+    }
+
+    /// Tells decay that a fit was used, and freed without having been taken.
+    #[inline(always)]
+    pub(super) fn note_passing_use(&mut self, fit: Fit) {
+        let state = &mut *self.state;
+        let free = &state.ranges[fit.range];
+        state.segments[free.segment].as_mut().expect("a range's segment exists").idle_since = None;
+        if let Some(chunks) = &mut state.chunks {
+            chunks.note_use(free, fit.size);
+        }
     }
 
     /// A request can be served elsewhere while its new segment is being allocated, which leaves that idle.
