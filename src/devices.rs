@@ -30,6 +30,9 @@ struct Entry {
     #[serde(flatten)]
     identity: Identity,
     total_memory: u64,
+    /// With what the driver keeps for itself, as SYCL reports it.
+    physical_memory: Option<u64>,
+    execution_units: Option<u32>,
     max_allocation: u64,
     free_memory: u64,
     free_memory_source: String,
@@ -65,7 +68,8 @@ impl Listing {
 
     pub(crate) fn text(&self) -> String {
         let entries = self.devices.iter().flat_map(|entry| iter::once(entry).chain(&entry.sub_devices));
-        let sizes = output::table(&["Device", "Name", "Engines", "Memory", "Free"], 5, entries.clone().map(Entry::row));
+        let sizes =
+            output::table(&["Device", "Name", "EUs", "Engines", "Memory", "Free"], 6, entries.clone().map(Entry::row));
         let places = identity::table(entries.map(|entry| (entry.indented_id(), &entry.identity)));
         let (host, date) = (printable(&self.host), self.environment.date.as_deref().unwrap_or_default());
         let heading = format!("Driver: {}, version {}\nHost: {host}, {date}", self.driver.name, self.driver_version);
@@ -91,6 +95,8 @@ impl Entry {
             name: properties.name.clone(),
             identity,
             total_memory: properties.total_memory,
+            physical_memory: device.native().physical_memory().ok(),
+            execution_units: device.native().eu_count().ok(),
             max_allocation: properties.max_allocation,
             free_memory: free.free as u64,
             free_memory_source: free.source.to_string(),
@@ -109,6 +115,7 @@ impl Entry {
         vec![
             self.indented_id(),
             self.name.clone(),
+            self.execution_units.map_or("-".into(), |count| count.to_string()),
             engines.join(" + "),
             output::bytes(self.total_memory),
             format!("{} ({})", output::bytes(self.free_memory), self.free_memory_source),

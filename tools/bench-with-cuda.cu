@@ -1,13 +1,12 @@
-// Measures with direct CUDA calls what `zectx bench` measures on one GPU, in the same way: by the host's clock, from
-// the first submission to the end of the wait, with the same number of commands in a sample. It prints a line for
-// each case: benchmark, variant, size and median. tools/bench_with_cuda.py runs it.
+// Measures with direct CUDA calls what `zectx bench` measures on one GPU: bandwidth between CUDA events around a loop,
+// and latency by the host's clock. It prints a line for each case: benchmark, variant, size and median.
+// tools/bench_with_cuda.py runs it.
 #include <cuda.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <functional>
 #include <vector>
 
@@ -22,28 +21,45 @@ namespace {
 constexpr size_t MiB = 1 << 20, largest = 256 * MiB;
 constexpr int samples = 41;
 CUstream streams[2];
+CUevent start, end, joined;
 
-__global__ void mix(unsigned *target, const unsigned *source, unsigned salt) {
+__global__ void mix(uint4 *target, const uint4 *source, unsigned salt) {
     size_t i = size_t(blockIdx.x) * blockDim.x + threadIdx.x;
-    target[i] = target[i] * 31 + source[i] + salt;
+    uint4 t = target[i], s = source[i];
+    target[i] = {t.x * 31 + s.x + salt, t.y * 31 + s.y + salt, t.z * 31 + s.z + salt, t.w * 31 + s.w + salt};
 }
 
-void finish(int count) {
-    for (int stream = 0; stream < count; stream++) CU(cuStreamSynchronize(streams[stream]));
+double median(const std::function<double()> &sample) {
+    std::vector<double> figures(samples);
+    std::generate(figures.begin(), figures.end(), sample);
+    std::sort(figures.begin(), figures.end());
+    return figures[samples / 2];
 }
 
-// The median nanoseconds of `timed`. As in `zectx bench`, `around` writes new data before each sample.
-double median_time(const std::function<void()> &around, const std::function<void()> &timed) {
-    std::vector<double> times;
-    for (int sample = 0; sample < samples; sample++) {
-        around();
+// GB/s of `step`, which moves `bytes` on one stream or on both.
+double bandwidth(size_t bytes, int repeats, const std::function<void()> &step) {
+    return median([&] {
+        CU(cuEventRecord(start, streams[0]));
+        CU(cuStreamWaitEvent(streams[1], start, 0));
+        for (int count = 0; count < repeats; count++) step();
+        CU(cuEventRecord(joined, streams[1]));
+        CU(cuStreamWaitEvent(streams[0], joined, 0));
+        CU(cuEventRecord(end, streams[0]));
+        CU(cuEventSynchronize(end));
+        float milliseconds;
+        CU(cuEventElapsedTime(&milliseconds, start, end));
+        return double(bytes) * repeats / milliseconds / 1e6;
+    });
+}
+
+// Nanoseconds for each of 32 steps in a row.
+double latency(const std::function<void()> &step) {
+    return median([&] {
         CU(cuCtxSynchronize());
-        auto start = std::chrono::steady_clock::now();
-        timed();
-        times.push_back(std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count());
-    }
-    std::sort(times.begin(), times.end());
-    return times[samples / 2];
+        auto before = std::chrono::steady_clock::now();
+        for (int count = 0; count < 32; count++) step();
+        return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - before).count() / 32;
+    });
 }
 
 void print(const char *names, size_t size, double figure) { std::printf("%s %zu %f\n", names, size, figure); }
@@ -63,27 +79,18 @@ int main() {
         CU(cuMemHostAlloc(reinterpret_cast<void **>(&host[index]), largest, CU_MEMHOSTALLOC_PORTABLE));
         CU(cuMemAlloc(&device[index], largest));
     }
+    for (CUevent *event : {&start, &end, &joined}) CU(cuEventCreate(event, CU_EVENT_DEFAULT));
 
     for (size_t size : {16 * MiB, 64 * MiB}) {
-        auto renew = [&] {
-            std::memset(reinterpret_cast<void *>(host[0]), std::rand(), size);
-            CU(cuMemcpy(device[0], host[0], size));
-            CU(cuMemcpy(host[1], device[1], size));
-            // Reading the data leaves it in the processor's cache, as a check does.
-            volatile bool is_uniform = !std::memcmp(reinterpret_cast<char *>(host[1]), reinterpret_cast<char *>(host[1]) + 1, size - 1);
-            (void)is_uniform;
-        };
-        auto copy = [&](CUdeviceptr to, CUdeviceptr from, int stream) { CU(cuMemcpyAsync(to, from, size, streams[stream])); };
-        print("copy upload", size, size / median_time(renew, [&] { copy(device[1], host[0], 0), finish(1); }));
-        print("copy download", size, size / median_time(renew, [&] { copy(host[1], device[0], 0), finish(1); }));
-        print("copy local", size, size / median_time(renew, [&] { copy(device[1], device[0], 0), finish(1); }));
-        print("fill one_byte", size, size / median_time(renew, [&] {
-            CU(cuMemsetD8Async(device[1], 7, size, streams[0]));
-            finish(1);
-        }));
-        print("duplex both_directions", size, 2 * size / median_time(renew, [&] {
-            copy(device[1], host[0], 0), copy(host[1], device[0], 1), finish(2);
-        }));
+        auto upload = [&] { CU(cuMemcpyAsync(device[0], host[0], size, streams[0])); };
+        auto download = [&](int stream) { CU(cuMemcpyAsync(host[1], device[1], size, streams[stream])); };
+        auto local = [&] { CU(cuMemcpyAsync(device[1], device[0], size, streams[0])); };
+        auto fill = [&] { CU(cuMemsetD8Async(device[1], 7, size, streams[0])); };
+        print("copy upload", size, bandwidth(size, 8, upload));
+        print("copy download", size, bandwidth(size, 8, [&] { download(0); }));
+        print("copy local", size, bandwidth(size, 100, local));
+        print("fill one_byte", size, bandwidth(size, 100, fill));
+        print("duplex both_directions", size, bandwidth(2 * size, 8, [&] { upload(), download(1); }));
     }
 
     CUfunction kernel;
@@ -93,17 +100,11 @@ int main() {
         void *arguments[] = {&device[1], &device[0], &salt};
         CU(cuLaunchKernel(kernel, groups, 1, 1, items, 1, 1, 0, streams[0], arguments, nullptr));
     };
-    auto clear = [&] { CU(cuMemsetD8(device[1], 0, largest)); };
-    print("kernel read_and_write", largest, 4 * 3 * largest / median_time(clear, [&] {
-        for (int count = 0; count < 4; count++) launch(largest / sizeof(unsigned) / 256, 256);
-        finish(1);
-    }));
-    auto each_of_32 = [&](const std::function<void()> &step) {
-        return median_time([] {}, [&] { for (int count = 0; count < 32; count++) step(); }) / 32;
-    };
     auto small_copy = [&] { CU(cuMemcpyAsync(device[1], host[0], 8, streams[0])); };
-    print("kernel_latency submit", 4, each_of_32([&] { launch(1, 1); }));
-    print("kernel_latency round_trip", 4, each_of_32([&] { launch(1, 1), finish(1); }));
-    print("submit in_order_immediate", 8, each_of_32(small_copy));
-    print("round_trip in_order_immediate", 8, each_of_32([&] { small_copy(), finish(1); }));
+    auto finish = [&] { CU(cuStreamSynchronize(streams[0])); };
+    print("kernel read_and_write", largest, bandwidth(3 * largest, 20, [&] { launch(largest / 16 / 256, 256); }));
+    print("kernel_latency submit", 16, latency([&] { launch(1, 1); }));
+    print("kernel_latency round_trip", 16, latency([&] { launch(1, 1), finish(); }));
+    print("submit in_order_immediate", 8, latency(small_copy));
+    print("round_trip in_order_immediate", 8, latency([&] { small_copy(), finish(); }));
 }

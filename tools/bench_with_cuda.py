@@ -27,12 +27,16 @@ def main() -> None:
     units: dict[Case, str] = {}
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder) / "direct"
-        output_of("nvcc", "-O2", "-arch=native", Path(__file__).with_name("bench-with-cuda.cu"), "-lcuda", "-o", program)
+        output_of(
+            "nvcc", "-O2", "-arch=native", Path(__file__).with_name("bench-with-cuda.cu"), "-lcuda", "-o", program
+        )
         for _ in range(arguments.rounds):
             for line in output_of(program).splitlines():
                 benchmark, variant, size, figure = line.split()
                 direct[benchmark, variant, int(size)].append(float(figure))
-            report = output_of(arguments.zectx, *"bench --driver cuda --devices 0 --skip allocate --time 6 --json".split())
+            report = output_of(
+                arguments.zectx, *"bench --driver cuda --devices 0 --skip allocate --time 4 --json".split()
+            )
             for result in json.loads(report)["results"]:
                 case = (result["benchmark"], result["variant"], result["size"])
                 ours[case].append(result["median"])

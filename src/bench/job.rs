@@ -38,11 +38,13 @@ pub(super) enum Work {
     Launch(LaunchPlan),
 }
 
-/// Shares `time` among the jobs, and adds their results and failures to `report`.
+/// Shares `time` among the results to come, and adds their results and failures to `report`.
 pub(super) fn run_all(jobs: &[Job<'_>], rig: &Rig, seed: u64, time: Duration, report: &mut Report) {
     let (progress, start) = (output::progress("measuring", Some(jobs.len() as u64)), Instant::now());
+    let mut to_come: usize = jobs.iter().map(|job| job.lanes.len()).sum();
     for (done, job) in jobs.iter().enumerate() {
-        let share = time.saturating_sub(start.elapsed()) / (jobs.len() - done) as u32;
+        let share = time.saturating_sub(start.elapsed()) / to_come as u32 * job.lanes.len() as u32;
+        to_come -= job.lanes.len();
         job.run(rig, seed.wrapping_add((done as u64) << 32), share, report);
         // Idle blocks of one case must not stand in the way of the next.
         if let Err(error) = rig.context.trim(0) {

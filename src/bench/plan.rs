@@ -8,6 +8,7 @@ use super::arguments::{Arguments, Benchmark};
 use super::job::{Chosen, Job, Lane, Work};
 use super::workloads::{LaunchPlan, Route, Timing, TransferPlan};
 use crate::driver;
+use crate::kernel::Mix;
 use crate::results::{Case, GIGABYTES_PER_SECOND, NANOSECONDS};
 
 const LATENCY_BYTES: usize = 8;
@@ -15,9 +16,9 @@ const LATENCY_BYTES: usize = 8;
 const SAMPLE_COMMANDS: usize = 32;
 const SAMPLE_BYTES: usize = 16 << 20;
 /// The launches in a sample of a kernel's bandwidth.
-const SAMPLE_LAUNCHES: usize = 4;
-/// A kernel's array is a multiple of this many elements where it can be, so that its groups are full.
-const GROUP_ITEMS: usize = 1024;
+const SAMPLE_LAUNCHES: usize = 8;
+/// A kernel's array is a multiple of this size where it can be, so that its groups are full.
+const GROUP_BYTES: usize = 1024 * Mix::GRAIN;
 const ON_DEVICE: MemoryType = MemoryType::Device;
 
 pub(super) fn jobs<'a>(arguments: &Arguments, seed: u64, devices: &'a [Chosen]) -> Result<Vec<Job<'a>>> {
@@ -164,15 +165,14 @@ impl<'a> Planner<'a, '_> {
     }
 
     fn add_kernels(&mut self) {
-        let all = (self.arguments.kernel_size() / size_of::<u32>()).max(1);
-        let whole_groups = if all > GROUP_ITEMS { all - all % GROUP_ITEMS } else { all };
-        for (names, elements, count, timing) in [
-            (["kernel_latency", "submit"], 1, SAMPLE_COMMANDS, Timing::Submission),
-            (["kernel_latency", "round_trip"], 1, SAMPLE_COMMANDS, Timing::RoundTrip),
-            (["kernel", "read_and_write"], whole_groups, SAMPLE_LAUNCHES, Timing::Bandwidth),
+        let most = self.arguments.kernel_size().max(Mix::GRAIN);
+        let largest = most - most % if most > GROUP_BYTES { GROUP_BYTES } else { Mix::GRAIN };
+        for (names, size, count, timing) in [
+            (["kernel_latency", "submit"], Mix::GRAIN, SAMPLE_COMMANDS, Timing::Submission),
+            (["kernel_latency", "round_trip"], Mix::GRAIN, SAMPLE_COMMANDS, Timing::RoundTrip),
+            (["kernel", "read_and_write"], largest, SAMPLE_LAUNCHES, Timing::Bandwidth),
         ] {
-            let plan = LaunchPlan { elements, count, timing };
-            self.add_each(names, ON_DEVICE, elements * size_of::<u32>(), |_, _| Some(Work::Launch(plan)));
+            self.add_each(names, ON_DEVICE, size, |_, _| Some(Work::Launch(LaunchPlan { size, count, timing })));
         }
     }
 

@@ -10,6 +10,10 @@ use super::sampler::Workload;
 use crate::kernel::Mix;
 use crate::pattern::{Pattern, first_difference};
 
+/// A sample of bandwidth repeats its transfers for about this long, so that the first one's latency is a negligible part.
+const SAMPLE_NANOSECONDS: f64 = 2e6;
+const MAX_PASSES: usize = 256;
+
 /// The contexts that all devices share.
 pub(super) struct Rig {
     pub(super) context: Context,
@@ -88,7 +92,7 @@ pub(super) struct Route {
 pub(super) struct TransferPlan {
     pub(super) routes: Vec<Route>,
     pub(super) size: usize,
-    /// The transfers in a sample. Each has a part of the buffers to itself, so that every one of them is checked.
+    /// The transfers in one pass over the buffers. Each has a part of the buffers to itself, so that every one of them is checked.
     pub(super) count: usize,
     pub(super) timing: Timing,
 }
@@ -96,6 +100,8 @@ pub(super) struct TransferPlan {
 pub(super) struct Transfers {
     plan: TransferPlan,
     streams: Vec<Stream>,
+    /// How often a sample goes over the buffers, once that is known.
+    passes: Option<usize>,
     checks: bool,
 }
 
@@ -120,7 +126,18 @@ impl Transfers {
             })
         };
         let streams = (0..).zip(&plan.routes).map(stream).collect::<Result<_>>()?;
-        Ok(Self { streams, plan: plan.clone(), checks: rig.checks })
+        // Shared memory would migrate in the first pass only.
+        let mut ends = plan.routes.iter().flat_map(|route| route.source.iter().chain([&route.destination]));
+        let repeats = plan.timing == Timing::Bandwidth && ends.all(|(_, memory)| *memory != MemoryType::Shared);
+        Ok(Self { streams, passes: (!repeats).then_some(1), plan: plan.clone(), checks: rig.checks })
+    }
+
+    fn take(&self, passes: usize) -> Result<f64> {
+        let (TransferPlan { size, count, timing, .. }, streams) = (&self.plan, &self.streams);
+        let queues: Vec<_> = streams.iter().map(|stream| &stream.queue).collect();
+        timing.take(&queues, count * passes, size * streams.len(), |index| {
+            streams.iter().try_for_each(|stream| stream.submit(index % count * size, *size))
+        })
     }
 }
 
@@ -131,8 +148,8 @@ impl Stream {
             Some(source) => Command::Copy { dst, src: source.as_ptr().wrapping_add(offset), size },
             None => Command::Fill { dst, pattern: &self.pattern.period()[..1], size },
         };
-        // SAFETY: The ranges lie in our buffers, no two commands share a byte, and `measure` finishes the queue before
-        // anything else touches them.
+        // SAFETY: The ranges lie in our buffers, commands that share bytes are on one in-order queue, and that is
+        // finished before anything else touches them.
         Ok(unsafe { self.queue.submit(command, &[]) }?)
     }
 
@@ -163,11 +180,14 @@ impl Workload for Transfers {
     }
 
     fn measure(&mut self) -> Result<f64> {
-        let (TransferPlan { size, count, timing, .. }, streams) = (&self.plan, &self.streams);
-        let queues: Vec<_> = streams.iter().map(|stream| &stream.queue).collect();
-        timing.take(&queues, *count, size * streams.len(), |index| {
-            streams.iter().try_for_each(|stream| stream.submit(index * size, *size))
-        })
+        if let Some(passes) = self.passes {
+            return self.take(passes);
+        }
+        // This is the sample that warms up, and is dropped. Its very first pass may have to set much up.
+        let bytes_per_nanosecond = self.take(1)?.max(self.take(1)?);
+        let pass = (self.plan.size * self.plan.count * self.streams.len()) as f64 / bytes_per_nanosecond;
+        self.passes = Some(((SAMPLE_NANOSECONDS / pass) as usize).clamp(1, MAX_PASSES));
+        Ok(bytes_per_nanosecond)
     }
 
     fn check(&mut self) -> Result<()> {
@@ -178,7 +198,7 @@ impl Workload for Transfers {
 /// Launches of the kernel, one after another, over arrays in device memory.
 #[derive(Clone, Copy)]
 pub(super) struct LaunchPlan {
-    pub(super) elements: usize,
+    pub(super) size: usize,
     pub(super) count: usize,
     pub(super) timing: Timing,
 }
@@ -196,7 +216,7 @@ pub(super) struct Launches {
 
 impl Launches {
     pub(super) fn new(rig: &Rig, plan: LaunchPlan, device: &Device, seed: u64) -> Result<Self> {
-        let buffer = || TestBuffer::new(&rig.context, device, MemoryType::Device, plan.elements * size_of::<u32>());
+        let buffer = || TestBuffer::new(&rig.context, device, MemoryType::Device, plan.size);
         let (target, mut source) = (buffer()?, buffer()?);
         Pattern::new(seed).write(source.host_mut());
         source.to_device()?;
@@ -213,11 +233,10 @@ impl Workload for Launches {
     }
 
     fn measure(&mut self) -> Result<f64> {
-        let (LaunchPlan { elements, count, timing }, arrays) =
-            (self.plan, [self.target.as_ptr(), self.source.as_ptr()]);
-        timing.take(&[&self.queue], count, Mix::TRAFFIC * self.target.size(), |_| {
+        let (LaunchPlan { size, count, timing }, arrays) = (self.plan, [self.target.as_ptr(), self.source.as_ptr()]);
+        timing.take(&[&self.queue], count, Mix::TRAFFIC * size, |_| {
             // SAFETY: The arrays are ours and have this length, the queue is in order, and `take` finishes it.
-            unsafe { self.kernel.submit(&self.queue, arrays, elements, self.salt) }
+            unsafe { self.kernel.submit(&self.queue, arrays, size, self.salt) }
         })
     }
 

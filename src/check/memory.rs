@@ -11,6 +11,8 @@ use crate::output::bytes;
 const PERCENT_OF_FREE: usize = 90;
 const LARGEST_BLOCK: usize = 64 << 20;
 const PAGE: usize = 64 << 10;
+/// Each block gets the same data, shifted by this much more than the block before.
+const SHIFT: usize = 256;
 
 /// All blocks are written before any is read, so two that share memory are found too. A second pass inverts every bit.
 pub(super) fn most_of_it(bed: &mut Bed<'_>, devices: usize) -> Result<()> {
@@ -38,19 +40,20 @@ pub(super) fn most_of_it(bed: &mut Bed<'_>, devices: usize) -> Result<()> {
             &BufferOptions::new().with_host_view(false),
         )?);
     }
-    let staging = || TestBuffer::new(&bed.context, &bed.device, RegHost, size);
-    let (mut written, mut read) = (staging()?, staging()?);
+    let staging = |size| TestBuffer::new(&bed.context, &bed.device, RegHost, size);
+    let (mut written, mut read) = (staging(size + count * SHIFT)?, staging(size)?);
     for inversion in [0, u64::MAX] {
-        for (index, block) in blocks.iter_mut().enumerate() {
+        stamp(written.host_mut(), seed, inversion);
+        for (index, block) in blocks.iter().enumerate() {
             bed.doing(format_args!("writing block {} of {count}", index + 1))?;
-            stamp(written.host_mut(), seed.wrapping_add((index * size) as u64), inversion);
-            block.copy_from(&written)?;
+            // SAFETY: Both ranges lie in buffers of ours, and the call waits for the copy.
+            unsafe { bed.context.copy_now(&bed.device, block.as_ptr(), written.as_ptr().add(index * SHIFT), size) }?;
         }
         for (index, block) in blocks.iter().enumerate() {
             bed.doing(format_args!("reading block {} of {count}", index + 1))?;
-            stamp(written.host_mut(), seed.wrapping_add((index * size) as u64), inversion);
             read.copy_from(block)?;
-            compare(read.host(), written.host()).with_context(|| format!("the block at {:?}", block.as_ptr()))?;
+            let expected = &written.host()[index * SHIFT..][..size];
+            compare(read.host(), expected).with_context(|| format!("the block at {:?}", block.as_ptr()))?;
         }
     }
     bed.covered =
@@ -59,9 +62,9 @@ pub(super) fn most_of_it(bed: &mut Bed<'_>, devices: usize) -> Result<()> {
 }
 
 /// Gives each word a value that no other has, with about half of its bits set.
-fn stamp(data: &mut [u8], start: u64, inversion: u64) {
+fn stamp(data: &mut [u8], seed: u64, inversion: u64) {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-    for (word, offset) in data.as_chunks_mut().0.iter_mut().zip((0..).step_by(8)) {
-        *word = (start.wrapping_add(offset).wrapping_mul(ODD) ^ inversion).to_ne_bytes();
+    for (word, index) in data.as_chunks_mut().0.iter_mut().zip(0..) {
+        *word = (seed.wrapping_add(index).wrapping_mul(ODD) ^ inversion).to_ne_bytes();
     }
 }

@@ -151,9 +151,7 @@ pub(super) fn kernel(bed: &mut Bed<'_>) -> Result<()> {
         // SAFETY: All four buffers have the size, and only this in-order queue touches them until it is finished.
         let submit = || unsafe {
             queue.submit(copy(&source, &input), &[])?;
-            salts
-                .iter()
-                .try_for_each(|&salt| kernel.submit(&queue, [target.as_ptr(), source.as_ptr()], SIZE / 4, salt))?;
+            salts.iter().try_for_each(|&salt| kernel.submit(&queue, [target.as_ptr(), source.as_ptr()], SIZE, salt))?;
             Ok(queue.submit(copy(&output, &target), &[])?)
         };
         finish(&[&queue], submit())?;

@@ -8,42 +8,54 @@ use ur_context::{Arg, Command, Context, Device, Kernel, Launch, Module, ModuleSo
 use crate::driver::{NVIDIA, SOFT_DEVICE};
 
 const SPIRV: &[u8] = include_bytes!("mix.spv");
+const PTX: &[u8] = include_bytes!("mix.ptx");
 const FACTOR: u32 = 31;
 
-pub(crate) struct Mix(Kernel);
+pub(crate) struct Mix {
+    kernel: Kernel,
+    /// How much of each array one work-item takes.
+    item_bytes: usize,
+}
 
 impl Mix {
     /// The bytes that a launch reads and writes for each byte of its target.
     pub(crate) const TRAFFIC: usize = 3;
+    /// Sizes and addresses are multiples of this. With one word for each work-item, a GPU falls short of its bandwidth.
+    pub(crate) const GRAIN: usize = 16;
 
     pub(crate) fn build(context: &Context, device: &Device) -> Result<Self> {
-        let source = if device.properties().vendor_id == NVIDIA {
-            ModuleSource::native(zectx_cuda::TEST_KERNELS)
+        if device.properties().vendor_id == NVIDIA {
+            Self::load(context, device, &ModuleSource::native(PTX), Self::GRAIN)
         } else if device.name().starts_with(SOFT_DEVICE) {
-            ModuleSource::native(zectx_soft::TEST_KERNELS)
+            // That driver runs SPIR-V too, but more slowly than its own module.
+            Self::load(context, device, &ModuleSource::native(zectx_soft::TEST_KERNELS), size_of::<u32>())
         } else {
-            ModuleSource::spirv(SPIRV)
-        };
-        // SAFETY: Each module is a valid one of ours, in the format of the driver that gets it.
-        let module = unsafe { Module::new(context, device, &source) }?;
-        Ok(Self(Kernel::new(&module, "mix")?))
+            Self::load(context, device, &ModuleSource::spirv(SPIRV), Self::GRAIN)
+        }
     }
 
-    /// Submits one launch over `count` elements.
+    fn load(context: &Context, device: &Device, source: &ModuleSource<'_>, item_bytes: usize) -> Result<Self> {
+        // SAFETY: Each module is a valid one of ours, in a format of the driver that gets it.
+        let module = unsafe { Module::new(context, device, source) }?;
+        Ok(Self { kernel: Kernel::new(&module, "mix")?, item_bytes })
+    }
+
+    /// Submits one launch over `size` bytes.
     ///
     /// # Safety
     ///
-    /// Both arrays have that many, and nothing else touches them until it has finished.
+    /// Both arrays have that size and are aligned, and nothing else touches them until the launch has finished.
     pub(crate) unsafe fn submit(
         &self,
         queue: &Queue,
         [target, source]: [*mut u8; 2],
-        count: usize,
+        size: usize,
         salt: u32,
     ) -> Result<()> {
         let args = [Arg::Pointer(target), Arg::Pointer(source), Arg::value(&salt)];
-        // SAFETY: The kernel touches one element of each array for each work-item.
-        Ok(unsafe { queue.submit(Command::Launch(&Launch::new(&self.0, [count, 1, 1], &args)), &[]) }?)
+        let launch = Launch::new(&self.kernel, [size / self.item_bytes, 1, 1], &args);
+        // SAFETY: Together, the work-items touch no more than `size` bytes of each array.
+        Ok(unsafe { queue.submit(Command::Launch(&launch), &[]) }?)
     }
 
     /// Checks a target that was all zeros before launches with these salts, in this order.
@@ -60,5 +72,32 @@ impl Mix {
             );
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ur_context::QueueOptions;
+    use zectx_testkit::{MemoryType, SoftOptions, TestBed};
+
+    use super::*;
+    use crate::pattern::Pattern;
+
+    #[test]
+    #[ignore = "needs Intel's OpenCL CPU runtime: tools/test-wheel"]
+    fn the_spirv_kernel_passes_the_check_and_a_wrong_order_does_not() -> Result<()> {
+        let bed = TestBed::soft(SoftOptions::new().spirv(true));
+        let kernel = Mix::load(bed.context(), bed.device(), &ModuleSource::spirv(SPIRV), Mix::GRAIN)?;
+        let queue = Queue::new(bed.context(), bed.device(), &QueueOptions::new())?;
+        let [target, mut source] = [(); 2].map(|()| bed.buffer(MemoryType::Shared, 0, 4096));
+        Pattern::new(1).write(source.host_mut());
+        for salt in [5, u32::MAX] {
+            // SAFETY: The buffers have this size, and are left alone until the queue is finished.
+            unsafe { kernel.submit(&queue, [target.as_ptr(), source.as_ptr()], 4096, salt) }?;
+        }
+        queue.finish()?;
+
+        assert!(Mix::check(target.host(), source.host(), &[u32::MAX, 5]).is_err());
+        Mix::check(target.host(), source.host(), &[5, u32::MAX])
     }
 }

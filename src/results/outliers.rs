@@ -135,12 +135,13 @@ fn blame(results: &[Measurement], fellows: &[usize], lags: Vec<Lag>, roster: &Ro
     lags.into_iter().filter_map(|lag| Some((subject(&lag)?, lag))).collect()
 }
 
-/// A slow device slows all its links, which would bury it in the list.
+/// A slow device slows all its links, which would bury it in the list. A link goes to the end that lags more often.
 fn fold_links_into_devices(subjects: &mut IndexMap<Subject, Vec<Lag>>) {
     let links: Vec<Subject> = subjects.keys().copied().filter(|subject| subject.kind == Kind::Link).collect();
     for link in links {
         let ends = [link.device, link.peer].map(|device| Subject { kind: Kind::Device, device, peer: None, ..link });
-        if let Some(end) = ends.iter().find(|end| subjects.contains_key(*end)) {
+        if let Some(end) = ends.iter().filter(|end| subjects.contains_key(*end)).max_by_key(|end| subjects[*end].len())
+        {
             let lags = subjects.swap_remove(&link).unwrap_or_default();
             subjects[end].extend(lags);
         }

@@ -241,9 +241,10 @@ impl Spread {
     }
 
     fn usual_range(&self) -> [f64; 2] {
-        // The extremes of two sets of three samples fail to overlap one time in ten, so they get half as much again.
-        let widened = [self.min, self.max].map(|extreme| extreme + (extreme - self.median) / 2.0);
-        if self.samples < MANY_SAMPLES { widened } else { [self.p25, self.p75] }
+        // The extremes of two sets of three samples fail to overlap one time in ten, so their ratios to the median are
+        // raised to the power of 1.5.
+        let widened = [self.min, self.max].map(|extreme| extreme * (extreme / self.median).sqrt());
+        if self.samples < MANY_SAMPLES && self.median > 0.0 { widened } else { [self.p25, self.p75] }
     }
 }
 

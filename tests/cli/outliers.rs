@@ -136,8 +136,9 @@ fn the_table_and_the_plot_grow_no_faster_than_the_results() {
 }
 
 #[test]
-fn bench_flags_a_card_that_is_really_slow() {
-    let mut command = on("soft", "bench --time 0 --sizes 8M --only fill --json --fail-on-outliers");
-    let report = command.envs([("ZECTX_SOFT_DEVICES", "2"), ("ZECTX_SOFT_SLOW", "1:400000")]).json_of_failure();
-    assert_eq!(distinct(list(&report["outliers"]), "pci_address"), ["0000:02:00.0"]);
+fn a_planted_delay_shows_in_its_cards_figures() {
+    let mut command = on("soft", "bench --time 0 --sizes 1k --max-buffer 1k --only fill --json");
+    let report = command.envs([("ZECTX_SOFT_DEVICES", "2"), ("ZECTX_SOFT_SLOW", "1:10000")]).json();
+    let slow = list(&report["results"]).iter().find(|result| result["device"] == "1").unwrap();
+    assert!(slow["max"].as_f64().unwrap() <= 1024.0 / 1e7, "{slow}");
 }

@@ -18,11 +18,12 @@ pub(super) fn draw(area: &Area<'_>, roster: &Roster, cells: &[&Measurement]) -> 
     let (left, top, count) = (80, 28, axis.len() as i32);
     let (width, height) = (500 / count, 264 / count);
     let font_size = (width / 3).clamp(7, 15);
+    label(area, column_word, (left - 6, top - 10), HPos::Right, font_size, BLACK)?;
     for (index, &id) in (0..).zip(&axis) {
         let number = roster.device(cells[0].process, id).number;
         let (x, y) = (left + index * width + width / 2, top + index * height + height / 2);
         label(area, &format!("{row_word} {number}"), (left - 6, y), HPos::Right, font_size, BLACK)?;
-        label(area, &format!("{column_word} {number}"), (x, top - 10), HPos::Center, font_size, BLACK)?;
+        label(area, &number, (x, top - 10), HPos::Center, font_size, BLACK)?;
     }
     for cell in cells {
         let position = |id| axis.get_index_of(&id).map(|index| index as i32);

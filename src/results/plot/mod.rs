@@ -20,7 +20,7 @@ use crate::chart::{self, Area, FONT};
 use crate::output::{counted, printable};
 
 const PANEL_SIZE: (u32, u32) = (600, 360);
-/// Of each benchmark of pairs, the matrices of this many processes are drawn, first those in which something lags.
+/// With more matrices of a benchmark than this, only those in which something lags are drawn, or else the first.
 const MAX_MATRICES: usize = 8;
 /// Marks what lags, and nothing else.
 const ALARM: RGBColor = RGBColor(215, 25, 28);
@@ -77,7 +77,10 @@ fn plan<'a>(roster: &Roster, mut results: Vec<&'a Measurement>) -> Vec<Panel<'a>
         }
         let mut matrices: Vec<_> =
             group_by(results, |result| (result.process, result.case.size)).into_values().collect();
-        matrices.sort_by_cached_key(|cells| !cells.iter().any(|cell| cell.lags));
+        if matrices.len() > MAX_MATRICES {
+            let lags = |cells: &Vec<&Measurement>| cells.iter().any(|cell| cell.lags);
+            if matrices.iter().any(lags) { matrices.retain(lags) } else { matrices.truncate(1) }
+        }
         let small = matrices.into_iter().filter(|cells| tables::axis(cells).len() <= MAX_DEVICE_ROWS);
         panels.extend(small.take(MAX_MATRICES).map(|cells| {
             (text::matrix_title(&cells[0].case, &roster.process_label(cells[0].process)), matrix::draw as Draw, cells)

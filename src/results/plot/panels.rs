@@ -71,11 +71,18 @@ pub(super) fn bars(area: &Area<'_>, roster: &Roster, results: &[&Measurement]) -
     for (index, ((&variant, results), &median)) in (0..).zip(variants.iter().zip(&medians)) {
         let (y, font_size) = (12 + pitch * index + pitch / 2, pitch.min(15));
         area.draw(&Rectangle::new([(left, y - pitch / 3), (x_of(median), y + pitch / 3)], COLOURS[5].filled()))?;
-        let marks = lagging(results, |result| (x_of(result.spread.median), y));
-        marks.iter().try_for_each(|&at| cross(&area, at))?;
-        let right = marks.last().map_or(0, |at| at.0 + 4).max(x_of(median));
+        lagging(results, |result| (x_of(result.spread.median), y)).into_iter().try_for_each(|at| cross(&area, at))?;
+        let value = |figure| results[0].case.value(figure);
         label(&area, &words(variant), (left - 8, y), HPos::Right, font_size, BLACK)?;
-        label(&area, &results[0].case.value(median), (right + 8, y), HPos::Left, font_size, BLACK)?;
+        // Times that lag lie beyond the bar, where the bar's figure would be taken for theirs.
+        let slowest =
+            results.iter().filter(|result| result.lags).map(|result| result.spread.median).fold(0.0, f64::max);
+        if slowest > median {
+            label(&area, &value(median), (left + 6, y), HPos::Left, font_size, BLACK)?;
+            label(&area, &value(slowest), (x_of(slowest) + 12, y), HPos::Left, font_size, ALARM)?;
+        } else {
+            label(&area, &value(median), (x_of(median) + 8, y), HPos::Left, font_size, BLACK)?;
+        }
     }
     Ok(())
 }
