@@ -10,6 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 Case = tuple[str, str, int]
+BENCH = ["bench", "--driver=cuda", "--devices=0", "--skip=allocate", "--time=4", "--json"]
 
 
 def output_of(*command: str | Path) -> str:
@@ -34,10 +35,7 @@ def main() -> None:
             for line in output_of(program).splitlines():
                 benchmark, variant, size, figure = line.split()
                 direct[benchmark, variant, int(size)].append(float(figure))
-            report = output_of(
-                arguments.zectx, *"bench --driver cuda --devices 0 --skip allocate --time 4 --json".split()
-            )
-            for result in json.loads(report)["results"]:
+            for result in json.loads(output_of(arguments.zectx, *BENCH))["results"]:
                 case = (result["benchmark"], result["variant"], result["size"])
                 ours[case].append(result["median"])
                 units[case] = result["unit"]
