@@ -43,14 +43,13 @@ pub(crate) fn in_each_soft_mode(shape: SoftOptions, test: impl Fn(&TestBed, Queu
 
 /// The test driver with its defaults, with plain events, and without in-order lists too.
 fn test_beds() -> impl Iterator<Item = TestBed> {
-    let variants: [(&str, fn(Config) -> Config); 3] = [
-        ("the defaults", |config| config),
-        ("plain events", |config| config.with_counter_based_events(false)),
-        ("no in-order lists", |config| config.with_counter_based_events(false).with_in_order_lists(false)),
-    ];
-    variants.into_iter().map(|(name, change)| {
+    ["the defaults", "plain events", "no in-order lists"].into_iter().enumerate().map(|(step, name)| {
         println!("With {name}");
-        TestBed::new().configure(change)
+        TestBed::new().configure(|config| match step {
+            0 => config,
+            1 => config.with_counter_based_events(false),
+            _ => config.with_counter_based_events(false).with_in_order_lists(false),
+        })
     })
 }
 

@@ -1,0 +1,113 @@
+//! The driver's limits, caches and figures.
+
+use std::ptr;
+
+use ur_context::{AllocOptions, MemoryAccess, PhysicalMemory, Place};
+use zectx_testkit::{BufferOptions, MemoryType, TestBed, TestBuffer};
+
+use crate::rig::*;
+use crate::support::*;
+
+const MIB: usize = 1 << 20;
+const GIB: usize = 1 << 30;
+
+/// A host allocation is bound by the first device's largest, which may be under 4 GiB.
+#[test]
+fn a_host_block_within_the_drivers_limit_is_had_whatever_came_before() {
+    let bed = TestBed::controlled();
+    let context = bed.context();
+    let blocks = [(); 3].map(|()| context.allocate(Place::Host, 2 * GIB, 0).unwrap());
+    // SAFETY: Nothing has used them.
+    blocks.iter().for_each(|block| unsafe { context.free(block.as_ptr()) }.unwrap());
+
+    let last = Bytes::at(context, Place::Host, 3 * GIB).unwrap().part(3 * GIB - 64, 64);
+
+    queue(&bed, Default::default()).track(last.fill(&[1]), &[]).wait().unwrap();
+    assert_eq!(last.read(), [1; 64]);
+}
+
+#[test]
+fn a_block_of_over_four_gibibytes_is_allowed_and_its_end_can_be_reached() {
+    let bed = TestBed::controlled();
+    for place in [Place::Device(bed.device()), Place::Host] {
+        let block = Bytes::at(bed.context(), place, 4 * GIB + 2 * MIB).unwrap();
+        let (low, high) = (block.part(MIB, 64), block.part(4 * GIB + MIB, 64));
+        for (byte, options) in (1..).zip(queue_kinds()) {
+            let queue = queue(&bed, options);
+            queue.run(low.fill(&[0xee]));
+            queue.run(high.fill(&[byte]));
+            queue.finish().unwrap();
+
+            assert_eq!([low, high].map(|part| read_device(&bed, part)), [[0xee; 64], [byte; 64]]);
+        }
+        // SAFETY: Its commands have finished.
+        unsafe { bed.context().free(block.start) }.unwrap();
+        bed.context().trim(0).unwrap();
+    }
+}
+
+/// The driver gives the access of the first page, with the size of the whole reservation.
+#[test]
+fn the_access_of_virtual_memory_is_given_for_the_pages_that_have_it() {
+    let bed = TestBed::controlled();
+    let (context, page) = (bed.context(), 2 * MIB);
+    let start = context.reserve_virtual(ptr::null(), 4 * page).unwrap().as_ptr();
+    let memory = PhysicalMemory::new(context, bed.device(), page).unwrap();
+
+    // SAFETY: The reservation is ours, and no command uses it.
+    unsafe { context.map_virtual(start, page, &memory, 0, MemoryAccess::ReadWrite) }.unwrap();
+
+    assert_eq!(context.virtual_access(start, 4 * page).unwrap(), (MemoryAccess::ReadWrite, page));
+    assert_eq!(context.virtual_access(start.wrapping_add(page), page).unwrap().0, MemoryAccess::None);
+}
+
+/// Imported memory can enter the driver's cache of host allocations when it is freed.
+#[test]
+fn no_allocation_returns_memory_that_was_once_imported() {
+    let bed = TestBed::controlled();
+    let context = bed.context();
+    for size in [64 << 10, 2 * MIB, 8 * MIB, 40 * MIB] {
+        let options = BufferOptions::new().with_align(2 * MIB);
+        let own = TestBuffer::with_options(context, bed.device(), MemoryType::Host, size, &options).unwrap();
+        // SAFETY: The buffer outlives the import, and no command uses it.
+        drop(unsafe { context.import_host(own.as_ptr(), size) }.unwrap());
+
+        for exclusive in [true, false] {
+            let block =
+                context.allocate_with(Place::Host, size, &AllocOptions::new().with_exclusive(exclusive)).unwrap();
+            assert!(block.addr().get().abs_diff(own.as_ptr().addr()) >= size, "{size} bytes");
+        }
+    }
+}
+
+/// Memory that spans two tiles has a handle for each, and one alone opens as a smaller allocation.
+#[test]
+fn an_exported_block_opens_whole() {
+    let bed = TestBed::controlled();
+    let (context, device) = (bed.context(), bed.device());
+    for size in [4096, 3 * MIB, 40 * MIB] {
+        let (block, end) = (device_bytes(&bed, 9, size), size - 64);
+        // SAFETY: No reference to the block's bytes is taken.
+        let export = unsafe { context.export_ipc(block.start) }.unwrap();
+
+        let memory = context.open_ipc(device, export.handle()).unwrap();
+
+        let opened = Bytes { start: memory.as_ptr(), size: memory.size() };
+        assert_eq!([0, end].map(|at| read_device(&bed, opened.part(at, 64))), [[9; 64]; 2], "{size} bytes");
+    }
+}
+
+/// Sysman's free memory can exceed the size that the core reports.
+#[test]
+fn no_more_is_free_than_there_is_and_an_allocation_takes_from_it() {
+    let bed = TestBed::controlled();
+    for device in bed.devices().iter().flat_map(|device| [vec![device.clone()], device.sub_devices()].concat()) {
+        let before = device.free_memory();
+        let block = bed.context().allocate(Place::Device(&device), 256 * MIB, 0).unwrap();
+        // SAFETY: The block is new, and the call waits.
+        unsafe { bed.context().fill_now(&device, block.as_ptr(), &[1], 64) }.unwrap();
+        let after = device.free_memory();
+
+        assert!(before.free <= before.total && after.free + 256 * MIB <= after.total, "{before:?}, then {after:?}");
+    }
+}
