@@ -133,6 +133,7 @@ def main() -> int:
     parser.add_argument("--ours", required=True, type=shlex.split, help="starts a command on ours")
     parser.add_argument("--least", required=True, type=int, help="fewer passes in all on Intel's mean a broken set-up")
     parser.add_argument("--one-in", type=int, default=1, metavar="N", help="run every Nth test")
+    parser.add_argument("--stagger", action="store_true", help="start ours halfway, so each builds half the kernels")
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     options, arguments = parser.parse_known_args()
     if options.one_in < 1:
@@ -140,8 +141,7 @@ def main() -> int:
     if not options.worker:
         return compare(options, bool(arguments))
     role, path = options.worker
-    # The two start in different places, so that each finds half of its kernels in the driver's build cache.
-    journal = Journal(Path(path), options.one_in, from_middle=role == "ours")
+    journal = Journal(Path(path), options.one_in, from_middle=options.stagger and role == "ours")
     fixed = ["-q", "--tb=short", "--capture=sys", "--continue-on-collection-errors"]
     fixed += ["-p", "no:cacheprovider", "-p", "no:faulthandler"]
     return pytest.main([*fixed, "--pyargs", options.package, *arguments], plugins=[journal])
