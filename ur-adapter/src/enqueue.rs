@@ -9,7 +9,6 @@ use ur_sys::*;
 
 use crate::abi::{Argument, Failure, Memory, Object, Out, Result, Tail, check_flags, ensure};
 use crate::context::Context;
-use crate::interim::Ranges;
 use crate::queue::Queue;
 use crate::{event, release};
 

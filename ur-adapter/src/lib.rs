@@ -19,7 +19,6 @@ mod context;
 mod device;
 mod enqueue;
 mod event;
-mod interim;
 mod kernel;
 mod platform;
 mod pool;

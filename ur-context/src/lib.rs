@@ -29,31 +29,55 @@
 //! Loading and launching kernels ([`Module`], [`Kernel`], [`Launch`]) and adopting native handles are `unsafe` in both.
 //! [`Config`] holds every setting. Handles may be dropped in any order, from any thread, and with work in flight.
 
-mod buffer;
-mod config;
-mod context;
-mod device;
-mod error;
-mod kernel;
-mod memory;
-mod migrating;
-mod ordered;
-mod place;
-mod platform;
-mod queue;
-mod service;
-mod sharing;
+// Each module imports only from those before it. `tests/layers.rs` reads the order from here.
+mod ranks;
 
-pub use buffer::*;
-pub use config::*;
-pub use context::Context;
-pub use device::Device;
-pub use error::{Error, ErrorKind, OutOfMemory, Result};
-pub use kernel::*;
-pub use level_zero::{self, DeviceProperties, FreePolicy, Ownership, QueueGroup};
-pub use memory::*;
-pub use migrating::*;
-pub use place::{MemoryKind, Place};
-pub use platform::Platform;
-pub use queue::*;
-pub use sharing::*;
+mod attachments;
+
+mod memory_kind;
+
+mod error;
+
+mod threads;
+
+mod config;
+
+mod card;
+
+mod platform;
+
+mod scope;
+
+mod timeline;
+
+mod memory;
+
+mod lane;
+
+mod track;
+
+mod submit;
+
+mod handles;
+
+mod resource;
+
+mod api;
+
+pub use card::CardChoice;
+pub use config::{Config, CopyEngines, ResidentOn, Setting, SettingSource};
+pub use error::{ConfigError, Error, ErrorKind, OutOfMemory, Result};
+pub use handles::{Context, Queue};
+pub use lane::{Advice, Engine, Event, EventStatus, NativeQueue, Order, Profile, QueueOptions, Submission};
+pub use level_zero::{self, DeviceProperties, FreePolicy, MemoryAccess, Ownership, Priority, QueueGroup};
+pub use memory::{MemoryStats, PlaceStats, PoolOptions};
+pub use memory_kind::MemoryKind;
+pub use platform::{Device, FreeMemory, FreeMemorySource, Place, Platform};
+pub use resource::{
+    Access, Arg, BlockInfo, Buffer, BufferArg, BufferUse, CachePreference, Command, DmaBuf, GrowableBuffer,
+    ImportedHost, IpcExport, IpcHandle, IpcMemory, Kernel, KernelProperties, Launch, MigratingBuffer, Module,
+    ModuleSource, PhysicalMemory, Pool, Slice, SliceMut,
+};
+pub use size_text::{SizeError, parse_size};
+pub use submit::Region;
+pub use usm_pools::{AllocOptions, ClassStats, PoolStats, Usage};

@@ -25,6 +25,8 @@ pub struct EventMode {
     pub counter_based: Option<ListKind>,
     /// A host wait sleeps until an interrupt, where it would spin. See [`Driver::has_interrupt_events`].
     pub interrupt_based: bool,
+    /// Their pool can be shared with other processes. Intel's driver never makes such events counter-based by itself.
+    pub shareable: bool,
 }
 
 impl EventMode {
@@ -99,7 +101,8 @@ impl EventPool {
             ZE_STRUCTURE_TYPE_EVENT_POOL_DESC,
             pNext: if mode.counter_based.is_some() { (&raw const counter).cast() } else { counter.pNext },
             flags: if mode.host_visible { sys::ZE_EVENT_POOL_FLAG_HOST_VISIBLE } else { 0 }
-                | if mode.timestamps { sys::ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP } else { 0 },
+                | if mode.timestamps { sys::ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP } else { 0 }
+                | if mode.shareable { sys::ZE_EVENT_POOL_FLAG_IPC } else { 0 },
             count: slots,
         );
         let (api, mut raw) = (context.api(), ptr::null_mut());

@@ -17,9 +17,11 @@ pub enum ListKind {
 }
 
 impl Driver {
-    /// Whether lists can be in-order, which they can from version 1.7.
+    /// Whether lists can be in-order. They can from version 1.7, and from build 32149 of Intel's driver, which went on
+    /// reporting version 1.6 long after that.
     pub fn has_in_order_lists(&self) -> bool {
         self.has_api(7)
+            || (self.has_extension("ZE_intel_get_driver_version_string") && self.release().numbers() >= (1, 6, 32149))
     }
 
     /// Whether [`CommandList::wait`] exists, which needs version 1.6 of both the driver and the loader.
@@ -36,9 +38,9 @@ pub struct CommandList {
     context: Context,
 }
 
-// SAFETY: Only waits and queries are safe on a shared list, and they may overlap. Only its owner destroys it.
+// SAFETY: The driver ties a list to no thread, and only its owner destroys it.
 unsafe impl Send for CommandList {}
-// SAFETY: As above.
+// SAFETY: Only waits and queries are safe on a shared list, and they may overlap.
 unsafe impl Sync for CommandList {}
 
 impl CommandList {
@@ -51,7 +53,8 @@ impl CommandList {
         let (api, mut raw) = (context.api(), ptr::null_mut());
         let device = context.own(&"zeCommandListCreateImmediate", device)?;
         let flags = if descriptor.in_order { sys::ZE_COMMAND_QUEUE_FLAG_IN_ORDER } else { 0 };
-        let descriptor = sys::ze_command_queue_desc_t { flags, ..descriptor.native() };
+        let descriptor =
+            sys::ze_command_queue_desc_t { flags, pNext: descriptor.list_extension(), ..descriptor.native() };
         // SAFETY: Both handles are live, and the list that the driver returns is ours.
         unsafe {
             call!(api.zeCommandListCreateImmediate(context.raw(), device, &descriptor, &mut raw))?;
@@ -69,6 +72,7 @@ impl CommandList {
         let descriptor = tagged!(
             ze_command_list_desc_t,
             ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
+            pNext: descriptor.list_extension(),
             commandQueueGroupOrdinal: descriptor.ordinal,
             flags: if descriptor.in_order { sys::ZE_COMMAND_LIST_FLAG_IN_ORDER } else { 0 },
         );
@@ -116,7 +120,7 @@ impl CommandList {
     }
 
     /// Waits until an immediate list's commands have finished, and says whether they have. [`Duration::MAX`] means no
-    /// limit.
+    /// limit. On Intel's driver this must not overlap with an append, since it recycles the list's fill patterns.
     ///
     /// # Errors
     ///

@@ -1,12 +1,13 @@
 //! Driver queues, which run regular lists, and their fences.
 
+use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{CommandList, nanoseconds, readiness};
 use crate::sys::{self, ze_command_queue_handle_t, ze_fence_handle_t};
-use crate::{Context, Device, Ownership, Result};
+use crate::{Context, Device, Driver, Ownership, Result};
 
 /// How urgent a queue's work is, beside that of other queues on its engine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -33,9 +34,32 @@ pub struct QueueDescriptor {
     pub priority: Priority,
     /// Whether each command of a list waits for the one before. See [`crate::Driver::has_in_order_lists`].
     pub in_order: bool,
+    /// Whether the driver may move a compute list's copies to a copy engine. See [`Driver::has_copy_offload`].
+    pub copy_offload: bool,
+}
+
+impl Driver {
+    /// Whether lists take Intel's hint to move their copies to a copy engine.
+    pub fn has_copy_offload(&self) -> bool {
+        self.has_extension("ZEX_intel_experimental_queue_copy_operations_offload_hint")
+    }
+}
+
+/// Intel's descriptor for copy offload, which older drivers take than the standard's flag.
+#[repr(C)]
+struct OffloadHint {
+    tag: sys::ze_structure_type_t,
+    next: *const c_void,
+    enabled: sys::ze_bool_t,
 }
 
 impl QueueDescriptor {
+    /// What a list's descriptor chains in.
+    pub(super) fn list_extension(&self) -> *const c_void {
+        const OFFLOAD: &OffloadHint = &OffloadHint { tag: 0x0003_001b, next: ptr::null(), enabled: 1 };
+        if self.copy_offload { ptr::from_ref(OFFLOAD).cast() } else { ptr::null() }
+    }
+
     /// The driver's form, without flags: the in-order flag is only for immediate lists.
     pub(super) fn native(&self) -> sys::ze_command_queue_desc_t {
         tagged!(
@@ -104,6 +128,17 @@ impl CommandQueue {
     #[inline]
     pub fn context(&self) -> &Context {
         &self.0.context
+    }
+
+    /// Waits until all that the queue has been given has finished, and says whether it has.
+    ///
+    /// # Errors
+    ///
+    /// `zeCommandQueueSynchronize` fails.
+    pub fn wait(&self, limit: Duration) -> Result<bool> {
+        let api = self.context().api();
+        // SAFETY: The handle is live.
+        readiness(unsafe { call!(api.zeCommandQueueSynchronize(self.raw(), nanoseconds(limit))) })
     }
 
     /// Its group of engines, if the driver can tell, which it can from version 1.9.

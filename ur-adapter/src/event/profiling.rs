@@ -8,7 +8,6 @@ use ur_sys::*;
 
 use super::{Borrowed, current};
 use crate::abi::{Failure, Info, Out, Result, Tail, ensure};
-use crate::interim::Submitted;
 
 fn unavailable(why: String) -> Failure {
     Failure::new(UR_RESULT_ERROR_PROFILING_INFO_NOT_AVAILABLE, why)

@@ -28,6 +28,9 @@ impl Config {
         with_release_threshold(bytes: impl Into<Option<usize>>) => memory.release_threshold = bytes.into();
         /// How long memory stays wholly idle before it goes back, or `None` to keep it. Default: 5 s. (`ZECTX_DECAY`)
         with_decay(delay: impl Into<Option<Duration>>) => memory.decay = delay.into();
+        /// How long an allocation that has run out waits for freed memory while the work that still uses it makes no
+        /// progress. Default: 2 s. (`ZECTX_MEMORY_WAIT`)
+        with_memory_wait(limit: Duration) => memory.memory_wait = limit;
         /// How driver allocations are freed. (`ZECTX_FREE_POLICY`)
         with_free_policy(policy: FreePolicy) => memory.free_policy = policy;
         /// The file in which allocations are recorded for `zectx replay`. Default: none. (`ZECTX_TRACE`)
@@ -51,18 +54,21 @@ impl Config {
         with_events_per_pool(slots: u32) => queues.events_per_pool = QueueSettings::usable_events_per_pool(slots);
         /// Whether released events are kept for reuse. Default: on. (`UR_L0_DISABLE_EVENTS_CACHING`)
         with_event_caching(on: bool) => queues.cache_events = on;
-        /// Whether a queue that does not choose is immediate rather than batched. Default: on.
+        /// Whether a queue that does not choose is immediate rather than batched. Default: as suits the card.
         /// (`UR_L0_USE_IMMEDIATE_COMMANDLISTS`)
-        with_immediate_lists(on: bool) => queues.immediate_lists = on;
+        with_immediate_lists(on: bool) => queues.immediate_lists = Some(on);
         /// Batches the queues that do not choose, whatever the setting above says. Default: off.
         /// (`UR_L0_V2_FORCE_BATCHED`)
         with_force_batched(on: bool) => queues.force_batched = on;
         /// Whether the driver's in-order lists are used, where it has them. Default: on.
         /// (`UR_L0_USE_DRIVER_INORDER_LISTS`)
         with_in_order_lists(on: bool) => queues.in_order_lists = on;
-        /// Whether counter-based events are used, where the driver has them. Default: on.
+        /// Whether counter-based events are used, where the driver has them. Default: as suits the card.
         /// (`UR_L0_USE_DRIVER_COUNTER_BASED_EVENTS`)
-        with_counter_based_events(on: bool) => queues.counter_based_events = on;
+        with_counter_based_events(on: bool) => queues.counter_based_events = Some(on);
+        /// Whether the driver may move copies to a copy engine by itself, where it can. Default: as suits the card.
+        /// (`UR_L0_V2_FORCE_DISABLE_COPY_OFFLOAD`)
+        with_copy_offload(on: bool) => queues.copy_offload = Some(on);
         /// A queue that holds more regular lists than this reclaims the finished ones. Default: 20.
         /// (`UR_L0_COMMANDLISTS_CLEANUP_THRESHOLD`)
         with_list_cleanup_threshold(lists: impl Into<Option<usize>>) => queues.list_cleanup_threshold = lists.into();

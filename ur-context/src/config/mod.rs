@@ -4,10 +4,8 @@
 
 mod builder;
 mod describe;
-mod error;
 mod pool_string;
 mod settings;
-mod size;
 mod values;
 mod variables;
 
@@ -20,13 +18,10 @@ use process_sync::PerProcess;
 
 use self::describe::Given;
 pub use self::describe::{Setting, SettingSource};
-pub use self::error::ConfigError;
-use self::error::Fault;
 pub use self::settings::{CopyEngines, ResidentOn};
 pub(crate) use self::settings::{MemorySettings, PoolLimits, QueueSettings, SharingSettings};
-pub use self::size::{SizeError, parse_size};
 use self::variables::{VARIABLES, Variable};
-use crate::Result;
+use crate::error::{ConfigError, Fault, Result};
 
 /// The settings of a context.
 ///

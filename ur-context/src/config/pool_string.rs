@@ -2,11 +2,12 @@
 //!
 //! A string changes only the fields that it gives, and what [`write`] prints reads back to the same settings.
 
-use super::error::Fault;
-use super::size::Exact;
+use size_text::Exact;
+
 use super::values::{self, Read, UNLIMITED};
 use super::{MemorySettings, PoolLimits};
 use crate::MemoryKind;
+use crate::error::Fault;
 
 const KINDS: [(&str, MemoryKind); 4] = [
     ("host", MemoryKind::Host),

@@ -22,6 +22,8 @@ pub(crate) struct MemorySettings {
     pub(crate) release_threshold: Option<usize>,
     /// How long memory stays wholly idle before it goes back. `None` keeps it.
     pub(crate) decay: Option<Duration>,
+    /// How long an allocation waits for freed memory while the work that still uses it makes no progress.
+    pub(crate) memory_wait: Duration,
     pub(crate) free_policy: FreePolicy,
     pub(crate) host_residency: ResidentOn,
     pub(crate) shared_residency: ResidentOn,
@@ -80,6 +82,7 @@ impl Default for MemorySettings {
             budget: None,
             release_threshold: None,
             decay: Some(Duration::from_secs(5)),
+            memory_wait: Duration::from_secs(2),
             free_policy: FreePolicy::Default,
             host_residency: ResidentOn::Nothing,
             shared_residency: ResidentOn::Nothing,
@@ -96,12 +99,13 @@ impl Default for MemorySettings {
 pub(crate) struct QueueSettings {
     pub(crate) events_per_pool: u32,
     pub(crate) cache_events: bool,
-    /// Whether a queue that does not choose is immediate, where the driver can be.
-    pub(crate) immediate_lists: bool,
+    /// Whether a queue that does not choose is immediate. `None`, here and in the other two, leaves it to the card.
+    pub(crate) immediate_lists: Option<bool>,
+    pub(crate) counter_based_events: Option<bool>,
+    pub(crate) copy_offload: Option<bool>,
     /// Batches every queue that does not ask to be immediate, whatever `immediate_lists` says.
     pub(crate) force_batched: bool,
     pub(crate) in_order_lists: bool,
-    pub(crate) counter_based_events: bool,
     /// `None` is never.
     pub(crate) list_cleanup_threshold: Option<usize>,
     /// `None` is never.
@@ -145,10 +149,11 @@ impl Default for QueueSettings {
         Self {
             events_per_pool: 256,
             cache_events: true,
-            immediate_lists: true,
+            immediate_lists: None,
+            counter_based_events: None,
+            copy_offload: None,
             force_batched: false,
             in_order_lists: true,
-            counter_based_events: true,
             list_cleanup_threshold: Some(20),
             event_cleanup_threshold: Some(1000),
             batch_size: None,

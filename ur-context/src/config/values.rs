@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use level_zero::FreePolicy;
 
-use super::error::Fault;
-use super::{CopyEngines, ResidentOn, size};
+use super::{CopyEngines, ResidentOn};
+use crate::error::Fault;
 
 pub(super) type Read<'a, T> = Result<T, Fault<'a>>;
 
@@ -57,8 +57,13 @@ pub(super) fn switch(text: &str) -> Read<'_, bool> {
     level(text).map(|level| level != 0).map_err(|_| Fault::new(text, "is neither on nor off"))
 }
 
+/// `None` for `auto`, which leaves the choice to the card, or else what `read` makes of the text.
+pub(super) fn unless_auto<'a, T>(text: &'a str, read: impl Fn(&'a str) -> Read<'a, T>) -> Read<'a, Option<T>> {
+    if is_any_of(text, &["auto"]) { Ok(None) } else { read(text).map(Some) }
+}
+
 pub(super) fn bytes(text: &str) -> Read<'_, usize> {
-    size::read(text).map_err(|problem| Fault::new(text, format_args!("is not a size: {problem}")))
+    size_text::parse_size(text).map_err(|error| Fault::new(text, format_args!("is not a size: {}", error.problem())))
 }
 
 /// A size, or `None` for no limit.
@@ -68,11 +73,12 @@ pub(super) fn limit(text: &str) -> Read<'_, Option<usize>> {
 
 /// A time with its unit, or `None` for never.
 pub(super) fn delay(text: &str) -> Read<'_, Option<Duration>> {
-    if is_any_of(text, &["never", "none", "off"]) {
-        return Ok(None);
-    }
-    let delay = humantime::parse_duration(&text.to_ascii_lowercase());
-    delay.map(Some).map_err(|error| Fault::new(text, format_args!("is not a time: {error}")))
+    if is_any_of(text, &["never", "none", "off"]) { Ok(None) } else { time(text).map(Some) }
+}
+
+pub(super) fn time(text: &str) -> Read<'_, Duration> {
+    let time = humantime::parse_duration(&text.to_ascii_lowercase());
+    time.map_err(|error| Fault::new(text, format_args!("is not a time: {error}")))
 }
 
 /// The digits for host, shared and device memory, of a number written as in C.

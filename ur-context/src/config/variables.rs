@@ -4,7 +4,8 @@
 
 use std::fmt::Display;
 
-use super::size::Exact;
+use size_text::Exact;
+
 use super::values::{self, FREE_POLICIES, Read, UNLIMITED};
 use super::{Config, CopyEngines, QueueSettings, ResidentOn, pool_string};
 
@@ -12,6 +13,7 @@ use super::{Config, CopyEngines, QueueSettings, ResidentOn, pool_string};
 pub(super) const MAX_EVENTS_PER_POOL: u32 = 1 << 20;
 
 const SWITCH: &str = "0 or another integer, true or false, on or off, yes or no";
+const SWITCH_OR_AUTO: &str = "0 or another integer, true or false, on or off, yes or no, or `auto`";
 const LIMIT: &str = "a size with an optional K, M, G or T (powers of 1024), such as 512M or 1.5 GiB, or `unlimited`";
 const THRESHOLD: &str = "a count, or a negative integer for never";
 const BATCH: &str = "a number of commands, or 0 for automatic, optionally followed by `:start:max:step:early:full`";
@@ -68,6 +70,12 @@ pub(super) const VARIABLES: &[Variable] = &[
     Variable {
         name: "ZECTX_DECAY",
         ..field!(memory.decay, "a time with its unit, such as 500ms or 5s, or `never`", values::delay, show_delay)
+    },
+    Variable {
+        name: "ZECTX_MEMORY_WAIT",
+        ..field!(memory.memory_wait, "a time with its unit, such as 0s or 500ms", values::time, |time| show_delay(
+            Some(time)
+        ))
     },
     Variable {
         name: "ZECTX_FREE_POLICY",
@@ -152,15 +160,27 @@ pub(super) const VARIABLES: &[Variable] = &[
             note: |text| (values::integer(text).ok()? == 2).then_some("per-thread lists have no effect: 2 acts as 1"),
             ..field!(
                 queues.immediate_lists,
-                "0, 1 or 2",
-                |text| values::count(text, 0..=2).map(|mode| mode > 0),
-                show_switch
+                "0, 1 or 2, or `auto`",
+                |text| values::unless_auto(text, |text| values::count(text, 0..=2).map(|mode| mode > 0)),
+                show_unless_auto
             )
         }
     ),
     Variable { name: "UR_L0_V2_FORCE_BATCHED", ..switch!(queues.force_batched) },
     Variable { name: "UR_L0_USE_DRIVER_INORDER_LISTS", ..switch!(queues.in_order_lists) },
-    Variable { name: "UR_L0_USE_DRIVER_COUNTER_BASED_EVENTS", ..switch!(queues.counter_based_events) },
+    Variable {
+        name: "UR_L0_USE_DRIVER_COUNTER_BASED_EVENTS",
+        ..field!(queues.counter_based_events, SWITCH_OR_AUTO, read_switch_or_auto, show_unless_auto)
+    },
+    Variable {
+        name: "UR_L0_V2_FORCE_DISABLE_COPY_OFFLOAD",
+        ..field!(
+            queues.copy_offload,
+            SWITCH_OR_AUTO,
+            |text| read_switch_or_auto(text).map(|off| off.map(|off| !off)),
+            |on: Option<bool>| show_unless_auto(on.map(|on| !on))
+        )
+    },
     aliased!(
         "COMMANDLISTS_CLEANUP_THRESHOLD",
         field!(queues.list_cleanup_threshold, THRESHOLD, read_threshold, show_unless_negative)
@@ -241,6 +261,14 @@ fn batch_note(text: &str) -> Option<&'static str> {
     } else {
         text.contains(':').then_some("the tuning fields have no effect")
     }
+}
+
+fn read_switch_or_auto(text: &str) -> Read<'_, Option<bool>> {
+    values::unless_auto(text, values::switch)
+}
+
+fn show_unless_auto(on: Option<bool>) -> String {
+    on.map_or("auto".to_owned(), show_switch)
 }
 
 fn show_switch(on: bool) -> String {

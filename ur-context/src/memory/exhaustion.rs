@@ -1,91 +1,134 @@
-//! What the context can still do when a pool has failed, and the error if that is not enough.
+//! What a context can still do when a pool has failed, and the error if that is not enough.
 //!
-//! The heap has by then emptied every pool of this context on the device. What is left are frees that only await
-//! finished work, idle mappings, and the pools of other contexts and of the card's other parts.
+//! The heap has by then emptied every pool of this context on the device. What is left are frees that await work,
+//! idle mappings, and the pools of other contexts and of the card's other parts.
 
-use std::ptr;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
-use process_sync::{Mutex, PerProcess, Rank};
+use process_sync::{Mutex, PerProcess};
+use usm_pools::{PoolStats, Usage};
 
-use super::PoolStats;
-use super::pool_set::{Label, pools_where};
+use super::Memory;
+use super::pool_set::Label;
 use super::source::translate;
-use crate::context::ContextInner;
-use crate::{Device, Error, OutOfMemory, Place, Result, ordered, queue};
+use crate::{Device, Error, OutOfMemory, Place, ranks};
 
-/// The contexts that have pools. One that is ending leaves the list first, so none outlives its last handle here.
-fn contexts() -> &'static Mutex<Vec<Weak<ContextInner>>> {
-    static CONTEXTS: PerProcess<Mutex<Vec<Weak<ContextInner>>>> = PerProcess::new();
-    CONTEXTS.get_or_init(|| Mutex::new(Rank::POOLS, Vec::new()))
+/// One context's place in the process's list. Another context holds the lock for as long as it uses that memory.
+#[derive(Clone)]
+pub(super) struct Listing(Arc<Mutex<Weak<Memory>>>);
+
+fn listings() -> &'static Mutex<Vec<Listing>> {
+    static LISTINGS: PerProcess<Mutex<Vec<Listing>>> = PerProcess::new();
+    LISTINGS.get_or_init(|| Mutex::new(ranks::LEAF, Vec::new()))
 }
 
-pub(super) fn enrol(context: &ContextInner) {
-    let mut contexts = contexts().lock();
-    if !contexts.iter().any(|known| ptr::eq(known.as_ptr(), context)) {
-        contexts.push(context.downgrade());
+impl Listing {
+    pub(super) fn new(memory: &Weak<Memory>) -> Self {
+        listings().lock().push_mut(Self(Arc::new(Mutex::new(ranks::MEMORY_VISITOR, memory.clone())))).clone()
+    }
+
+    /// No other context refers to the memory once this returns.
+    pub(super) fn withdraw(self) {
+        listings().lock().retain(|other| !Arc::ptr_eq(&other.0, &self.0));
+        *self.0.lock() = Weak::new();
     }
 }
 
-pub(super) fn withdraw(context: &ContextInner) {
-    contexts().lock().retain(|known| !ptr::eq(known.as_ptr(), context));
+fn is_exhaustion<T>(result: &usm_pools::Result<T>) -> bool {
+    result.as_ref().is_err_and(usm_pools::Error::is_exhaustion)
 }
 
-/// Has the context's other parts give up what they no longer need.
-pub(super) fn release_finished(context: &ContextInner) {
-    context.sharing.trim();
-    queue::reclaim(context);
-    ordered::reclaim(context);
-}
-
-/// Gives back all that is idle on a device's card, in every context. Says whether there was any.
-fn trim_everywhere(context: &ContextInner, device: Option<&Device>) -> bool {
-    let card = |device: &Device| device.lineage().last();
-    let competes = |label: Label| label.device(&context.platform).as_ref().and_then(card) == device.and_then(card);
-    let mut any = false;
-    for other in contexts().lock().iter().filter_map(Weak::upgrade).filter(|other| other.platform == context.platform) {
-        // A free that fails has been logged, and is no reason to fail the allocation.
-        any |= other.memory.heap.trim(&pools_where(&other, competes), 0).is_ok_and(|bytes| bytes != 0);
+impl Memory {
+    /// Has the context's other parts give up what they no longer need.
+    pub(super) fn release_finished(&self) {
+        self.reclaimers().iter().for_each(|part| part.release_finished());
     }
-    any
-}
 
-/// Tries again after each step that may have made room.
-#[cold]
-pub(super) fn retry<T>(
-    context: &ContextInner,
-    place: Place<'_>,
-    size: usize,
-    error: usm_pools::Error,
-    attempt: impl Fn() -> usm_pools::Result<T>,
-) -> Result<T> {
-    let mut result = Err(error);
-    if result.as_ref().is_err_and(usm_pools::Error::is_exhaustion) {
-        release_finished(context);
-        result = attempt();
+    /// Gives back all that is idle on a device's card, in every context. Says whether there was any.
+    fn trim_everywhere(&self, device: Option<&Device>) -> bool {
+        let (platform, card) = (self.scope.platform(), |device: &Device| device.lineage().last());
+        let competes = |label: Label| label.device(platform).as_ref().and_then(card) == device.and_then(card);
+        let (all, mut any) = (listings().lock().clone(), false);
+        for listing in all {
+            let visit = listing.0.lock();
+            if let Some(other) = visit.upgrade().filter(|other| other.scope.platform() == platform) {
+                // A free that fails has been logged, and is no reason to fail the allocation.
+                any |= other.heap.trim(&other.pools_where(competes), 0).is_ok_and(|bytes| bytes != 0);
+            }
+        }
+        any
     }
-    // Other contexts have budgets of their own, so only the driver's refusal is a reason to disturb them.
-    if matches!(result, Err(usm_pools::Error::OutOfMemory(_))) && trim_everywhere(context, place.device()) {
-        result = attempt();
-    }
-    result.map_err(
-        |error| if error.is_exhaustion() { out_of_memory(context, place, size, error) } else { translate(error) },
-    )
-}
 
-fn out_of_memory(context: &ContextInner, place: Place<'_>, requested: usize, error: usm_pools::Error) -> Error {
-    let slot = place.device().map(Device::slot);
-    let pools = pools_where(context, |label| label.device(&context.platform).as_ref().map(Device::slot) == slot);
-    let usage = pools.iter().map(|pool| context.memory.heap.stats(pool)).sum::<PoolStats>().current;
-    let (budget, cause) = match error {
-        usm_pools::Error::OverBudget { allowed } => (Some(allowed), None),
-        other => (None, if let Error::Driver(cause) = translate(other) { Some(cause) } else { None }),
-    };
-    let reading = place.device().map(Device::free_memory);
-    let free_is_estimate = reading.as_ref().is_some_and(|reading| reading.is_estimate());
-    let free = reading.map(|reading| reading.free);
-    let (live, idle) = (usage.live + usage.waiting, usage.cached);
-    let error = OutOfMemory { kind: place.kind(), requested, live, idle, free, free_is_estimate, budget, cause };
-    tracing::debug!(%error);
-    error.into()
+    /// Tries again after each step that may have made room without waiting.
+    #[cold]
+    pub(super) fn retry_making_room<T>(
+        &self,
+        place: Place<'_>,
+        error: usm_pools::Error,
+        attempt: impl Fn() -> usm_pools::Result<T>,
+    ) -> usm_pools::Result<T> {
+        let mut result = Err(error);
+        if is_exhaustion(&result) {
+            self.release_finished();
+            result = attempt();
+        }
+        // Other contexts have budgets of their own, so only the driver's refusal is a reason to disturb them.
+        if matches!(result, Err(usm_pools::Error::OutOfMemory(_))) && self.trim_everywhere(place.device()) {
+            result = attempt();
+        }
+        result
+    }
+
+    /// Tries again each time that work has let go of a freed block, for as long as this place has any.
+    #[cold]
+    pub(super) fn retry_waiting<T>(
+        &self,
+        place: Place<'_>,
+        error: usm_pools::Error,
+        attempt: impl Fn() -> usm_pools::Result<T>,
+    ) -> usm_pools::Result<T> {
+        let (mut result, limit) = (Err(error), self.scope.config().memory.memory_wait);
+        while is_exhaustion(&result) {
+            // Another thread may have released the last waiting block since the attempt, so one more follows anyway.
+            let has_freed =
+                self.usage(place).waiting > 0 && self.reclaimers().iter().any(|part| part.wait_for_a_free(limit));
+            result = attempt();
+            if !has_freed {
+                break;
+            }
+        }
+        result
+    }
+
+    /// Of all pools on the place's device, or on the host.
+    fn usage(&self, place: Place<'_>) -> Usage {
+        let slot = place.device().map(Device::slot);
+        let pools = self.pools_where(|label| label.device(self.scope.platform()).as_ref().map(Device::slot) == slot);
+        pools.iter().map(|pool| self.heap.stats(pool)).sum::<PoolStats>().current
+    }
+
+    #[cold]
+    pub(super) fn explain(&self, place: Place<'_>, requested: usize, error: usm_pools::Error) -> Error {
+        if !error.is_exhaustion() {
+            return translate(error);
+        }
+        let (budget, cause) = match error {
+            usm_pools::Error::OverBudget { allowed } => (Some(allowed), None),
+            other => (None, if let Error::Driver(cause) = translate(other) { Some(cause) } else { None }),
+        };
+        let (usage, reading) = (self.usage(place), place.device().map(Device::free_memory));
+        let error = OutOfMemory {
+            kind: place.kind(),
+            requested,
+            live: usage.live,
+            waiting: usage.waiting,
+            idle: usage.cached,
+            free: reading.map(|reading| reading.free),
+            free_is_estimate: reading.is_some_and(|reading| reading.is_estimate()),
+            budget,
+            cause,
+        };
+        tracing::debug!(%error);
+        error.into()
+    }
 }

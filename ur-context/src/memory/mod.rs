@@ -1,38 +1,61 @@
-//! A context's memory: its pools, and the raw allocate and free.
+//! A context's memory: its pools, where their allocations are resident, and the memory that no pool holds.
 //!
-//! One `usm_pools::Heap` holds a pool for each [`Pool`], native device and kind of memory that has been used. This
-//! module chooses among them, and connects them to the settings, the driver and the rest of the context.
+//! One `usm_pools::Heap` has a pool for each [`PoolSet`], native device and kind of memory that has been used. This
+//! module chooses among them, and connects them to the settings and the driver. It knows nothing of work in flight:
+//! the modules that do give memory back through [`Reclaim`].
 
+mod address;
 mod blocks;
 mod exhaustion;
 mod giving_back;
-mod hooks;
-mod pool;
+mod holds;
+mod outside;
+mod pool_options;
 mod pool_set;
 mod recording;
 mod report;
+mod residency;
+mod route;
 mod source;
 mod stats;
+mod waiting;
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
-use process_sync::{Mutex, Rank};
+use process_sync::Mutex;
 use usm_pools::{Account, Heap};
 
-pub use blocks::BlockInfo;
-pub(crate) use giving_back::after_finish;
-pub(crate) use hooks::{Charge, Pin, Waiting, charge, defer_free, pin};
-pub use pool::{Pool, PoolOptions};
-use pool_set::PoolSet;
+pub(crate) use address::Address;
+use exhaustion::Listing;
+pub(crate) use holds::{Charge, Pin};
+pub(crate) use outside::{Listed, OutsideRanges};
+pub use pool_options::PoolOptions;
+pub(crate) use pool_set::PoolSet;
 use recording::Recorder;
+pub(crate) use residency::{Admitted, Residency};
+pub(crate) use route::Route;
 pub use stats::{MemoryStats, PlaceStats};
-pub use usm_pools::{AllocOptions, ClassStats, PoolStats, Usage};
+pub(crate) use waiting::{Waiting, Wish};
 
-use crate::context::{ContextInner, Parts};
-use crate::{Error, FreePolicy, Result};
+use crate::platform::Answer;
+use crate::scope::Scope;
+use crate::{Error, FreePolicy, Result, ranks};
 
-pub(crate) struct State {
+/// A part of the context that keeps memory or driver objects for work, and can be asked to let go. No lock is held.
+pub(crate) trait Reclaim: Send + Sync {
+    /// Lets go of all that no unfinished work needs, without waiting.
+    fn release_finished(&self);
+
+    /// Waits until it has freed a block, and says whether it has. It gives up once work has stood still for `limit`.
+    fn wait_for_a_free(&self, _limit: Duration) -> bool {
+        false
+    }
+}
+
+pub(crate) struct Memory {
     heap: Heap,
     default: PoolSet,
     /// Whether each free is recorded or tracked, and so may not take the short way.
@@ -42,9 +65,16 @@ pub(crate) struct State {
     has_threshold: AtomicBool,
     /// Decay runs while the pools hold any driver allocation.
     allocations_held: Arc<AtomicUsize>,
-    decay_scheduled: AtomicBool,
+    is_decay_scheduled: AtomicBool,
+    /// Whether decay is needed, and could not be scheduled for lack of a thread.
+    is_decay_overdue: AtomicBool,
     registry: Mutex<Registry>,
-    native: level_zero::Context,
+    residency: Arc<Residency>,
+    outside: Arc<OutsideRanges>,
+    /// Whether the device in each slot reaches all memory of the context.
+    reaches_all: Box<[Answer]>,
+    this: Weak<Self>,
+    scope: Scope,
 }
 
 /// What is needed only to make a pool, or to go over them all.
@@ -52,52 +82,82 @@ pub(crate) struct State {
 struct Registry {
     /// By slot, with `None` for the host.
     accounts: Vec<(Option<usize>, Arc<Account>)>,
-    /// In the order of their ids.
-    user_sets: Vec<(u64, Weak<PoolSet>)>,
+    user_sets: HashMap<u64, Weak<PoolSet>>,
     last_id: u64,
+    reclaimers: Vec<Weak<dyn Reclaim>>,
+    /// Its place among the process's contexts, once it has a pool.
+    listing: Option<Listing>,
 }
 
-impl State {
-    pub(crate) fn new(parts: &Parts<'_>) -> Result<Self> {
-        let settings = &parts.config.memory;
-        if settings.free_policy != FreePolicy::Default && !parts.native.driver().has_free_policies() {
+impl Memory {
+    pub(crate) fn new(scope: Scope) -> Result<Arc<Self>> {
+        let settings = &scope.config().memory;
+        if settings.free_policy != FreePolicy::Default && !scope.native().driver().has_free_policies() {
             return Err(Error::Unsupported { feature: "a blocking or deferred free policy" });
         }
         let recorder = settings.trace_file.as_deref().map(Recorder::open).transpose()?;
-        Ok(Self {
+        let watches_frees = recorder.is_some() || settings.track_indirect_access;
+        let has_threshold = settings.release_threshold.is_some().into();
+        Ok(Arc::new_cyclic(|this| Self {
             heap: Heap::new(),
-            default: PoolSet::new(pool_set::DEFAULT_ID, Weak::new(), parts.platform, PoolOptions::new(), settings),
-            watches_frees: recorder.is_some() || settings.track_indirect_access,
+            default: PoolSet::new(pool_set::DEFAULT_ID, Weak::new(), &scope, PoolOptions::new()),
+            watches_frees,
             recorder,
-            has_threshold: settings.release_threshold.is_some().into(),
+            has_threshold,
             allocations_held: Arc::default(),
-            decay_scheduled: false.into(),
-            registry: Mutex::new(Rank::POOLS.plus(2), Registry::default()),
-            native: parts.native.clone(),
-        })
+            is_decay_scheduled: false.into(),
+            is_decay_overdue: false.into(),
+            registry: Mutex::new(ranks::POOL_REGISTRY, Registry::default()),
+            residency: Arc::new(Residency::new(&scope)),
+            outside: Arc::new(OutsideRanges::new()),
+            reaches_all: Answer::table(scope.platform().slots()),
+            this: this.clone(),
+            scope,
+        }))
     }
 
-    /// A user-made set, while a handle to it exists.
-    fn user_set(&self, id: u64) -> Option<Arc<PoolSet>> {
-        let registry = self.registry.lock();
-        registry.user_sets[registry.user_sets.binary_search_by_key(&id, |&(id, _)| id).ok()?].1.upgrade()
+    #[inline(always)]
+    pub(crate) fn scope(&self) -> &Scope {
+        &self.scope
     }
-}
 
-impl Drop for State {
-    fn drop(&mut self) {
-        if let Some(Error::Driver(error)) = self.heap.clear().err().map(source::translate) {
-            self.native.release(|_| Err(error));
+    #[inline(always)]
+    pub(crate) fn default_pools(&self) -> &PoolSet {
+        &self.default
+    }
+
+    pub(crate) fn residency(&self) -> &Arc<Residency> {
+        &self.residency
+    }
+
+    pub(crate) fn outside(&self) -> &Arc<OutsideRanges> {
+        &self.outside
+    }
+
+    /// Has this asked to let go, after those that were added before it.
+    pub(crate) fn add_reclaimer(&self, reclaimer: Weak<dyn Reclaim>) {
+        self.registry.lock().reclaimers.push(reclaimer);
+    }
+
+    fn reclaimers(&self) -> Vec<Arc<dyn Reclaim>> {
+        self.registry.lock().reclaimers.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Reports on the pools, once the context's work has finished. Their memory goes back when this is dropped.
+    pub(crate) fn shut_down(&self) {
+        let listing = self.registry.lock().listing.take();
+        if let Some(listing) = listing {
+            listing.withdraw();
+            report::at_release(self);
+            self.recorder.iter().for_each(Recorder::finish);
         }
     }
 }
 
-/// Reports on the pools, once the context's work has finished. Their memory goes back when the state is dropped.
-pub(crate) fn shut_down(context: &ContextInner) {
-    let was_used = !context.memory.registry.lock().accounts.is_empty();
-    if was_used {
-        exhaustion::withdraw(context);
-        report::at_release(context);
-        context.memory.recorder.iter().for_each(Recorder::finish);
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if let Some(Error::Driver(error)) = self.heap.clear().err().map(source::translate) {
+            self.scope.native().release(|_| Err(error));
+        }
     }
 }

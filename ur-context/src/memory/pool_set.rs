@@ -1,16 +1,17 @@
-//! The pools behind one [`Pool`](super::Pool): one for the host, and three for each native device, made on first use.
+//! The pools behind one [`Pool`](crate::Pool): one for the host, and three for each native device, made on first use.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
+use process_sync::Mutex;
 use usm_pools::{Account, Strategy};
 
+use super::exhaustion::Listing;
 use super::source::{Source, translate};
-use super::{PoolOptions, Registry, exhaustion, report};
-use crate::config::MemorySettings;
-use crate::context::ContextInner;
-use crate::{Device, MemoryKind, Place, Platform, Result};
+use super::{Memory, PoolOptions, Registry, report};
+use crate::scope::Scope;
+use crate::{Device, MemoryKind, Place, Platform, Result, ranks};
 
 pub(super) const DEFAULT_ID: u64 = 0;
 const KINDS: [MemoryKind; 4] = [MemoryKind::Host, MemoryKind::Device, MemoryKind::Shared, MemoryKind::SharedReadOnly];
@@ -21,7 +22,7 @@ fn threshold_word(bytes: Option<usize>) -> usize {
     bytes.map_or(NO_THRESHOLD, |bytes| if bytes == NO_THRESHOLD { usize::MAX } else { bytes })
 }
 
-type Route = OnceLock<Arc<usm_pools::Pool>>;
+type Entry = OnceLock<Arc<usm_pools::Pool>>;
 
 /// Says whose pool a block is in. The heap carries it as a number.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,81 +50,95 @@ impl Label {
     pub(super) fn device(self, platform: &Platform) -> Option<Device> {
         (self.kind != MemoryKind::Host).then(|| platform.device_at(self.slot))
     }
+
+    /// Whether it is of this set and in this place, where `None` means any.
+    pub(super) fn is_of(self, pools: Option<&PoolSet>, place: Option<Place<'_>>) -> bool {
+        pools.is_none_or(|pools| pools.id == self.set) && place.is_none_or(|place| Self::new(self.set, place) == self)
+    }
 }
 
-pub(super) struct PoolSet {
-    pub(super) id: u64,
+pub(crate) struct PoolSet {
+    id: u64,
     /// Empty for the default set, which ends with its context.
-    context: Weak<ContextInner>,
+    memory: Weak<Memory>,
     options: PoolOptions,
-    host: Route,
+    host: Entry,
     /// By device index and kind. Only a device that the context admits has an entry, so finding one is the check.
     /// Devices that share a native handle have the same pools.
-    routes: Box<[[Route; 4]]>,
+    entries: Box<[[Entry; 4]]>,
+    /// Each pool once. It changes only under the registry's lock.
+    made: Mutex<Vec<(Label, Arc<usm_pools::Pool>)>>,
     threshold: AtomicUsize,
 }
 
 impl PoolSet {
-    pub(super) fn new(
-        id: u64,
-        context: Weak<ContextInner>,
-        platform: &Platform,
-        options: PoolOptions,
-        settings: &MemorySettings,
-    ) -> Self {
-        let threshold = threshold_word(options.release_threshold.or(settings.release_threshold)).into();
-        let routes = (0..platform.device_count()).map(|_| Default::default()).collect();
-        Self { id, context, options, host: Route::new(), routes, threshold }
-    }
-
-    pub(super) fn threshold(&self) -> Option<usize> {
-        Some(self.threshold.load(Relaxed)).filter(|&bytes| bytes != NO_THRESHOLD)
-    }
-
-    pub(super) fn set_threshold(&self, bytes: Option<usize>) {
-        self.threshold.store(threshold_word(bytes), Relaxed);
+    pub(super) fn new(id: u64, memory: Weak<Memory>, scope: &Scope, options: PoolOptions) -> Self {
+        let threshold = threshold_word(options.release_threshold.or(scope.config().memory.release_threshold)).into();
+        let entries = (0..scope.platform().device_count()).map(|_| Default::default()).collect();
+        Self { id, memory, options, host: Entry::new(), entries, made: Mutex::new(ranks::LEAF, Vec::new()), threshold }
     }
 
     #[inline(always)]
-    fn route(&self, context: &ContextInner, place: Place<'_>) -> Option<&Route> {
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub(crate) fn threshold(&self) -> Option<usize> {
+        Some(self.threshold.load(Relaxed)).filter(|&bytes| bytes != NO_THRESHOLD)
+    }
+
+    pub(crate) fn set_threshold(&self, memory: &Memory, bytes: Option<usize>) {
+        self.threshold.store(threshold_word(bytes), Relaxed);
+        memory.has_threshold.fetch_or(bytes.is_some(), Relaxed);
+    }
+
+    #[inline(always)]
+    fn entry(&self, memory: &Memory, place: Place<'_>) -> Option<&Entry> {
         let Some(device) = place.device() else { return Some(&self.host) };
-        let routes = self.routes.get(device.index()).filter(|_| *device.platform() == context.platform)?;
-        Some(&routes[place.kind() as usize])
+        let entries = self.entries.get(device.index()).filter(|_| device.platform() == memory.scope.platform())?;
+        Some(&entries[place.kind() as usize])
     }
 
     /// The pool for a place, if the place has been used.
     #[inline(always)]
-    pub(super) fn existing(&self, context: &ContextInner, place: Place<'_>) -> Option<&Arc<usm_pools::Pool>> {
-        self.route(context, place)?.get()
+    pub(super) fn existing(&self, memory: &Memory, place: Place<'_>) -> Option<&Arc<usm_pools::Pool>> {
+        self.entry(memory, place)?.get()
     }
 
     #[inline]
-    pub(super) fn pool(&self, context: &ContextInner, place: Place<'_>) -> Result<&Arc<usm_pools::Pool>> {
-        self.existing(context, place).map_or_else(|| self.first_use(context, place), Ok)
+    pub(super) fn pool(&self, memory: &Memory, place: Place<'_>) -> Result<&Arc<usm_pools::Pool>> {
+        self.existing(memory, place).map_or_else(|| self.first_use(memory, place), Ok)
+    }
+
+    /// Each of its pools once.
+    fn pools(&self) -> Vec<(Label, Arc<usm_pools::Pool>)> {
+        self.made.lock().clone()
     }
 
     #[cold]
-    fn first_use(&self, context: &ContextInner, place: Place<'_>) -> Result<&Arc<usm_pools::Pool>> {
-        context.check_process()?;
-        place.device().map_or(Ok(()), |device| context.check_device(device))?;
-        exhaustion::enrol(context);
-        let route = self.route(context, place).expect("the device is of this platform");
+    fn first_use(&self, memory: &Memory, place: Place<'_>) -> Result<&Arc<usm_pools::Pool>> {
+        memory.scope.check_process()?;
+        place.device().map_or(Ok(()), |device| memory.scope.check_device(device))?;
+        let entry = self.entry(memory, place).expect("the device is of this platform");
         let label = Label::new(self.id, place);
-        let mut registry = context.memory.registry.lock();
-        let pool = match pools_where(context, |other| other == label).pop() {
-            Some(pool) => pool,
+        let mut registry = memory.registry.lock();
+        registry.listing.get_or_insert_with(|| Listing::new(&memory.this));
+        let pool = match self.pools().into_iter().find(|&(other, _)| other == label) {
+            Some((_, pool)) => pool,
             None => {
-                let options = self.options_for(label, context);
-                report::new_pool(context, label, &options);
-                let (source, account) = (Source::new(context, label)?, registry.account(context, place));
-                context.memory.heap.add_pool(Arc::new(source), account, options).map_err(translate)?
+                let options = self.options_for(label, memory);
+                report::new_pool(memory, label, &options);
+                let (source, account) = (Source::new(memory, label)?, registry.account(memory, place));
+                let pool = memory.heap.add_pool(Arc::new(source), account, options).map_err(translate)?;
+                self.made.lock().push((label, Arc::clone(&pool)));
+                pool
             }
         };
-        Ok(route.get_or_init(|| pool))
+        Ok(entry.get_or_init(|| pool))
     }
 
-    fn options_for(&self, label: Label, context: &ContextInner) -> usm_pools::PoolOptions {
-        let settings = &context.config.memory;
+    fn options_for(&self, label: Label, memory: &Memory) -> usm_pools::PoolOptions {
+        let settings = &memory.scope.config().memory;
         let limits = &settings.limits[label.kind as usize];
         let mut options = usm_pools::PoolOptions::default();
         options.strategy = match label.kind {
@@ -139,40 +154,64 @@ impl PoolSet {
         options.budget = self.options.budget;
         options.scarce = label.kind != MemoryKind::Device;
         // The hot path knows a device only by its slot, which cannot tell a listed slice from its unlisted siblings.
-        let admits_whole_device = label.device(&context.platform).is_none_or(|device| context.admits(&device));
-        options.hot_path = admits_whole_device && !context.memory.watches_frees;
+        let admits_whole_device =
+            label.device(memory.scope.platform()).is_none_or(|device| memory.scope.admits(&device));
+        options.hot_path = admits_whole_device && !memory.watches_frees;
         options.label = label.pack();
         options
     }
 }
 
 impl Drop for PoolSet {
+    /// Ends the pools of a user-made set whose last handle has gone.
     fn drop(&mut self) {
-        if let Some(context) = self.context.upgrade() {
-            super::pool::close(&context, self.id);
+        let Some(memory) = self.memory.upgrade().filter(|memory| !memory.scope.is_inherited()) else { return };
+        memory.registry.lock().user_sets.remove(&self.id);
+        for pool in self.pools() {
+            report::print_counts(&memory, &pool);
+            // A free that fails has been logged, and a drop has no caller to tell.
+            drop(memory.heap.close_pool(&pool.1));
         }
     }
 }
 
 impl Registry {
     /// A device's own and shared memory are on one account.
-    fn account(&mut self, context: &ContextInner, place: Place<'_>) -> Arc<Account> {
+    fn account(&mut self, memory: &Memory, place: Place<'_>) -> Arc<Account> {
         let slot = place.device().map(Device::slot);
         if let Some((_, account)) = self.accounts.iter().find(|(known, _)| *known == slot) {
             return account.clone();
         }
         let capacity = place.device().map(|device| device.properties().total_memory as usize);
-        let account = Arc::new(Account::new(capacity, place.device().and(context.config.memory.budget)));
+        let account = Arc::new(Account::new(capacity, place.device().and(memory.scope.config().memory.budget)));
         self.accounts.push((slot, account.clone()));
         account
     }
 }
 
-/// Every pool of the context that is open or still holds memory.
-pub(super) fn all_pools(context: &ContextInner) -> impl Iterator<Item = (Label, Arc<usm_pools::Pool>)> + use<> {
-    context.memory.heap.pools().into_iter().map(|(label, pool)| (Label::unpack(label), pool))
-}
+impl Memory {
+    /// A set of pools that shares no driver allocation with any other.
+    pub(crate) fn create_pools(&self, options: PoolOptions) -> Result<Arc<PoolSet>> {
+        self.scope.check_process()?;
+        self.has_threshold.fetch_or(options.release_threshold.is_some(), Relaxed);
+        let mut registry = self.registry.lock();
+        registry.last_id += 1;
+        let set = Arc::new(PoolSet::new(registry.last_id, self.this.clone(), &self.scope, options));
+        registry.user_sets.insert(set.id, Arc::downgrade(&set));
+        Ok(set)
+    }
 
-pub(super) fn pools_where(context: &ContextInner, wanted: impl Fn(Label) -> bool) -> Vec<Arc<usm_pools::Pool>> {
-    all_pools(context).filter(|(label, _)| wanted(*label)).map(|(_, pool)| pool).collect()
+    /// A user-made set, while a handle to it exists.
+    pub(super) fn user_set(&self, id: u64) -> Option<Arc<PoolSet>> {
+        self.registry.lock().user_sets.get(&id)?.upgrade()
+    }
+
+    /// Every pool of the context that is open or still holds memory.
+    pub(super) fn all_pools(&self) -> impl Iterator<Item = (Label, Arc<usm_pools::Pool>)> + use<> {
+        self.heap.pools().into_iter().map(|(label, pool)| (Label::unpack(label), pool))
+    }
+
+    pub(super) fn pools_where(&self, wanted: impl Fn(Label) -> bool) -> Vec<Arc<usm_pools::Pool>> {
+        self.all_pools().filter(|(label, _)| wanted(*label)).map(|(_, pool)| pool).collect()
+    }
 }

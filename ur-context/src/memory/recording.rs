@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use process_sync::{Mutex, PerProcess, Rank};
+use process_sync::{Mutex, PerProcess};
+use usm_pools::Heap;
 
 use super::pool_set::{DEFAULT_ID, Label};
-use crate::context::ContextInner;
-use crate::{Error, ErrorKind, MemoryKind, Place, Result};
+use crate::{Error, ErrorKind, MemoryKind, Place, Result, ranks};
 
 /// One context's part in a trace. All contexts of a process that name the same file share it.
 pub(super) struct Recorder {
@@ -25,12 +25,12 @@ pub(super) struct Recorder {
 impl Recorder {
     pub(super) fn open(path: &Path) -> Result<Self> {
         static FILES: PerProcess<Mutex<HashMap<PathBuf, Arc<File>>>> = PerProcess::new();
-        let mut files = FILES.get_or_init(|| Mutex::new(Rank::LEAVES, HashMap::new())).lock();
+        let mut files = FILES.get_or_init(|| Mutex::new(ranks::LEAF, HashMap::new())).lock();
         if !files.contains_key(path) {
             let cannot_record = |error| Error::system(format!("recording to {} (ZECTX_TRACE)", path.display()), error);
             files.insert(path.into(), start_file(path).map_err(cannot_record)?.into());
         }
-        Ok(Self { file: files[path].clone(), live: Mutex::new(Rank::LEAVES, HashMap::new()) })
+        Ok(Self { file: files[path].clone(), live: Mutex::new(ranks::LEAF, HashMap::new()) })
     }
 
     #[cold]
@@ -46,8 +46,8 @@ impl Recorder {
     }
 
     #[cold]
-    pub(super) fn revival(&self, context: &ContextInner, block: NonNull<u8>) {
-        if let Some(info) = context.memory.heap.block_info(block.as_ptr()) {
+    pub(super) fn revival(&self, heap: &Heap, block: NonNull<u8>) {
+        if let Some(info) = heap.block_info(block.as_ptr()) {
             self.taken(block.addr().get(), info.size, Label::unpack(info.label));
         }
     }

@@ -7,41 +7,41 @@ use std::sync::{Arc, Weak};
 
 use usm_pools::{Allocation, LevelZeroProvider, Provider, Request};
 
-use super::giving_back;
 use super::pool_set::Label;
-use crate::context::ContextInner;
-use crate::sharing::Admitted;
+use super::{Admitted, Memory};
 use crate::{Device, Error, ErrorKind, MemoryKind, Result};
 
 pub(super) struct Source {
     driver: LevelZeroProvider,
-    context: Weak<ContextInner>,
+    owner: Weak<Memory>,
     kind: MemoryKind,
     device: Option<Device>,
 }
 
 impl Source {
-    pub(super) fn new(context: &ContextInner, label: Label) -> Result<Self> {
-        let (kind, device) = (label.kind, label.device(&context.platform));
+    pub(super) fn new(memory: &Memory, label: Label) -> Result<Self> {
+        let (kind, device) = (label.kind, label.device(memory.scope.platform()));
         let driver = match &device {
-            None => LevelZeroProvider::host(&context.native),
-            Some(device) if kind == MemoryKind::Device => LevelZeroProvider::device(&context.native, device.native()),
-            Some(device) => LevelZeroProvider::shared(&context.native, device.native()),
+            None => LevelZeroProvider::host(memory.scope.native()),
+            Some(device) if kind == MemoryKind::Device => {
+                LevelZeroProvider::device(memory.scope.native(), device.native())
+            }
+            Some(device) => LevelZeroProvider::shared(memory.scope.native(), device.native()),
         };
-        let driver = driver.free_policy(context.config.memory.free_policy).map_err(translate)?;
-        Ok(Self { driver, context: context.downgrade(), kind, device })
+        let driver = driver.free_policy(memory.scope.config().memory.free_policy).map_err(translate)?;
+        Ok(Self { driver, owner: memory.this.clone(), kind, device })
     }
 }
 
 impl Provider for Source {
     fn allocate(&self, request: Request) -> usm_pools::Result<Box<dyn Allocation>> {
-        let context = self.context.upgrade().expect("a pool grows only for a caller that holds its context");
+        let owner = self.owner.upgrade().expect("a pool grows only for a caller that holds its context");
         let memory = self.driver.allocate(request)?;
-        match context.sharing.residency.admit(self.kind, self.device.as_ref(), memory.base(), request.size) {
+        match owner.residency.admit(self.kind, self.device.as_ref(), memory.base(), request.size) {
             Ok(admitted) => {
-                let held = context.memory.allocations_held.clone();
+                let held = owner.allocations_held.clone();
                 held.fetch_add(1, SeqCst);
-                giving_back::keep_decaying(&context);
+                owner.keep_decaying();
                 Ok(Box::new(Resident { admitted, memory, held }))
             }
             Err(error) => {

@@ -1,8 +1,9 @@
 //! A context's memory statistics, which are always kept.
 
-use super::PoolStats;
-use super::pool_set::all_pools;
-use crate::{Context, Device, MemoryKind, Place};
+use usm_pools::PoolStats;
+
+use super::{Memory, PoolSet};
+use crate::{Device, MemoryKind, Place};
 
 /// A reading of a context's memory.
 #[derive(Clone, Debug, Default)]
@@ -52,31 +53,31 @@ impl MemoryStats {
     }
 }
 
-impl Context {
-    /// Reads the statistics of every pool. No block or driver allocation moves.
-    pub fn memory_stats(&self) -> MemoryStats {
-        let context = self.inner();
+impl Memory {
+    pub(crate) fn stats(&self) -> MemoryStats {
         let mut places: Vec<PlaceStats> = Vec::new();
-        for (label, pool) in all_pools(context) {
-            let (kind, device, stats) = (label.kind, label.device(&context.platform), context.memory.heap.stats(&pool));
+        for (label, pool) in self.all_pools() {
+            let (kind, device, stats) = (label.kind, label.device(self.scope.platform()), self.heap.stats(&pool));
             match places.iter_mut().find(|entry| entry.is(kind, device.as_ref())) {
                 Some(entry) => entry.stats = [std::mem::take(&mut entry.stats), stats].into_iter().sum(),
                 None => places.push(PlaceStats { kind, device, stats }),
             }
         }
-        let usm_pools::Totals { reserved, peak_reserved, driver_allocations, driver_frees, .. } =
-            context.memory.heap.totals();
+        let usm_pools::Totals { reserved, peak_reserved, driver_allocations, driver_frees, .. } = self.heap.totals();
         MemoryStats { reserved, peak_reserved, driver_allocations, driver_frees, places }
     }
 
-    /// The bytes that all pools hold from the driver. This is one load.
-    #[inline]
-    pub fn reserved_bytes(&self) -> usize {
-        self.inner().memory.heap.totals().reserved
+    /// The figures of one set of pools, in all places or in one.
+    pub(crate) fn pool_stats(&self, pools: &PoolSet, place: Option<Place<'_>>) -> PoolStats {
+        self.pools_where(|label| label.is_of(Some(pools), place)).iter().map(|pool| self.heap.stats(pool)).sum()
     }
 
-    /// Starts every peak in the statistics again from the current figure.
-    pub fn reset_memory_peaks(&self) {
-        self.inner().memory.heap.reset_peaks();
+    #[inline]
+    pub(crate) fn reserved(&self) -> usize {
+        self.heap.totals().reserved
+    }
+
+    pub(crate) fn reset_peaks(&self) {
+        self.heap.reset_peaks();
     }
 }

@@ -19,17 +19,17 @@ fn a_wait_across_devices_keeps_its_order_and_needs_the_host_only_without_a_link(
             second.flush().unwrap();
             bed.monitor().wait_until_idle();
             assert!(!is_complete(&copy));
+            assert_eq!(bed.monitor().calls_to("zeCommandListAppendMemoryCopy"), u64::from(peers == Peers::All));
 
             hold.release();
             copy.wait().unwrap();
             assert_eq!(copied.read(), [3; 8]);
-            assert_eq!(bed.monitor().calls_to("zeEventHostSignal"), u64::from(peers == Peers::None));
         });
     }
 }
 
 #[test]
-fn a_bridge_opens_although_nobody_waits() {
+fn a_held_command_goes_ahead_although_nobody_waits() {
     let bed = TestBed::soft(SoftOptions::new().devices(2));
     let hold = bed.monitor().hold_device(bed.device().native().raw());
     let (first, second) = (queue_on(&bed, 0, QueueOptions::new()), queue_on(&bed, 1, QueueOptions::new()));

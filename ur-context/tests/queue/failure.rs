@@ -81,8 +81,12 @@ fn a_failed_fence_query_or_event_reset_is_reported() {
 #[test]
 fn a_waiter_reports_a_gate_that_the_driver_will_not_open() {
     let bed = TestBed::soft(SoftOptions::new());
+    let (exposed, (sender, receiver)) = (queue(&bed, QueueOptions::new()), mpsc::channel::<()>());
+    exposed.native().unwrap();
     bed.monitor().fail_every_call("zeEventHostSignal", REFUSED);
-    let event = queue(&bed, QueueOptions::new()).host_callback(&[], || ()).unwrap();
+    let task = queue(&bed, QueueOptions::new()).host_callback(&[], move || assert!(receiver.recv().is_err())).unwrap();
+    let event = exposed.marker(&[task]).unwrap();
+    drop(sender);
 
     assert!(event.wait().unwrap_err().to_string().contains("zeEventHostSignal"));
 

@@ -117,20 +117,22 @@ fn a_borrowed_queue_can_be_destroyed_as_soon_as_its_wrapper_is_dropped() {
 
 #[test]
 fn a_callers_work_on_the_native_list_takes_its_place_in_the_queue() {
-    in_each_mode(|bed, queue| {
-        let [first, second] = [(); 2].map(|()| Bytes::host(bed.context(), 2 << 20));
-        queue.run(first.copy_from(Bytes::holding(bed.context(), &noise(2 << 20))));
-        let NativeQueue::Immediate(list) = queue.native().unwrap() else { return };
+    for bed in test_beds() {
+        for queue in [queue_kinds()[0], out_of_order()].map(|options| queue(&bed, options)) {
+            let [first, second] = [(); 2].map(|()| Bytes::host(bed.context(), 2 << 20));
+            queue.run(first.copy_from(Bytes::holding(bed.context(), &noise(2 << 20))));
+            let NativeQueue::Immediate(list) = queue.native().unwrap() else { panic!("{queue:?} is immediate") };
 
-        // SAFETY: The queue keeps the list alive, and waits for this copy.
-        unsafe {
-            let list = CommandList::adopt(bed.context().native(), list, Ownership::Borrowed);
-            list.appender().copy(second.start, first.start, first.size, Events::NONE).unwrap();
+            // SAFETY: The queue keeps the list alive, and waits for this copy.
+            unsafe {
+                let list = CommandList::adopt(bed.context().native(), list, Ownership::Borrowed);
+                list.appender().copy(second.start, first.start, first.size, Events::NONE).unwrap();
+            }
+            queue.finish().unwrap();
+
+            assert!(second.read() == noise(2 << 20));
         }
-        queue.finish().unwrap();
-
-        assert!(second.read() == noise(2 << 20));
-    });
+    }
 }
 
 #[test]

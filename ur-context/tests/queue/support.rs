@@ -42,7 +42,7 @@ pub(crate) fn in_each_soft_mode(shape: SoftOptions, test: impl Fn(&TestBed, Queu
 }
 
 /// The test driver with its defaults, with plain events, and without in-order lists too.
-fn test_beds() -> impl Iterator<Item = TestBed> {
+pub(crate) fn test_beds() -> impl Iterator<Item = TestBed> {
     ["the defaults", "plain events", "no in-order lists"].into_iter().enumerate().map(|(step, name)| {
         println!("With {name}");
         TestBed::new().configure(|config| match step {

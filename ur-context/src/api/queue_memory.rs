@@ -1,0 +1,68 @@
+//! Allocation and free in a queue's order.
+
+use std::ptr::NonNull;
+
+use crate::{Error, Place, Pool, Queue, Result};
+
+impl Queue {
+    /// Allocates a block for the commands submitted to this queue from now on, without waiting for the device.
+    ///
+    /// On an in-order queue this may be a block that [`free`](Self::free) took while earlier commands still use it. So
+    /// the host and other queues may use the block only after waiting for this queue to get here. Either kind of free
+    /// may release it. `align` is a power of two, or 0 for the default.
+    ///
+    /// # Errors
+    ///
+    /// As [`Context::allocate`](crate::Context::allocate).
+    #[inline(always)]
+    pub fn allocate(&self, place: Place<'_>, size: usize, align: usize) -> Result<NonNull<u8>> {
+        self.allocate_in_order(self.context().memory().default_pools(), place, size, align)
+    }
+
+    /// As [`allocate`](Self::allocate), from a given pool.
+    ///
+    /// # Errors
+    ///
+    /// As [`Pool::allocate`], or the pool is another context's.
+    pub fn allocate_from(&self, pool: &Pool, place: Place<'_>, size: usize, align: usize) -> Result<NonNull<u8>> {
+        if pool.context() != self.context() {
+            return Err(Error::invalid("pool", "it belongs to another context than the queue"));
+        }
+        self.allocate_in_order(pool.set(), place, size, align)
+    }
+
+    /// Frees a block after the commands submitted to this queue so far, without waiting for the device.
+    ///
+    /// An in-order queue can [`allocate`](Self::allocate) the block again at once. Anything else gets it only once
+    /// those commands have finished. A null pointer is accepted.
+    ///
+    /// # Errors
+    ///
+    /// As [`Context::free`](crate::Context::free).
+    ///
+    /// # Safety
+    ///
+    /// The block is not used again. Every unfinished use of it is a command of this queue, or one that such a command
+    /// waits for. No other thread frees it at the same time.
+    #[inline(always)]
+    pub unsafe fn free(&self, block: *mut u8) -> Result<()> {
+        if block.is_null() || self.lanes_unchecked().timelines().all(|timeline| timeline.is_idle()) {
+            // SAFETY: The caller gives the block up, and no command of this queue is unfinished.
+            return unsafe { self.context().free(block) };
+        }
+        // SAFETY: The caller gives the block up.
+        unsafe { self.free_behind_work(block) }
+    }
+
+    #[inline(never)]
+    unsafe fn free_behind_work(&self, block: *mut u8) -> Result<()> {
+        let (lanes, releases) = (self.lanes()?, self.context().work()?.releases());
+        // SAFETY: The caller gives the block up.
+        let block = unsafe { self.context().memory().defer_free(block) }?;
+        if let Err(error) = lanes.mark_end_for_outsiders() {
+            tracing::debug!(%error, "a freed block waits for the queue's next call");
+        }
+        releases.free_after_uses(block, |stamps| lanes.add_unfinished_to(stamps));
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! The queue: its lanes, and what becomes of them when it goes.
+
+use std::any::Any;
+use std::mem::ManuallyDrop;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+
+use super::context::Context;
+use crate::memory::{PoolSet, Wish};
+use crate::submit::{QueueLanes, Request};
+use crate::timeline::{end_running_task, next_id};
+use crate::{AllocOptions, Place, Result};
+
+/// Runs commands on one device. Clones share the queue, and any thread may use it.
+///
+/// It takes lists and events from its context on first use. Dropping it does not wait: its work goes on, and the
+/// context's last drop waits for that.
+///
+/// ```
+/// # let bed = zectx_testkit::TestBed::soft(Default::default());
+/// # let (context, device) = (bed.context(), bed.device());
+/// use ur_context::{Command, Place, Queue, QueueOptions};
+///
+/// let queue = Queue::new(context, device, &QueueOptions::new())?;
+/// let block = context.allocate(Place::Device(device), 6, 0)?.as_ptr();
+/// let mut text = [0; 6];
+/// // SAFETY: Both ranges have six bytes, and are left alone until the copy has finished.
+/// unsafe {
+///     queue.submit(Command::Fill { dst: block, pattern: b"abc", size: 6 }, &[])?;
+///     queue.submit_with_event(Command::Copy { dst: text.as_mut_ptr(), src: block, size: 6 }, &[])?.wait()?;
+///     context.free(block)?;
+/// }
+/// assert_eq!(&text, b"abcabc");
+/// # Ok::<(), ur_context::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Queue(Arc<Shared>);
+
+/// A queue that may have gone.
+#[derive(Clone)]
+pub(crate) struct WeakQueue(Weak<Shared>);
+
+#[repr(C)]
+struct Shared {
+    lanes: ManuallyDrop<QueueLanes>,
+    context: Context,
+    id: u64,
+    tag: AtomicUsize,
+}
+
+impl Queue {
+    pub(crate) fn over(context: &Context, lanes: QueueLanes) -> Self {
+        let (lanes, context) = (ManuallyDrop::new(lanes), context.clone());
+        let shared = Arc::new(Shared { lanes, context, id: next_id(), tag: AtomicUsize::new(0) });
+        shared.lanes.owner().set(shared.id, Arc::downgrade(&shared) as Weak<dyn Any + Send + Sync>);
+        Self(shared)
+    }
+
+    /// The handle that an event has for its queue.
+    pub(crate) fn from_any(shared: Arc<dyn Any + Send + Sync>) -> Self {
+        Self(shared.downcast().expect("lanes are given no other type"))
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakQueue {
+        WeakQueue(Arc::downgrade(&self.0))
+    }
+
+    /// Its lanes, which a forked child cannot have.
+    #[inline]
+    pub(crate) fn lanes(&self) -> Result<&QueueLanes> {
+        self.0.context.scope().check_process().map(|()| self.lanes_unchecked())
+    }
+
+    /// Its lanes, for calls that take no lock or that check for a fork themselves.
+    #[inline(always)]
+    pub(crate) fn lanes_unchecked(&self) -> &QueueLanes {
+        &self.0.lanes
+    }
+
+    /// Submits a command after whatever the caller has put on the native handle, so that waiting for ours covers it.
+    pub(crate) fn cover_callers_work(&self) -> Result<()> {
+        cover_callers_work(self.lanes()?)
+    }
+
+    /// A block for the commands from now on. It may be one that earlier commands still use.
+    #[inline(always)]
+    pub(crate) fn allocate_in_order(
+        &self,
+        pools: &PoolSet,
+        place: Place<'_>,
+        size: usize,
+        align: usize,
+    ) -> Result<NonNull<u8>> {
+        let (lanes, memory, releases) =
+            (self.lanes_unchecked(), self.context().memory(), self.context().work()?.releases());
+        let (wish, timelines) = (Wish { pools, place, size, align }, || lanes.timelines());
+        let at_hand = (releases.lend(wish, timelines, lanes.is_in_order()))
+            .or_else(|| memory.allocate_cached(pools, place, size, align))
+            .or_else(|| memory.allocate_large(pools, place, size, align));
+        let larger = || lanes.is_in_order().then(|| releases.lend_any(wish, timelines))?;
+        at_hand.map_or_else(
+            || memory.allocate_with(pools, place, size, AllocOptions::new().with_align(align), &larger),
+            Ok,
+        )
+    }
+
+    /// The context that it belongs to.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.0.context
+    }
+
+    /// A number that no other queue of the process has had.
+    #[inline]
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// Stores a value of the embedder's, such as its own handle for the queue, which
+    /// [`Event::queue`](crate::Event::queue) then leads to.
+    #[inline]
+    pub fn set_tag(&self, word: usize) {
+        self.0.tag.store(word, Ordering::Relaxed);
+    }
+
+    /// The value of [`set_tag`](Self::set_tag), or 0.
+    pub fn tag(&self) -> usize {
+        self.0.tag.load(Ordering::Relaxed)
+    }
+}
+
+impl WeakQueue {
+    pub(crate) fn upgrade(&self) -> Option<Queue> {
+        self.0.upgrade().map(Queue)
+    }
+}
+
+fn cover_callers_work(lanes: &QueueLanes) -> Result<()> {
+    if lanes.is_exposed() {
+        // SAFETY: The command names no memory.
+        unsafe { lanes.submit(&lanes.plan_barrier(), &Request::default()) }?;
+    }
+    Ok(())
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // A forked child leaves its parent's lanes alone.
+        let Ok(work) = self.context.work() else { return };
+        if self.lanes.is_borrowed() {
+            end_running_task(work.registry().watcher(), Some(self.id));
+        }
+        if let Err(error) = cover_callers_work(&self.lanes) {
+            tracing::warn!(%error, "cannot wait for the work on a queue's native handle");
+        }
+        // SAFETY: The field is taken once, and not used again.
+        work.spares().put(unsafe { ManuallyDrop::take(&mut self.lanes) });
+    }
+}
+
+impl PartialEq for Queue {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Queue {}

@@ -1,0 +1,52 @@
+//! What a caller chooses about a pool.
+
+/// The limits of a user-made pool. Whatever is not set here is as in the context's [`Config`](crate::Config).
+///
+/// Each limit applies to each device and kind of memory separately.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct PoolOptions {
+    pub(super) pooling: bool,
+    pub(super) max_poolable: Option<usize>,
+    pub(super) slab_min: Option<usize>,
+    pub(super) budget: Option<usize>,
+    pub(super) release_threshold: Option<usize>,
+}
+
+impl PoolOptions {
+    /// No limits of its own.
+    pub const fn new() -> Self {
+        Self { pooling: true, max_poolable: None, slab_min: None, budget: None, release_threshold: None }
+    }
+
+    /// With `false`, every block is a driver allocation.
+    pub const fn with_pooling(self, pooling: bool) -> Self {
+        Self { pooling, ..self }
+    }
+
+    /// Sends larger requests straight to the driver.
+    pub const fn with_max_poolable(self, bytes: usize) -> Self {
+        Self { max_poolable: Some(bytes), ..self }
+    }
+
+    /// The least that the pool takes from the driver at a time, unless memory is short.
+    pub const fn with_slab_min(self, bytes: usize) -> Self {
+        Self { slab_min: Some(bytes), ..self }
+    }
+
+    /// The most that the pool reserves. The device's budget applies as well.
+    pub const fn with_budget(self, bytes: usize) -> Self {
+        Self { budget: Some(bytes), ..self }
+    }
+
+    /// See [`Pool::set_release_threshold`].
+    pub const fn with_release_threshold(self, bytes: usize) -> Self {
+        Self { release_threshold: Some(bytes), ..self }
+    }
+}
+
+impl Default for PoolOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}

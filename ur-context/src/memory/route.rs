@@ -1,0 +1,57 @@
+//! Which way a copy goes, given who owns its ends.
+
+use level_zero::MemoryType;
+
+use super::Memory;
+use crate::{Device, Result};
+
+/// The owners of those ends of a copy that the copying device cannot reach. Each must move its end through the host.
+#[derive(Debug, Default)]
+pub(crate) struct Route {
+    pub(crate) src_owner: Option<Device>,
+    pub(crate) dst_owner: Option<Device>,
+}
+
+impl Route {
+    #[inline]
+    pub(crate) fn is_direct(&self) -> bool {
+        self.src_owner.is_none() && self.dst_owner.is_none()
+    }
+}
+
+impl Memory {
+    /// The way for a copy on the device `on`. A direct copy needs no residency call, since it names both ends.
+    #[inline]
+    pub(crate) fn route(&self, on: &Device, dst: *const u8, src: *const u8) -> Route {
+        if self.is_all_within_reach(on) {
+            return Route::default();
+        }
+        let unreachable = |address| self.owner_of(address).filter(|owner| !on.reaches(owner));
+        Route { src_owner: unreachable(src), dst_owner: unreachable(dst) }
+    }
+
+    /// Whether a device is known to reach all memory of the context.
+    #[inline]
+    pub(crate) fn is_all_within_reach(&self, on: &Device) -> bool {
+        self.reaches_all[on.slot()].get_or_ask(|| self.ask_about_reach(on)).unwrap_or(false)
+    }
+
+    #[cold]
+    fn ask_about_reach(&self, on: &Device) -> Result<bool> {
+        for owner in self.scope.whole_devices() {
+            if !on.can_access_peer(&owner)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The device that owns an address. Memory that an embedder took from the native context has one too.
+    fn owner_of(&self, address: *const u8) -> Option<Device> {
+        if let Some(found) = self.find(address) {
+            return found.device;
+        }
+        let properties = self.scope.native().allocation_properties(address).ok()??;
+        self.scope.platform().device_from_native(properties.device).filter(|_| properties.memory != MemoryType::Host)
+    }
+}

@@ -1,0 +1,236 @@
+//! A buffer's memory, its zeros, and the submission of commands that touch it.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use process_sync::Mutex;
+
+use crate::handles::WeakQueue;
+use crate::submit::{Plan, QueueLanes, Request, Tracked};
+use crate::timeline::Stamps;
+use crate::track::{Touch, Uses};
+use crate::{Context, Device, Error, MemoryKind, Place, Queue, Result, ranks};
+
+pub(crate) struct Block {
+    base: NonNull<u8>,
+    size: usize,
+    kind: MemoryKind,
+    device: Option<Device>,
+    /// False while the memory holds whatever its last owner left there.
+    is_initialised: AtomicBool,
+    /// Held while the zeros are submitted. It has the queue whose earlier commands may still use the memory.
+    zeroing: Mutex<Option<WeakQueue>>,
+    uses: Mutex<Uses>,
+    context: Context,
+}
+
+// SAFETY: The block owns its memory, which any thread may free.
+unsafe impl Send for Block {}
+// SAFETY: A shared block reaches its memory only through commands that `uses` orders, or under `zeroing` before any.
+unsafe impl Sync for Block {}
+
+/// What a command does to some bytes of a block.
+#[derive(Clone)]
+pub(crate) struct BlockUse<'a> {
+    pub(super) block: &'a Block,
+    pub(super) range: Range<usize>,
+    pub(super) touch: Touch,
+    /// Whether it writes every byte of the block and reads none, so that the zeros are not needed.
+    pub(super) replaces_all: bool,
+}
+
+impl Block {
+    /// `base` is a live block of `context` that becomes ours, unless `size` is 0. If it came from a queue, that queue's
+    /// earlier commands may still touch it.
+    pub(super) unsafe fn new(
+        context: &Context,
+        place: Place<'_>,
+        base: NonNull<u8>,
+        size: usize,
+        from: Option<&Queue>,
+    ) -> Self {
+        let mut uses = Uses::default();
+        if let Some(work) = from.filter(|_| size > 0).and_then(|_| context.work().ok()) {
+            uses.add(&(0..size), Touch::Write, &work.releases().take_inherited(base));
+        }
+        Self {
+            base,
+            size,
+            kind: place.kind(),
+            device: place.device().cloned(),
+            is_initialised: AtomicBool::new(size == 0),
+            zeroing: Mutex::new(ranks::ZEROS, from.map(Queue::downgrade)),
+            uses: Mutex::new(ranks::BUFFER_USES, uses),
+            context: context.clone(),
+        }
+    }
+
+    pub(super) fn base(&self) -> NonNull<u8> {
+        self.base
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(super) fn kind(&self) -> MemoryKind {
+        self.kind
+    }
+
+    pub(super) fn device(&self) -> Option<&Device> {
+        self.device.as_ref()
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Waits for every use, and returns the initialised memory.
+    pub(super) fn claim_for_host(&mut self) -> Result<NonNull<u8>> {
+        self.wait_for_host()?;
+        if !std::mem::replace(self.is_initialised.get_mut(), true) {
+            // SAFETY: The memory is the host's to touch, and idle.
+            unsafe { self.base.write_bytes(0, self.size) };
+        }
+        Ok(self.base)
+    }
+
+    /// Waits for every use, and overwrites the start of the memory. Only those bytes may be read afterwards.
+    pub(super) fn stage(&mut self, bytes: &[u8]) -> Result<()> {
+        assert!(bytes.len() <= self.size);
+        self.wait_for_host()?;
+        // SAFETY: The memory is the host's to touch, idle and large enough, and an exclusive borrow excludes `bytes`.
+        unsafe { self.base.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        *self.is_initialised.get_mut() = true;
+        Ok(())
+    }
+
+    fn wait_for_host(&mut self) -> Result<()> {
+        self.context.scope().check_process()?;
+        if self.kind == MemoryKind::Device {
+            return Err(Error::invalid(
+                "buffer",
+                "the host cannot view device memory; use Queue::read or Queue::write",
+            ));
+        }
+        self.uses.get_mut().all().wait()?;
+        *self.uses.get_mut() = Uses::default();
+        Ok(())
+    }
+
+    /// Whether a command of `queue` can touch the memory where it is.
+    fn is_reachable_from(&self, queue: &Queue) -> bool {
+        let base = self.base.as_ptr();
+        self.size == 0 || self.context.memory().route(queue.device(), base, base).is_direct()
+    }
+
+    /// Refuses a queue of this context whose device cannot touch the memory.
+    pub(crate) fn check_reach(&self, queue: &Queue) -> Result<()> {
+        queue.lanes()?;
+        if self.context != *queue.context() || self.is_reachable_from(queue) {
+            return Ok(());
+        }
+        Err(Error::invalid("buffer", "the queue's device has no access to it; enable peer access, or copy it over"))
+    }
+
+    /// Has `zero` write the zeros, unless they are there or no longer needed.
+    fn initialise(&self, zero: impl FnOnce(Option<&WeakQueue>) -> Result<()>) -> Result<()> {
+        if self.is_initialised.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        self.context.scope().check_process()?;
+        let origin = self.zeroing.lock();
+        if !self.is_initialised.load(Ordering::Acquire) {
+            zero(origin.as_ref())?;
+            self.is_initialised.store(true, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    fn submit_zeros(&self, queue: &Queue) -> Result<()> {
+        let (lanes, whole) = (queue.lanes()?, 0..self.size);
+        let earlier = self.uses.lock().all();
+        let request = Request { after: earlier.as_slice(), ..Request::default() };
+        // SAFETY: The range is the block's, the fill follows all of its uses, and its own is recorded.
+        let zeroed = unsafe { lanes.submit_tracked(lanes.plan_fill(self.base.as_ptr(), &[0], self.size), &request) };
+        self.uses.lock().add(&whole, Touch::Write, &zeroed.stamps);
+        zeroed.outcome.map(drop)
+    }
+
+    /// Sees to it that no zeros come after a use that the block knows nothing of.
+    pub(super) fn initialise_for_raw_use(&self) -> Result<()> {
+        self.initialise(|origin| {
+            let earlier = self.uses.lock().all();
+            // Raw uses have to follow that queue's work anyway.
+            if let Some(queue) = origin.filter(|_| !earlier.are_retired()).and_then(WeakQueue::upgrade) {
+                return self.submit_zeros(&queue);
+            }
+            earlier.wait()?;
+            // SAFETY: The memory is ours and idle, and any other use has to wait for the zeros first.
+            unsafe { self.context.zero_now(self.kind, self.device(), self.base, self.size) }
+        })
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        let Some(work) = self.context.work().ok().filter(|_| self.size > 0) else { return };
+        // SAFETY: The block is ours, and stays out of use until all that may touch it has retired.
+        match unsafe { self.context.memory().defer_free(self.base.as_ptr()) } {
+            Ok(block) => work.releases().free_after(block, &self.uses.get_mut().all()),
+            Err(error) => tracing::warn!(%error, "a buffer's memory was freed behind its back"),
+        }
+    }
+}
+
+impl BlockUse<'_> {
+    pub(crate) fn block(&self) -> &Block {
+        self.block
+    }
+
+    /// Adds what it must wait for to `after`, first submitting the block's zeros if it could see them.
+    fn prepare(&self, queue: &Queue, after: &mut Stamps) -> Result<()> {
+        if self.block.context != *queue.context() {
+            return Err(Error::invalid("buffer", "it belongs to another context than the queue"));
+        }
+        if !self.replaces_all {
+            self.block.initialise(|_| self.block.submit_zeros(queue))?;
+        }
+        self.block.uses.lock().add_conflicts(&self.range, self.touch, after);
+        Ok(())
+    }
+
+    fn record(&self, submitted: &Tracked) {
+        let mut uses = self.block.uses.lock();
+        if self.touch == Touch::Write && submitted.outcome.is_ok() {
+            uses.supersede(&self.range, &submitted.stamps);
+            self.block.is_initialised.store(true, Ordering::Release);
+        } else {
+            uses.add(&self.range, self.touch, &submitted.stamps);
+        }
+    }
+}
+
+/// Submits a command after the uses that conflict with it, and records it in each block.
+///
+/// The command touches only these bytes, as stated, or memory that the caller vouches for. Each block that it writes
+/// is borrowed exclusively.
+pub(crate) unsafe fn submit_using_blocks<'a>(
+    queue: &Queue,
+    plan: impl FnOnce(&QueueLanes) -> Result<Plan<'a>>,
+    uses: &[BlockUse<'_>],
+    request: Request<'_>,
+) -> Tracked {
+    let mut after = Stamps::default();
+    request.after.iter().for_each(|stamp| after.add(stamp.timeline(), stamp.number()));
+    let prepared =
+        queue.lanes().and_then(|lanes| uses.iter().try_for_each(|it| it.prepare(queue, &mut after)).map(|()| lanes));
+    let submitted = match prepared {
+        // SAFETY: The caller vouches for the command, conflicting uses are in `after`, and its own is recorded below.
+        Ok(lanes) => unsafe { lanes.submit_tracked(plan(lanes), &Request { after: after.as_slice(), ..request }) },
+        Err(error) => return Tracked { outcome: Err(error), stamps: Stamps::default() },
+    };
+    uses.iter().for_each(|it| it.record(&submitted));
+    submitted
+}

@@ -1,0 +1,156 @@
+//! Typed buffers, and the safe commands on them.
+//!
+//! Soundness rests on three rules. Every command that touches a buffer is recorded in the buffer itself before the
+//! borrow ends, so no guard exists to be forgotten. A write needs an exclusive borrow, so it cannot race with the
+//! recording of another use. And the device never touches a caller's slice, only staging memory of ours.
+
+mod block;
+mod commands;
+#[cfg(doctest)]
+mod misuse;
+mod slice;
+mod transfer;
+
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+use std::ptr::NonNull;
+use std::{fmt, slice as std_slice};
+
+use block::Block;
+pub(super) use block::{BlockUse, submit_using_blocks};
+use bytemuck::Pod;
+use slice::Span;
+pub use slice::{BufferArg, Slice, SliceMut};
+
+use crate::track::Touch;
+use crate::{Context, Device, Error, MemoryKind, Place, Queue, Result};
+
+/// An array of plain data in pooled memory.
+///
+/// It starts as zeros, which are only written if something could see them. Commands on it run in the order of the
+/// calls wherever their bytes conflict, on any queues of its context. It may be dropped with commands in flight: its memory is
+/// reused once they have finished.
+pub struct Buffer<T> {
+    block: Block,
+    len: usize,
+    _elements: PhantomData<T>,
+}
+
+impl<T: Pod> Buffer<T> {
+    /// Allocates `len` elements.
+    ///
+    /// # Errors
+    ///
+    /// As [`Context::allocate`], or `T` has no size.
+    pub fn new(context: &Context, place: Place<'_>, len: usize) -> Result<Self> {
+        Self::allocate(context, None, place, len)
+    }
+
+    /// Allocates `len` elements, and may take memory that earlier commands of `queue` still use. That saves memory in
+    /// a loop which runs ahead of the device. Other queues and the host wait for those commands by themselves.
+    ///
+    /// # Errors
+    ///
+    /// As [`new`](Self::new).
+    pub fn for_queue(queue: &Queue, place: Place<'_>, len: usize) -> Result<Self> {
+        Self::allocate(queue.context(), Some(queue), place, len)
+    }
+
+    fn allocate(context: &Context, queue: Option<&Queue>, place: Place<'_>, len: usize) -> Result<Self> {
+        if size_of::<T>() == 0 {
+            return Err(Error::invalid("element type", "it has no size"));
+        }
+        let too_large = Error::InvalidSize { size: usize::MAX, reason: "the buffer's size overflows" };
+        let size = len.checked_mul(size_of::<T>()).filter(|&size| isize::try_from(size).is_ok()).ok_or(too_large)?;
+        let base = match queue {
+            _ if size == 0 => {
+                place.device().map_or(Ok(()), |device| context.scope().check_device(device))?;
+                NonNull::<T>::dangling().cast()
+            }
+            Some(queue) => queue.allocate_in_order(context.memory().default_pools(), place, size, align_of::<T>())?,
+            None => context.allocate(place, size, align_of::<T>())?,
+        };
+        // SAFETY: The block is ours, or empty. Only a queue can have lent one that is still in use.
+        let block = unsafe { Block::new(context, place, base, size, queue) };
+        Ok(Self { block, len, _elements: PhantomData })
+    }
+
+    /// Waits for every command on the buffer, and shows its elements to the host.
+    ///
+    /// # Errors
+    ///
+    /// It is device memory, which [`Queue::read`] and [`Queue::write`] reach, or the wait fails.
+    pub fn host_view(&mut self) -> Result<&mut [T]> {
+        let base = self.block.claim_for_host()?.cast::<T>();
+        // SAFETY: The memory is the host's to touch, aligned for `T`, initialised and idle. No command can be submitted
+        // while the buffer is borrowed, and any bytes are a valid `T`.
+        Ok(unsafe { std_slice::from_raw_parts_mut(base.as_ptr(), self.len) })
+    }
+
+    /// Some of the elements, for a command to read.
+    ///
+    /// # Panics
+    ///
+    /// If the range is out of bounds, as with a slice.
+    #[track_caller]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Slice<'_, T> {
+        Slice::new(self, range)
+    }
+
+    /// Some of the elements, for a command to write.
+    ///
+    /// # Panics
+    ///
+    /// If the range is out of bounds, as with a slice.
+    #[track_caller]
+    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> SliceMut<'_, T> {
+        SliceMut::new(self, range)
+    }
+
+    pub(crate) fn as_arg(&self, touch: Touch) -> BufferArg<'_> {
+        BufferArg::new(Span::whole(&self.block), touch)
+    }
+}
+
+impl<T> Buffer<T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no elements, and so no memory.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The kind of its memory.
+    pub fn kind(&self) -> MemoryKind {
+        self.block.kind()
+    }
+
+    /// The device that owns its memory, which host memory lacks.
+    pub fn device(&self) -> Option<&Device> {
+        self.block.device()
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        self.block.context()
+    }
+
+    /// Its address. The buffer knows nothing of commands that use it, so its zeros are written first: before this
+    /// returns or, where a buffer [for a queue](Buffer::for_queue) still awaits that queue's work, in that queue's order.
+    pub fn as_ptr(&self) -> *const T {
+        if let Err(error) = self.block.initialise_for_raw_use() {
+            tracing::warn!(%error, "a buffer's zeros are left to its first command");
+        }
+        self.block.base().as_ptr().cast()
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Buffer");
+        fields.field("address", &self.block.base()).field("len", &self.len).field("kind", &self.kind()).finish()
+    }
+}

@@ -1,0 +1,134 @@
+//! The arguments that a kernel was last given, as far as a held launch may need them.
+//!
+//! A launch may leave an argument as it was. If it is held, it has to take that value with it, and its late append
+//! then changes the driver's kernel behind the backs of other launches. So the values are saved here. That costs time,
+//! and stops for a kernel whose first launches all give every argument and are not held.
+
+use std::ptr;
+
+use smallvec::SmallVec;
+
+use crate::Result;
+
+const LAUNCHES_SAVED_UNASKED: u32 = 16;
+
+/// An argument as the driver takes it.
+#[derive(Clone, Copy)]
+pub(super) enum RawArg<'a> {
+    Bytes(&'a [u8]),
+    Local(usize),
+}
+
+#[derive(Clone)]
+pub(super) enum SavedArg {
+    Bytes(SmallVec<[u8; 16]>),
+    Local(usize),
+}
+
+pub(super) struct Arguments {
+    /// One for each argument that has ever been given. `None` is a value that only the driver knows.
+    saved: Vec<Option<SavedArg>>,
+    /// `None` once they are saved for good.
+    launches_left_to_save: Option<u32>,
+    /// Whether a late append has replaced them in the driver.
+    are_displaced: bool,
+}
+
+impl RawArg<'_> {
+    /// The argument must suit the kernel.
+    #[inline]
+    unsafe fn give(self, kernel: &mut level_zero::Kernel, index: usize) -> Result<()> {
+        let (size, value) = match self {
+            Self::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
+            Self::Local(size) => (size, ptr::null()),
+        };
+        // SAFETY: `value` is null or has `size` bytes, which the caller vouches for.
+        Ok(unsafe { kernel.set_argument(index as u32, size, value) }?)
+    }
+}
+
+impl SavedArg {
+    fn raw(&self) -> RawArg<'_> {
+        match self {
+            Self::Bytes(bytes) => RawArg::Bytes(bytes),
+            Self::Local(size) => RawArg::Local(*size),
+        }
+    }
+}
+
+impl Arguments {
+    pub(super) fn new() -> Self {
+        Self { saved: Vec::new(), launches_left_to_save: Some(LAUNCHES_SAVED_UNASKED), are_displaced: false }
+    }
+
+    /// Gives the driver a launch's `count` arguments, which must suit the kernel. `None` leaves one as it was.
+    ///
+    /// They are set every time: the driver ties a pointer to its allocation then, and addresses are reused.
+    #[inline]
+    pub(super) unsafe fn set<'a>(
+        &mut self,
+        kernel: &mut level_zero::Kernel,
+        count: usize,
+        given: impl Fn(usize) -> Result<Option<RawArg<'a>>>,
+    ) -> Result<()> {
+        if self.launches_left_to_save != Some(0) || count != self.saved.len() {
+            // SAFETY: The caller vouches for the arguments.
+            return unsafe { self.set_and_save(kernel, count, &given) };
+        }
+        for index in 0..count {
+            match given(index)? {
+                // SAFETY: The caller vouches for the arguments.
+                Some(arg) => unsafe { arg.give(kernel, index) }?,
+                None => self.save_from_now_on(),
+            }
+        }
+        Ok(())
+    }
+
+    unsafe fn set_and_save<'a>(
+        &mut self,
+        kernel: &mut level_zero::Kernel,
+        count: usize,
+        given: &dyn Fn(usize) -> Result<Option<RawArg<'a>>>,
+    ) -> Result<()> {
+        for index in 0..count.max(self.saved.len()) {
+            let Some(arg) = (if index < count { given(index)? } else { None }) else {
+                self.save_from_now_on();
+                if let Some(Some(saved)) = self.saved.get(index).filter(|_| self.are_displaced) {
+                    // SAFETY: An earlier launch vouched for it, and this one for keeping it.
+                    unsafe { saved.raw().give(kernel, index) }?;
+                }
+                continue;
+            };
+            // SAFETY: The caller vouches for the arguments.
+            unsafe { arg.give(kernel, index) }?;
+            self.saved.resize(self.saved.len().max(index + 1), None);
+            self.saved[index] = Some(match arg {
+                RawArg::Bytes(bytes) => SavedArg::Bytes(bytes.into()),
+                RawArg::Local(size) => SavedArg::Local(size),
+            });
+        }
+        self.are_displaced = false;
+        self.launches_left_to_save = self.launches_left_to_save.map(|left| left.saturating_sub(1));
+        if self.launches_left_to_save == Some(0) {
+            self.saved.fill(None);
+        }
+        Ok(())
+    }
+
+    pub(super) fn save_from_now_on(&mut self) {
+        self.launches_left_to_save = None;
+    }
+
+    /// All of them, unless only the driver knows one.
+    pub(super) fn snapshot(&self) -> Option<Vec<SavedArg>> {
+        self.saved.iter().cloned().collect()
+    }
+
+    /// Gives the driver a [`snapshot`](Self::snapshot), for one append. It must suit the kernel.
+    pub(super) unsafe fn displace(&mut self, kernel: &mut level_zero::Kernel, snapshot: &[SavedArg]) -> Result<()> {
+        self.are_displaced = true;
+        // SAFETY: The caller vouches for the arguments.
+        snapshot.iter().enumerate().try_for_each(|(index, arg)| unsafe { arg.raw().give(kernel, index) })
+    }
+}

@@ -1,0 +1,196 @@
+//! One launch of a kernel: its size and its arguments.
+
+use std::sync::Arc;
+use std::{ptr, slice};
+
+use bytemuck::Pod;
+use level_zero::{Appender, Events};
+use process_sync::Mutex;
+
+use super::arguments::{RawArg, SavedArg};
+use super::function::Kernel;
+use super::state::{Shape, State};
+use crate::lane::Launcher;
+use crate::resource::buffer::{BlockUse, Buffer, BufferArg};
+use crate::track::Touch;
+use crate::{Error, Queue, Result};
+
+/// One argument of a kernel.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Arg<'a> {
+    /// Bytes passed by value.
+    Value(&'a [u8]),
+    /// A pointer, which may be null.
+    Pointer(*const u8),
+    /// This many bytes of local memory for each group.
+    Local(usize),
+    /// A buffer's address, made by [`Arg::read`] or [`Arg::write`].
+    Buffer(BufferArg<'a>),
+    /// Whatever the argument was last set to.
+    Keep,
+}
+
+impl<'a> Arg<'a> {
+    /// Plain data passed by value.
+    pub fn value<T: Pod>(value: &'a T) -> Self {
+        Self::Value(bytemuck::bytes_of(value))
+    }
+
+    /// A buffer that the kernel only reads.
+    pub fn read<T: Pod>(buffer: &'a Buffer<T>) -> Self {
+        Self::Buffer(buffer.as_arg(Touch::Read))
+    }
+
+    /// A buffer that the kernel writes, and may read.
+    pub fn write<T: Pod>(buffer: &'a mut Buffer<T>) -> Self {
+        Self::Buffer(buffer.as_arg(Touch::Write))
+    }
+
+    /// As the driver takes it, unless it is kept.
+    #[inline]
+    fn raw(&self, index: usize) -> Result<Option<RawArg<'_>>> {
+        // SAFETY: A pointer has no padding, so all its bytes can be read for as long as it is borrowed.
+        let bytes_of =
+            |address: &*const u8| unsafe { slice::from_raw_parts(ptr::from_ref(address).cast(), size_of_val(address)) };
+        Ok(Some(match self {
+            Self::Value([]) => return Err(Error::invalid("kernel argument", format!("value {index} is empty"))),
+            Self::Value(bytes) => RawArg::Bytes(bytes),
+            Self::Pointer(address) => RawArg::Bytes(bytes_of(address)),
+            Self::Buffer(buffer) => RawArg::Bytes(bytes_of(buffer.address())),
+            Self::Local(size) => RawArg::Local(*size),
+            Self::Keep => return Ok(None),
+        }))
+    }
+}
+
+/// A kernel with the size and the arguments of one launch, for [`Queue::launch`](crate::Queue::launch) or
+/// [`Command::Launch`](crate::Command::Launch).
+#[derive(Clone, Copy, Debug)]
+pub struct Launch<'a> {
+    kernel: &'a Kernel,
+    args: &'a [Arg<'a>],
+    shape: Shape,
+}
+
+impl<'a> Launch<'a> {
+    /// A launch of `global` work-items along each axis. If there are none, it only keeps its place in the queue.
+    #[inline]
+    pub fn new(kernel: &'a Kernel, global: [usize; 3], args: &'a [Arg<'a>]) -> Self {
+        Self { kernel, args, shape: Shape { global, group: None, offset: [0; 3], cooperative: false } }
+    }
+
+    /// Sets the work-items in each group, which must divide the global size. The default is
+    /// [`Kernel::suggest_group_size`].
+    #[inline]
+    #[must_use]
+    pub fn with_group_size(self, group: [u32; 3]) -> Self {
+        Self { shape: Shape { group: Some(group), ..self.shape }, ..self }
+    }
+
+    /// Sets what is added to every global identifier.
+    #[inline]
+    #[must_use]
+    pub fn with_offset(self, offset: [usize; 3]) -> Self {
+        Self { shape: Shape { offset, ..self.shape }, ..self }
+    }
+
+    /// Runs all groups at the same time, so that they can wait for each other.
+    #[inline]
+    #[must_use]
+    pub fn with_cooperative(self, cooperative: bool) -> Self {
+        Self { shape: Shape { cooperative, ..self.shape }, ..self }
+    }
+
+    /// Refuses a queue that the kernel was not built for.
+    #[inline]
+    pub(crate) fn check(&self, queue: &Queue) -> Result<()> {
+        let (module, device) = (self.kernel.module(), queue.lanes_unchecked().device());
+        if module.context() != queue.context() {
+            return Err(Error::invalid("kernel", "it belongs to another context than the queue"));
+        }
+        if module.device().slot() != device.slot() && !device.is_within(module.device()) {
+            return Err(Error::invalid("kernel", "its module was built for another device than the queue's"));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.shape.global.contains(&0)
+    }
+
+    #[inline]
+    pub(crate) fn is_indirect(&self) -> bool {
+        self.kernel.is_indirect()
+    }
+
+    #[inline]
+    pub(crate) fn has_buffers(&self) -> bool {
+        self.args.iter().any(|arg| matches!(arg, Arg::Buffer(_)))
+    }
+
+    pub(crate) fn buffer_uses(&self) -> impl Iterator<Item = BlockUse<'a>> + use<'a> {
+        self.args.iter().filter_map(|arg| if let Arg::Buffer(buffer) = arg { Some(buffer.used()) } else { None })
+    }
+
+    /// The arguments must suit the kernel.
+    #[inline]
+    unsafe fn set_arguments(&self, state: &mut State) -> Result<()> {
+        let (arguments, kernel) = state.arguments();
+        // SAFETY: The caller vouches for the arguments.
+        unsafe { arguments.set(kernel, self.args.len(), |index| self.args[index].raw(index)) }
+    }
+}
+
+impl Launcher for Launch<'_> {
+    /// The kernel is set up and appended under one lock, since an append copies the kernel's state.
+    unsafe fn append(&self, list: Appender, events: Events<'_>) -> Result<()> {
+        let mut state = self.kernel.state().lock();
+        let groups = state.set_shape(&self.shape)?;
+        // SAFETY: The caller vouches for the list and the arguments.
+        unsafe {
+            self.set_arguments(&mut state)?;
+            Ok(list.launch(state.native().raw(), &groups, self.shape.cooperative, events)?)
+        }
+    }
+
+    unsafe fn save(&self) -> Result<Option<Box<dyn Launcher + Send>>> {
+        let mut state = self.kernel.state().lock();
+        // Whoever else has the kernel may be changing it at the time of a late append.
+        if state.is_shared() {
+            return Ok(None);
+        }
+        state.set_shape(&self.shape)?;
+        state.arguments().0.save_from_now_on();
+        // SAFETY: The caller vouches for the arguments.
+        unsafe { self.set_arguments(&mut state) }?;
+        let saved = |arguments| SavedLaunch { state: Arc::clone(self.kernel.state()), shape: self.shape, arguments };
+        Ok(state.arguments().0.snapshot().map(|arguments| Box::new(saved(arguments)) as _))
+    }
+}
+
+/// A launch that owns its arguments. It keeps the driver's kernel alive, but not the context.
+#[derive(Clone)]
+struct SavedLaunch {
+    state: Arc<Mutex<State>>,
+    shape: Shape,
+    arguments: Vec<SavedArg>,
+}
+
+impl Launcher for SavedLaunch {
+    unsafe fn append(&self, list: Appender, events: Events<'_>) -> Result<()> {
+        let mut state = self.state.lock();
+        let groups = state.set_shape(&self.shape)?;
+        let (arguments, kernel) = state.arguments();
+        // SAFETY: The caller vouches for the list, and the launch that was saved for the arguments.
+        unsafe {
+            arguments.displace(kernel, &self.arguments)?;
+            Ok(list.launch(kernel.raw(), &groups, self.shape.cooperative, events)?)
+        }
+    }
+
+    unsafe fn save(&self) -> Result<Option<Box<dyn Launcher + Send>>> {
+        Ok(Some(Box::new(self.clone())))
+    }
+}

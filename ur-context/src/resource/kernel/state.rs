@@ -1,0 +1,157 @@
+//! What the driver already knows of a kernel's next launch.
+
+use level_zero::sys::{self, ze_group_count_t, ze_kernel_handle_t};
+
+use super::arguments::Arguments;
+use super::geometry;
+use crate::{Device, Error, Result};
+
+/// What a kernel needs and allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KernelProperties {
+    /// How many arguments it takes.
+    pub arguments: u32,
+    /// The group size that its source demands.
+    pub required_group_size: Option<[u32; 3]>,
+    /// The sub-group size that its source demands.
+    pub required_sub_group_size: Option<u32>,
+    /// The number of sub-groups that its source demands.
+    pub required_sub_groups: Option<u32>,
+    /// Its largest sub-group size.
+    pub max_sub_group_size: u32,
+    /// The most sub-groups in one group.
+    pub max_sub_groups: u32,
+    /// Bytes of local memory that each group uses.
+    pub local_memory: u32,
+    /// Bytes of private memory that each work-item uses.
+    pub private_memory: u32,
+    /// Bytes of registers that the compiler spilled.
+    pub spill_memory: u32,
+}
+
+/// The work-items of one launch.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shape {
+    pub(super) global: [usize; 3],
+    pub(super) group: Option<[u32; 3]>,
+    pub(super) offset: [usize; 3],
+    pub(super) cooperative: bool,
+}
+
+/// The driver's kernel, with the settings last given to it, so that a repeated launch makes no call for them.
+pub(super) struct State {
+    native: level_zero::Kernel,
+    device: Device,
+    arguments: Arguments,
+    group: Option<[u32; 3]>,
+    offset: [usize; 3],
+    /// The last global size, and the group size chosen for it.
+    suggestion: Option<([usize; 3], [u32; 3])>,
+    /// Others have the handle, and may change it unseen.
+    is_shared: bool,
+}
+
+impl State {
+    pub(super) fn new(native: level_zero::Kernel, device: &Device, is_shared: bool) -> Self {
+        let (device, arguments) = (device.clone(), Arguments::new());
+        Self { native, device, arguments, group: None, offset: [0; 3], suggestion: None, is_shared }
+    }
+
+    #[inline]
+    pub(super) fn native(&mut self) -> &mut level_zero::Kernel {
+        &mut self.native
+    }
+
+    /// Hands out the native handle.
+    pub(super) fn share(&mut self) -> ze_kernel_handle_t {
+        (self.is_shared, self.group) = (true, None);
+        self.native.raw()
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.is_shared
+    }
+
+    #[inline]
+    pub(super) fn arguments(&mut self) -> (&mut Arguments, &mut level_zero::Kernel) {
+        (&mut self.arguments, &mut self.native)
+    }
+
+    /// Tells the driver a launch's group size and offset, and gives the number of its groups.
+    #[inline]
+    pub(super) fn set_shape(&mut self, shape: &Shape) -> Result<ze_group_count_t> {
+        let group = match shape.group {
+            Some(group) => group,
+            None => self.group_for(shape.global)?,
+        };
+        let [x, y, z] = geometry::group_count(shape.global, group)?;
+        self.set_group(group)?;
+        self.set_offset(shape.offset)?;
+        Ok(ze_group_count_t { groupCountX: x, groupCountY: y, groupCountZ: z })
+    }
+
+    pub(super) fn properties(&self) -> Result<KernelProperties> {
+        let raw = self.native.properties()?;
+        let group = [raw.requiredGroupSizeX, raw.requiredGroupSizeY, raw.requiredGroupSizeZ];
+        let unless_zero = |value| (value != 0).then_some(value);
+        Ok(KernelProperties {
+            arguments: raw.numKernelArgs,
+            required_group_size: (group != [0; 3]).then(|| group.map(|size| size.max(1))),
+            required_sub_group_size: unless_zero(raw.requiredSubgroupSize),
+            required_sub_groups: unless_zero(raw.requiredNumSubGroups),
+            max_sub_group_size: raw.maxSubgroupSize,
+            max_sub_groups: raw.maxNumSubgroups,
+            local_memory: raw.localMemSize,
+            private_memory: raw.privateMemSize,
+            spill_memory: raw.spillMemSize,
+        })
+    }
+
+    #[inline]
+    pub(super) fn group_for(&mut self, global: [usize; 3]) -> Result<[u32; 3]> {
+        match self.suggestion {
+            Some((last, group)) if last == global => Ok(group),
+            _ => self.choose_group(global),
+        }
+    }
+
+    fn choose_group(&mut self, global: [usize; 3]) -> Result<[u32; 3]> {
+        let group = match (self.properties()?.required_group_size, geometry::narrow(global)) {
+            (Some(required), _) => required,
+            (None, Some(global)) => self.native.suggest_group_size(global)?,
+            (None, None) => {
+                let limits = self.device.native().compute_properties()?;
+                let along_axes = [limits.maxGroupSizeX, limits.maxGroupSizeY, limits.maxGroupSizeZ];
+                geometry::widest_divisors(global, along_axes, limits.maxTotalGroupSize)
+            }
+        };
+        self.suggestion = Some((global, group));
+        Ok(group)
+    }
+
+    #[inline]
+    pub(super) fn set_group(&mut self, group: [u32; 3]) -> Result<()> {
+        if self.group != Some(group) {
+            self.group = None;
+            self.native.set_group_size(group)?;
+            self.group = (!self.is_shared).then_some(group);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn set_offset(&mut self, offset: [usize; 3]) -> Result<()> {
+        if self.offset == offset { Ok(()) } else { self.change_offset(offset) }
+    }
+
+    fn change_offset(&mut self, offset: [usize; 3]) -> Result<()> {
+        if !self.device.platform().native().has_extension(sys::ZE_GLOBAL_OFFSET_EXP_NAME) {
+            return Err(Error::Unsupported { feature: "a global offset" });
+        }
+        let too_large = || Error::invalid("global offset", format!("{offset:?} does not fit in 32 bits"));
+        self.native.set_global_offset(geometry::narrow(offset).ok_or_else(too_large)?)?;
+        self.offset = offset;
+        Ok(())
+    }
+}

@@ -1,0 +1,137 @@
+//! The exporting side.
+//!
+//! A driver allocation has one driver handle for as long as any of its blocks is exported. Each export pins the
+//! allocation, and lets go only after it has given up its share of that handle.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fmt;
+use std::os::fd::BorrowedFd;
+
+use process_sync::Mutex;
+
+use super::IpcHandle;
+use super::handle::{Allocation, FileId, Process};
+use crate::memory::Pin;
+use crate::{Context, Device, Error, MemoryKind, Result, ranks};
+
+/// By the serial number of the driver allocation.
+type Exports = HashMap<u64, Exported>;
+
+struct Exported {
+    native: level_zero::IpcExport,
+    file: FileId,
+    users: usize,
+}
+
+/// An exported block. Until this is dropped, its driver allocation stays, even if the block is freed.
+///
+/// Drop it once the other processes have closed the block.
+pub struct IpcExport {
+    handle: IpcHandle,
+    _pin: Pin,
+    context: Context,
+}
+
+fn exports(context: &Context) -> Result<&Mutex<Exports>> {
+    Ok(context.attachments()?.get(|| Mutex::new(ranks::SHARING, Exports::new())))
+}
+
+impl Context {
+    /// Exports a host or device block, from `start` to its end.
+    ///
+    /// Whoever opens it can reach its whole driver allocation, and so its neighbours in the pool. To prevent that,
+    /// make the block [exclusive](crate::AllocOptions).
+    ///
+    /// # Errors
+    ///
+    /// `start` is in no live block of this context, the block is shared memory, or the driver refuses.
+    ///
+    /// # Safety
+    ///
+    /// Other processes touch nothing but this block, only while it is live, and never while this process has a
+    /// reference to its bytes.
+    pub unsafe fn export_ipc(&self, start: *const u8) -> Result<IpcExport> {
+        let (pin, block) = Exportable::find(self, start)?;
+        let serial = self.memory().residency().serial_of(pin.base());
+        let serial = serial.ok_or(Error::InvalidPointer { address: start.addr(), reason: "is not pool memory" })?;
+        let mut exports = exports(self)?.lock();
+        let exported = match exports.entry(serial) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                // SAFETY: This is a driver allocation's base, and each user of the handle pins that allocation.
+                let native = unsafe { level_zero::IpcExport::new(self.native(), pin.base()) }?;
+                if native.handle().descriptor() < 0 {
+                    return Err(Error::Unsupported { feature: "an IPC handle that holds a file descriptor" });
+                }
+                tracing::debug!(base = ?pin.base(), size = pin.size(), "exported a driver allocation");
+                entry.insert(Exported { file: FileId::of(native.handle().descriptor()), native, users: 0 })
+            }
+        };
+        exported.users += 1;
+        let (base, on_host) = (pin.base().addr().get(), block.kind == MemoryKind::Host);
+        let handle = IpcHandle {
+            allocation: Allocation { process: Process::current(), serial, base, size: pin.size(), on_host },
+            driver_handle: exported.native.handle(),
+            file: exported.file,
+            offset: block.offset,
+            size: block.size,
+        };
+        Ok(IpcExport { handle, _pin: pin, context: self.clone() })
+    }
+}
+
+/// The part of a block that is to be exported.
+pub(crate) struct Exportable {
+    pub(crate) kind: MemoryKind,
+    pub(crate) device: Option<Device>,
+    /// From the base of the driver allocation.
+    pub(crate) offset: usize,
+    pub(crate) size: usize,
+}
+
+impl Exportable {
+    pub(crate) fn find(context: &Context, start: *const u8) -> Result<(Pin, Self)> {
+        context.scope().check_process()?;
+        let not_live = Error::InvalidPointer { address: start.addr(), reason: "is in no live block of this context" };
+        let block = context.block_info(start).ok_or(not_live)?;
+        if !matches!(block.kind, MemoryKind::Host | MemoryKind::Device) {
+            return Err(Error::Unsupported { feature: "exporting shared memory" });
+        }
+        let size = block.size - (start.addr() - block.base.addr().get());
+        let pin = context.memory().pin(start)?;
+        let offset = start.addr() - pin.base().addr().get();
+        Ok((pin, Self { kind: block.kind, device: block.device, offset, size }))
+    }
+}
+
+impl IpcExport {
+    /// What another process needs to open the block.
+    pub fn handle(&self) -> &IpcHandle {
+        &self.handle
+    }
+
+    /// The driver's descriptor for the allocation, to pass on by some other means than [`send`](Self::send).
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: The driver keeps the descriptor open until its handle is put back, which this export delays.
+        unsafe { BorrowedFd::borrow_raw(self.handle.driver_handle.descriptor()) }
+    }
+}
+
+impl Drop for IpcExport {
+    fn drop(&mut self) {
+        let Ok(exports) = exports(&self.context) else { return };
+        if let Entry::Occupied(mut exported) = exports.lock().entry(self.handle.allocation.serial) {
+            exported.get_mut().users -= 1;
+            if exported.get().users == 0 {
+                exported.remove();
+            }
+        }
+    }
+}
+
+impl fmt::Debug for IpcExport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("IpcExport").field(&self.handle).finish()
+    }
+}

@@ -1,0 +1,198 @@
+//! Checks a command, and decides where it runs and in how many steps. It takes no lock of the queue's, since it may
+//! allocate.
+
+use level_zero::ListKind;
+
+use super::composite::{Composite, Runner};
+use super::queue_lanes::QueueLanes;
+use super::region::{End, Region, Transfer};
+use crate::lane::{EngineId, Launcher, Op, engine_for_transfers};
+use crate::memory::Route;
+use crate::{Advice, Device, Engine, Error, MemoryKind, Result};
+
+pub(crate) enum Plan<'a> {
+    /// One append on a home lane.
+    Home(Op<'a>),
+    /// One append on a copy engine.
+    Offload(Op<'a>, EngineId),
+    /// A marker after all earlier commands of an out-of-order queue. A barrier also comes before all later ones.
+    Join {
+        is_barrier: bool,
+    },
+    Composite(Box<Composite>),
+}
+
+impl Plan<'_> {
+    /// Only waits and signals.
+    pub(crate) const NOTHING: Self = Self::Home(Op::Nothing);
+}
+
+impl QueueLanes {
+    #[inline]
+    pub(crate) fn plan_barrier(&self) -> Plan<'static> {
+        if self.is_in_order() { Plan::NOTHING } else { Plan::Join { is_barrier: true } }
+    }
+
+    #[inline]
+    pub(crate) fn plan_marker(&self, has_waits: bool) -> Plan<'static> {
+        if self.is_in_order() || has_waits { Plan::NOTHING } else { Plan::Join { is_barrier: false } }
+    }
+
+    /// Advice, or else a prefetch.
+    pub(crate) fn plan_hint(&self, start: *const u8, size: usize, advice: Option<Advice>) -> Result<Plan<'static>> {
+        if size == 0 {
+            return Ok(Plan::NOTHING);
+        }
+        check_range("start", start, size).map(|()| Plan::Home(Op::Hint { start, size, advice }))
+    }
+
+    #[inline]
+    pub(crate) fn plan_launch<'a>(&self, launch: &'a dyn Launcher, is_empty: bool) -> Result<Plan<'a>> {
+        if !self.engine().computes {
+            return Err(Error::invalid("queue", "it is on a copy engine, which runs no kernels"));
+        }
+        Ok(if is_empty { Plan::NOTHING } else { Plan::Home(Op::Launch(launch)) })
+    }
+
+    #[inline]
+    pub(crate) fn plan_copy(&self, dst: *mut u8, src: *const u8, size: usize) -> Result<Plan<'static>> {
+        if size == 0 {
+            return Ok(Plan::NOTHING);
+        }
+        check_range("destination", dst, size)?;
+        check_range("source", src, size)?;
+        self.plan_transfer(Transfer::linear(dst, src, size))
+    }
+
+    pub(crate) fn plan_region(&self, dst: *mut u8, src: *const u8, region: &Region) -> Result<Plan<'static>> {
+        let Some(transfer) = region.between(dst, src)? else { return Ok(Plan::NOTHING) };
+        check_range("destination", dst, 0)?;
+        check_range("source", src, 0)?;
+        self.plan_transfer(transfer)
+    }
+
+    #[inline]
+    fn plan_transfer(&self, transfer: Transfer) -> Result<Plan<'static>> {
+        let (dst, src) = (transfer.dst.first, transfer.src.first);
+        if self.copies().needs_routes {
+            let route = self.memory().route(self.device(), dst, src);
+            if !route.is_direct() {
+                return self.plan_routed(transfer, route).map(Plan::Composite);
+            }
+        }
+        if !transfer.is_linear() && self.is_beyond_copy_engines(&transfer) {
+            let is_home_safe = self.engine().computes && !self.copies().driver_offloads;
+            let runner = if is_home_safe { Runner::Home } else { self.runner_on(self.device(), Some(&transfer))? };
+            return Ok(Plan::Composite(Composite::copy(transfer, runner)));
+        }
+        Ok(match (transfer.op(), self.copy_engine_for(&transfer)) {
+            (Some(op), None) => Plan::Home(op),
+            (Some(op), Some(engine)) => Plan::Offload(op, engine),
+            (None, _) => Plan::Composite(Composite::copy(transfer, Runner::Home)),
+        })
+    }
+
+    /// A copy with an end that the queue's device cannot reach.
+    fn plan_routed(&self, transfer: Transfer, route: Route) -> Result<Box<Composite>> {
+        let reaches_both =
+            |owner: &&Device| self.memory().route(owner, transfer.dst.first, transfer.src.first).is_direct();
+        if let Some(owner) = route.src_owner.iter().chain(&route.dst_owner).find(reaches_both) {
+            return Ok(Composite::copy(transfer, self.runner_on(owner, Some(&transfer))?));
+        }
+        let runner = |owner: Option<Device>| match owner {
+            None if !self.is_beyond_copy_engines(&transfer) => Ok(Runner::Home),
+            owner => self.runner_on(owner.as_ref().unwrap_or(self.device()), Some(&transfer)),
+        };
+        let (reader, writer) = (runner(route.src_owner)?, runner(route.dst_owner)?);
+        Ok(Composite::staged_copy(transfer, reader, writer, self.staging().for_transfer(self.memory(), &transfer)?))
+    }
+
+    /// A side lane on this device: its engine for transfers, if that can do this one.
+    fn runner_on(&self, device: &Device, transfer: Option<&Transfer>) -> Result<Runner> {
+        let needs_compute = transfer.is_some_and(|transfer| self.is_beyond_copy_engines(transfer));
+        let engine = if needs_compute { Engine::Compute(0) } else { engine_for_transfers(device, self.settings()) };
+        Ok(Runner::Side(device.clone(), EngineId::home(device, engine, self.settings(), 0)?))
+    }
+
+    /// Whether a copy engine would put some of a region in the wrong place.
+    fn is_beyond_copy_engines(&self, transfer: &Transfer) -> bool {
+        let is_far_in = |end: End| {
+            let allocation = self.memory().scope().native().address_range(end.first);
+            allocation.is_ok_and(|(base, _)| end.past(transfer.extent) - base.addr() > u32::MAX as usize)
+        };
+        self.device().card().cuts_region_offsets()
+            && !transfer.is_linear()
+            && (is_far_in(transfer.dst) || is_far_in(transfer.src))
+    }
+
+    /// The copy engine that we send a transfer to, if we do.
+    #[inline]
+    fn copy_engine_for(&self, transfer: &Transfer) -> Option<EngineId> {
+        let ends = [transfer.dst.first, transfer.src.first];
+        let is_on_device = |end: &*mut u8| self.memory().find(*end).is_some_and(|it| it.kind == MemoryKind::Device);
+        let is_pageable = |end: &*mut u8| {
+            self.memory().find(*end).is_none()
+                && matches!(self.memory().scope().native().allocation_properties(*end), Ok(None))
+        };
+        if self.copies().offloads_pageable && !self.is_exposed() && ends.iter().any(is_pageable) {
+            return EngineId::home(self.device(), Engine::Copy(0), self.settings(), 0).ok();
+        }
+        let is_allowed = || self.settings().copy_engine_for_device_copy || !ends.iter().all(is_on_device);
+        (transfer.size() >= self.copies().offload_threshold && is_allowed()).then(|| self.next_copy_engine())?
+    }
+
+    #[inline]
+    pub(crate) fn plan_fill<'a>(&self, dst: *mut u8, pattern: &'a [u8], size: usize) -> Result<Plan<'a>> {
+        if size == 0 {
+            return Ok(Plan::NOTHING);
+        }
+        check_range("destination", dst, size)?;
+        if pattern.is_empty() || !size.is_multiple_of(pattern.len()) {
+            let reason = format!("its {} bytes do not divide the {size} bytes to fill", pattern.len());
+            return Err(Error::invalid("pattern", reason));
+        }
+        let by_copies = |runner| Composite::fill(self.memory(), dst, pattern, size, runner).map(Plan::Composite);
+        if self.copies().needs_routes
+            && let Some(owner) = self.memory().route(self.device(), dst, dst).dst_owner
+        {
+            return by_copies(self.runner_on(&owner, None)?);
+        }
+        let native = |engine| native_pattern(dst, pattern, engine).map(|pattern| Op::Fill { dst, pattern, size });
+        if size >= self.copies().offload_threshold
+            && self.settings().copy_engine_for_fill
+            && let Some(engine) = self.next_copy_engine()
+            && let Some(op) = native(engine)
+        {
+            return Ok(Plan::Offload(op, engine));
+        }
+        native(self.engine()).map_or_else(|| by_copies(Runner::Home), |op| Ok(Plan::Home(op)))
+    }
+
+    /// An in-order queue runs one transfer at a time, so it keeps to one engine.
+    fn next_copy_engine(&self) -> Option<EngineId> {
+        // A caller who has the queue's handle expects all of its work there.
+        if self.is_exposed() {
+            return None;
+        }
+        let turn = if self.is_in_order() { 0 } else { self.registry().next_turn() };
+        EngineId::for_copies(self.device(), self.settings(), self.kind() == ListKind::Immediate, turn)
+    }
+}
+
+#[inline]
+fn check_range(argument: &'static str, start: *const u8, size: usize) -> Result<()> {
+    if start.is_null() {
+        Err(Error::invalid(argument, "the pointer is null"))
+    } else if start.addr().checked_add(size).is_none() {
+        Err(Error::invalid(argument, format!("{size} bytes from {start:?} reach past the end of the address space")))
+    } else {
+        Ok(())
+    }
+}
+
+/// The longest start of `pattern` that the engine can repeat at `dst`, and that repeats to the whole pattern.
+fn native_pattern(dst: *mut u8, pattern: &[u8], engine: EngineId) -> Option<&[u8]> {
+    let longest = (pattern.len() | dst.addr()).trailing_zeros().min(engine.max_fill_pattern.checked_ilog2()?);
+    let (start, rest) = pattern.split_at(1 << longest);
+    (*rest == pattern[..rest.len()]).then_some(start)
+}

@@ -1,0 +1,18 @@
+//! The threads that zectx starts. None takes a signal that is meant for the program.
+
+mod service;
+mod workers;
+
+use std::panic::{self, AssertUnwindSafe};
+
+pub(crate) use service::{Scheduler, attend_to_watches, driver_has_started};
+pub(crate) use workers::{Promise, Workers};
+
+pub(crate) type Job = Box<dyn FnOnce() + Send>;
+
+/// Runs code in which a panic ends only that code.
+pub(crate) fn run_guarded(job: impl FnOnce()) {
+    if panic::catch_unwind(AssertUnwindSafe(job)).is_err() {
+        tracing::error!("a callback or a background job panicked");
+    }
+}
