@@ -467,7 +467,10 @@ impl Lane {
 
     /// Keeps something until all commands so far have retired.
     pub(crate) fn keep(&self, resource: Resource) {
-        self.with_stream(|stream, _| stream.keep_resource(resource));
+        self.with_stream(|stream, _| {
+            stream.keep_resource(resource);
+            stream.keep_up();
+        });
     }
 }
 

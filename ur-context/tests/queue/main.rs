@@ -9,6 +9,7 @@ mod engines;
 mod events;
 mod failure;
 mod heap;
+mod held;
 mod model;
 mod native;
 mod order;
