@@ -221,10 +221,15 @@ impl Driver {
     /// The handle as the driver itself knows it. A loader with several drivers, such as an NPU's, may wrap handles.
     pub(crate) fn unwrapped(&self) -> ze_driver_handle_t {
         const DRIVER_HANDLE: u32 = 0;
+        self.unwrap_handle(DRIVER_HANDLE, self.raw())
+    }
+
+    /// The same for a live handle of this driver, whose `kind` is its `zel_handle_type_t`.
+    pub(crate) fn unwrap_handle<T>(&self, kind: u32, raw: *mut T) -> *mut T {
         let (api, mut own) = (self.api(), ptr::null_mut());
-        // SAFETY: The handle is a live driver of this loader, and the output is writable.
-        let translated = unsafe { call!(api.zelLoaderTranslateHandle(DRIVER_HANDLE, self.raw().cast(), &mut own)) };
-        translated.map_or(self.raw(), |()| own.cast())
+        // SAFETY: The handle is a live one of this loader, and the output is writable.
+        let translated = unsafe { call!(api.zelLoaderTranslateHandle(kind, raw.cast(), &mut own)) };
+        translated.map_or(raw, |()| own.cast())
     }
 
     /// The instance behind a driver that did not come from the loader.

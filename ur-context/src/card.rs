@@ -48,6 +48,7 @@ struct Family {
     needs_flag_for_large_buffers: Rule,
     driver_pools_small_allocations: Rule,
     converts_plain_events: bool,
+    is_from_xe2: bool,
 }
 
 const OTHER_DRIVER: Family = Family {
@@ -59,6 +60,7 @@ const OTHER_DRIVER: Family = Family {
     needs_flag_for_large_buffers: Rule(false, "kernels use 64-bit addresses"),
     driver_pools_small_allocations: Rule(false, "each allocation stands alone"),
     converts_plain_events: false,
+    is_from_xe2: false,
 };
 
 const PONTE_VECCHIO: Family = Family {
@@ -73,6 +75,7 @@ const BATTLEMAGE: Family = Family {
     copy_offload: Rule(true, "it makes a copy cheaper to submit"),
     driver_pools_small_allocations: Rule(true, "the driver carves allocations of up to 2 MiB from pools of its own"),
     converts_plain_events: true,
+    is_from_xe2: true,
     ..OTHER_DRIVER
 };
 
@@ -223,6 +226,18 @@ impl Card {
     /// Whether pageable memory is unbound once the first tile is done with it, so that the others can fault on it.
     pub(crate) fn unbinds_pageable_memory_early(&self) -> bool {
         self.is_intels && self.spans_tiles
+    }
+
+    /// Whether host memory that was imported as an allocation can come back from a later allocation once it is freed.
+    pub(crate) fn reuses_imported_memory(&self) -> bool {
+        self.family.is_from_xe2
+    }
+
+    /// Whether opening an IPC handle takes the descriptor of that number from the exporter, even if the number has been
+    /// changed. Releases 26.09 and 26.14 do.
+    pub(crate) fn fetches_ipc_descriptors(&self, driver: &Driver) -> bool {
+        let (_, _, build) = driver.release().numbers();
+        self.family.is_from_xe2 && (37435..38308).contains(&build)
     }
 
     pub(crate) fn describe(&self, driver: &Driver, settings: &QueueSettings) -> Vec<CardChoice> {

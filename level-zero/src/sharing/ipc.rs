@@ -1,10 +1,29 @@
 //! Handles and descriptors through which another process, or a network card, reaches a driver allocation.
 
+use std::ffi::c_void;
+use std::mem;
 use std::os::fd::RawFd;
 use std::ptr::{self, NonNull};
 
 use super::Address;
-use crate::{Context, Device, Driver, Result, sys};
+use crate::sys::{self, ze_context_handle_t, ze_device_handle_t, ze_ipc_mem_handle_t, ze_result_t};
+use crate::{Context, Device, Driver, Error, Result};
+
+/// Intel's `zexMemGetIpcHandles` and `zexMemOpenIpcHandles`, for memory that lies on several tiles.
+type GetHandles =
+    unsafe extern "C" fn(ze_context_handle_t, *const c_void, *mut u32, *mut ze_ipc_mem_handle_t) -> ze_result_t;
+type OpenHandles = unsafe extern "C" fn(
+    ze_context_handle_t,
+    ze_device_handle_t,
+    u32,
+    *mut ze_ipc_mem_handle_t,
+    u32,
+    *mut *mut c_void,
+) -> ze_result_t;
+
+/// Values of the loader's `zel_handle_type_t`.
+const DEVICE_HANDLE: u32 = 1;
+const CONTEXT_HANDLE: u32 = 2;
 
 /// The driver's name for a whole allocation. It is plain bytes, and owns nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +52,9 @@ impl IpcHandle {
 #[derive(Debug)]
 pub struct IpcExport {
     handle: IpcHandle,
+    /// Intel's driver would close a later tile's descriptor, and still give its number out again. So such a handle is
+    /// left for the free of the memory to release.
+    is_of_later_tile: bool,
     context: Context,
 }
 
@@ -50,7 +72,44 @@ impl IpcExport {
         let (api, mut raw) = (context.api(), sys::ze_ipc_mem_handle_t::default());
         // SAFETY: The caller vouches for `base`, and the output is writable.
         unsafe { call!(api.zeMemGetIpcHandle(context.raw(), base.as_ptr().cast(), &mut raw)) }?;
-        Ok(Self { handle: IpcHandle(raw.data.map(|byte| byte as u8)), context: context.clone() })
+        Ok(Self::of_tile(context, 0, raw))
+    }
+
+    /// Takes a handle for each tile's part of a driver allocation, in the order of their addresses. The one that
+    /// [`new`](Self::new) takes names only the first part.
+    ///
+    /// # Errors
+    ///
+    /// `zeMemGetIpcHandle` or `zexMemGetIpcHandles` fails.
+    ///
+    /// # Safety
+    ///
+    /// As [`new`](Self::new).
+    pub unsafe fn of_each_tile(context: &Context, base: NonNull<u8>) -> Result<Vec<Self>> {
+        const GET: &str = "zexMemGetIpcHandles";
+        if let Some(get) = context.driver().extension_function(c"zexMemGetIpcHandles") {
+            // SAFETY: This is the type that Intel's header gives the name.
+            let get = unsafe { mem::transmute::<NonNull<c_void>, GetHandles>(get) };
+            let (own, mut count) = (context.driver().unwrap_handle(CONTEXT_HANDLE, context.raw()), 0);
+            // SAFETY: The caller vouches for `base`, and the count is writable.
+            Error::check(&GET, unsafe { get(own, base.as_ptr().cast(), &mut count, ptr::null_mut()) })?;
+            if count > 1 {
+                let mut handles = vec![ze_ipc_mem_handle_t::default(); count as usize];
+                // SAFETY: The caller vouches for `base`, and there is room for that many handles.
+                Error::check(&GET, unsafe { get(own, base.as_ptr().cast(), &mut count, handles.as_mut_ptr()) })?;
+                return Ok((0..).zip(handles).map(|(tile, raw)| Self::of_tile(context, tile, raw)).collect());
+            }
+        }
+        // SAFETY: The caller's contract is the same.
+        Ok(vec![unsafe { Self::new(context, base) }?])
+    }
+
+    fn of_tile(context: &Context, tile: u32, raw: ze_ipc_mem_handle_t) -> Self {
+        Self {
+            handle: IpcHandle(raw.data.map(|byte| byte as u8)),
+            is_of_later_tile: tile > 0,
+            context: context.clone(),
+        }
     }
 
     /// The handle. Its descriptor is the driver's, and must not be closed.
@@ -61,6 +120,9 @@ impl IpcExport {
 
 impl Drop for IpcExport {
     fn drop(&mut self) {
+        if self.is_of_later_tile {
+            return;
+        }
         let (context, handle) = (self.context.raw(), self.handle.raw());
         // SAFETY: The handle came from this context, and is put back once.
         let put = |api: &sys::Api| unsafe { call!(api.zeMemPutIpcHandle(context, handle)) };
@@ -77,7 +139,7 @@ pub struct IpcMapping {
 }
 
 impl IpcMapping {
-    /// Maps the allocation that a handle names, for a device.
+    /// Maps the allocation that a handle names, for a device. Intel's driver may close the descriptor of host memory.
     ///
     /// # Errors
     ///
@@ -92,6 +154,31 @@ impl IpcMapping {
         // SAFETY: The caller vouches for the handle, and the output is writable.
         unsafe { call!(api.zeMemOpenIpcHandle(context.raw(), device, handle.raw(), 0, &mut base)) }?;
         Ok(Self { base: Address::from_driver(&"zeMemOpenIpcHandle", base)?, context: context.clone() })
+    }
+
+    /// Maps the parts that [`IpcExport::of_each_tile`] named, one after the other.
+    ///
+    /// # Errors
+    ///
+    /// The driver lacks `zexMemOpenIpcHandles`, that fails, or the device is of another driver.
+    ///
+    /// # Safety
+    ///
+    /// As [`open`](Self::open), for each handle.
+    pub unsafe fn open_tiles(context: &Context, device: &Device, handles: &[IpcHandle]) -> Result<Self> {
+        const OPEN: &str = "zexMemOpenIpcHandles";
+        let driver = context.driver();
+        let open = driver.extension_function(c"zexMemOpenIpcHandles");
+        let open = open.ok_or_else(|| Error::new(&OPEN, sys::ZE_RESULT_ERROR_UNSUPPORTED_FEATURE))?;
+        let device = driver.unwrap_handle(DEVICE_HANDLE, context.own(&OPEN, device)?);
+        let own = driver.unwrap_handle(CONTEXT_HANDLE, context.raw());
+        let (mut raw, mut base) = (Vec::from_iter(handles.iter().map(|handle| handle.raw())), ptr::null_mut());
+        // SAFETY: This is the type that Intel's header gives the name, and the caller vouches for the handles.
+        Error::check(&OPEN, unsafe {
+            let open = mem::transmute::<NonNull<c_void>, OpenHandles>(open);
+            open(own, device, raw.len() as u32, raw.as_mut_ptr(), 0, &mut base)
+        })?;
+        Ok(Self { base: Address::from_driver(&OPEN, base)?, context: context.clone() })
     }
 
     /// The allocation's first byte.
@@ -130,7 +217,7 @@ impl Context {
         // SAFETY: The driver only looks the address up, and both structures are tagged and writable.
         unsafe { call!(api.zeMemGetAllocProperties(self.raw(), base, &mut properties, ptr::null_mut())) }?;
         match export.fd {
-            ..0 => Err(crate::Error::new(&"zeMemGetAllocProperties", sys::ZE_RESULT_ERROR_UNSUPPORTED_FEATURE)),
+            ..0 => Err(Error::new(&"zeMemGetAllocProperties", sys::ZE_RESULT_ERROR_UNSUPPORTED_FEATURE)),
             descriptor => Ok(descriptor),
         }
     }

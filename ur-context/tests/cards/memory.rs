@@ -1,6 +1,9 @@
 //! The driver's limits, caches and figures.
 
-use std::ptr;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::{fs, ptr};
 
 use ur_context::{AllocOptions, MemoryAccess, PhysicalMemory, Place};
 use zectx_testkit::{BufferOptions, MemoryType, TestBed, TestBuffer};
@@ -95,6 +98,34 @@ fn an_exported_block_opens_whole() {
         let opened = Bytes { start: memory.as_ptr(), size: memory.size() };
         assert_eq!([0, end].map(|at| read_device(&bed, opened.part(at, 64))), [[9; 64]; 2], "{size} bytes");
     }
+}
+
+#[test]
+fn exporting_and_opening_leaves_no_descriptor_behind() {
+    let bed = TestBed::controlled();
+    let (context, device) = (bed.context(), bed.device());
+    // The harness's other tests may share this process, so only the exported files are counted.
+    let is_open = |file: &_| fs::read_dir("/proc/self/fd").unwrap().flatten().any(|entry| inode(entry.path()) == *file);
+    for place in [Place::Host, Place::Device(device)] {
+        let options = AllocOptions::new().with_exclusive(true);
+        let (block, mut file) = (context.allocate_with(place, 300 * MIB, &options).unwrap().as_ptr(), None);
+        for _ in 0..3 {
+            // SAFETY: No reference to the block's bytes is taken.
+            let export = unsafe { context.export_ipc(block) }.unwrap();
+            drop(context.open_ipc(device, export.handle()).unwrap());
+            file = inode(format!("/proc/self/fd/{}", export.descriptor().as_raw_fd()).into());
+            assert!(file.is_some(), "the export's descriptor has been closed");
+        }
+
+        // SAFETY: No command has used it.
+        unsafe { context.free(block) }.unwrap();
+
+        assert!(!is_open(&file), "{place:?}");
+    }
+}
+
+fn inode(path: PathBuf) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
 /// Sysman's free memory can exceed the size that the core reports.

@@ -27,7 +27,8 @@ fn imported_memory_is_host_memory_until_it_is_released() {
     let imported = import(context, buffer.as_ptr(), buffer.size()).unwrap();
     let info = context.block_info(buffer.as_ptr().wrapping_add(PAGE)).unwrap();
     assert_eq!((info.base.as_ptr(), info.size, info.kind), (buffer.as_ptr(), buffer.size(), MemoryKind::Host));
-    assert!(driver_knows_it());
+    // On some cards Intel's driver only pins it, and does not count it as an allocation.
+    bed.if_monitored(|_| assert!(driver_knows_it()));
 
     drop(imported);
     assert!(context.block_info(buffer.as_ptr()).is_none() && !driver_knows_it());

@@ -50,22 +50,30 @@ impl Context {
         if pooled || outside.overlaps(address, size) {
             return Err(Error::InvalidPointer { address, reason: "overlaps memory that this context already has" });
         }
+        let is_reused = self.devices().iter().any(|device| device.card().reuses_imported_memory());
         // SAFETY: The caller vouches for the memory, and it overlaps no other import.
-        let import = unsafe { import(self.native(), start, size) }?;
+        let import = unsafe { import(self.native(), start, size, is_reused) }?;
         Ok(ImportedHost { import, _listed: outside.list(start, size, None), _context: self.clone() })
     }
 }
 
-/// The memory is as [`HostImport::pin_range`] requires.
-unsafe fn import(native: &level_zero::Context, start: NonNull<u8>, size: usize) -> Result<HostImport> {
+/// The memory is as [`HostImport::pin_range`] requires. With `prefers_pinning`, whole pages are pinned too if the driver
+/// can do that.
+unsafe fn import(
+    native: &level_zero::Context,
+    start: NonNull<u8>,
+    size: usize,
+    prefers_pinning: bool,
+) -> Result<HostImport> {
     let whole_pages = (start.addr().get() | size).is_multiple_of(rustix::param::page_size());
     let standard = native.driver().has_extension(level_zero::sys::ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME);
     // SAFETY: The caller vouches for the memory, and only whole pages are mapped.
     let import = unsafe {
-        if whole_pages && standard {
-            HostImport::map_pages(native, start, size)
-        } else {
-            HostImport::pin_range(native, start, size)
+        let (map, pin) = (|| HostImport::map_pages(native, start, size), || HostImport::pin_range(native, start, size));
+        match (whole_pages && standard, prefers_pinning) {
+            (true, true) => pin().or_else(|error| if error.is_unsupported() { map() } else { Err(error) }),
+            (true, false) => map(),
+            (false, _) => pin(),
         }
     };
     import.map_err(|error| match (error.is_unsupported(), standard && !whole_pages) {

@@ -10,17 +10,20 @@ use std::sync::Arc;
 
 use level_zero::{MemoryAccess, VirtualRange};
 use process_sync::{Mutex, MutexGuard};
+use rangemap::RangeMap;
 
 use super::PhysicalMemory;
 use super::physical::Mapping;
 use crate::memory::Listed;
 use crate::{Context, Error, Result, ranks};
 
-/// Both maps are keyed by the first address.
+/// Mappings and reservations are keyed by their first address.
 #[derive(Default)]
 struct AddressSpace {
     mappings: BTreeMap<usize, (Listed, Mapping)>,
     reservations: BTreeMap<usize, Arc<VirtualRange>>,
+    /// The access that pages have been given. Intel's driver remembers only one for a whole reservation.
+    access: RangeMap<usize, MemoryAccess>,
 }
 
 impl Context {
@@ -55,6 +58,7 @@ impl Context {
         if reservation.size() != size {
             return Err(invalid(start, "and its size are only a part of a reservation"));
         }
+        space.access.remove(addresses.clone());
         space.mappings.extract_if(addresses, |_, _| true).for_each(drop);
         space.reservations.remove(&start.addr());
         Ok(())
@@ -87,7 +91,7 @@ impl Context {
         }
         let mut space = self.address_space()?;
         let (reservation, addresses) = space.locate(start, size)?;
-        if space.mapping_across(addresses.start) || space.mappings.range(addresses).next().is_some() {
+        if space.mapping_across(addresses.start) || space.mappings.range(addresses.clone()).next().is_some() {
             return Err(invalid(start, "starts addresses of which some are already mapped"));
         }
         let start = address_in(reservation, start);
@@ -95,6 +99,7 @@ impl Context {
         let mapping = unsafe { memory.map(reservation, start, size, offset, access) }?;
         let listed = self.memory().outside().list(start, size, Some(memory.device()));
         space.mappings.insert(start.addr().get(), (listed, mapping));
+        space.access.insert(addresses, access);
         Ok(())
     }
 
@@ -113,10 +118,11 @@ impl Context {
         if space.mapping_across(addresses.start) || space.mapping_across(addresses.end) {
             return Err(invalid(start, "starts addresses that hold only a part of a mapping"));
         }
-        match space.mappings.extract_if(addresses, |_, _| true).count() {
-            0 => Err(invalid(start, "starts addresses of which none is mapped")),
-            _ => Ok(()),
+        if space.mappings.extract_if(addresses.clone(), |_, _| true).count() == 0 {
+            return Err(invalid(start, "starts addresses of which none is mapped"));
         }
+        space.access.remove(addresses);
+        Ok(())
     }
 
     /// Changes what devices may do with reserved pages.
@@ -129,20 +135,28 @@ impl Context {
     ///
     /// No unfinished command needs an access that is taken away.
     pub unsafe fn set_virtual_access(&self, start: *const u8, size: usize, access: MemoryAccess) -> Result<()> {
-        let space = self.address_space()?;
-        let start = address_in(space.locate(start, size)?.0, start);
+        let mut space = self.address_space()?;
+        let (reservation, addresses) = space.locate(start, size)?;
         // SAFETY: The pages stay reserved under the lock, and the caller vouches for the commands.
-        Ok(unsafe { self.native().set_access(start, size, access) }?)
+        unsafe { self.native().set_access(address_in(reservation, start), size, access) }?;
+        space.access.insert(addresses, access);
+        Ok(())
     }
 
     /// What devices may do with the first of some reserved pages, and for how many of the bytes that holds.
     ///
     /// # Errors
     ///
-    /// The range is not in one reservation, or the driver refuses.
+    /// The range is not in one reservation.
     pub fn virtual_access(&self, start: *const u8, size: usize) -> Result<(MemoryAccess, usize)> {
         let space = self.address_space()?;
-        Ok(self.native().access(address_in(space.locate(start, size)?.0, start), size)?)
+        let (_, addresses) = space.locate(start, size)?;
+        let mut accessible = space.access.overlapping(&addresses).filter(|(_, access)| **access != MemoryAccess::None);
+        Ok(match accessible.next() {
+            Some((pages, access)) if pages.start <= addresses.start => (*access, size.min(pages.end - addresses.start)),
+            Some((pages, _)) => (MemoryAccess::None, pages.start - addresses.start),
+            None => (MemoryAccess::None, size),
+        })
     }
 
     fn address_space(&self) -> Result<MutexGuard<'_, AddressSpace>> {

@@ -19,7 +19,8 @@ use crate::{Context, Device, Error, MemoryKind, Result, ranks};
 type Exports = HashMap<u64, Exported>;
 
 struct Exported {
-    native: level_zero::IpcExport,
+    /// A handle for each tile that the allocation lies on.
+    parts: Vec<level_zero::IpcExport>,
     file: FileId,
     users: usize,
 }
@@ -60,19 +61,22 @@ impl Context {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 // SAFETY: This is a driver allocation's base, and each user of the handle pins that allocation.
-                let native = unsafe { level_zero::IpcExport::new(self.native(), pin.base()) }?;
-                if native.handle().descriptor() < 0 {
+                let parts = unsafe { level_zero::IpcExport::of_each_tile(self.native(), pin.base()) }?;
+                if parts.iter().any(|part| part.handle().descriptor() < 0) {
                     return Err(Error::Unsupported { feature: "an IPC handle that holds a file descriptor" });
+                } else if parts.len() > 2 {
+                    return Err(Error::Unsupported { feature: "exporting memory that lies on more than two tiles" });
                 }
                 tracing::debug!(base = ?pin.base(), size = pin.size(), "exported a driver allocation");
-                entry.insert(Exported { file: FileId::of(native.handle().descriptor()), native, users: 0 })
+                entry.insert(Exported { file: FileId::of(parts[0].handle().descriptor()), parts, users: 0 })
             }
         };
         exported.users += 1;
         let (base, on_host) = (pin.base().addr().get(), block.kind == MemoryKind::Host);
         let handle = IpcHandle {
             allocation: Allocation { process: Process::current(), serial, base, size: pin.size(), on_host },
-            driver_handle: exported.native.handle(),
+            driver_handle: exported.parts[0].handle(),
+            second_tile: exported.parts.get(1).map(|part| part.handle().descriptor()),
             file: exported.file,
             offset: block.offset,
             size: block.size,
@@ -115,6 +119,13 @@ impl IpcExport {
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: The driver keeps the descriptor open until its handle is put back, which this export delays.
         unsafe { BorrowedFd::borrow_raw(self.handle.driver_handle.descriptor()) }
+    }
+
+    /// That descriptor and, if the allocation lies on two tiles, the one for its second half.
+    pub(super) fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        // SAFETY: The driver keeps it open until its handle is put back, which this export delays.
+        let second = self.handle.second_tile.map(|number| unsafe { BorrowedFd::borrow_raw(number) });
+        [self.descriptor()].into_iter().chain(second).collect()
     }
 }
 

@@ -22,6 +22,8 @@ const WORDS: usize = 9;
 pub struct IpcHandle {
     pub(super) allocation: Allocation,
     pub(super) driver_handle: level_zero::IpcHandle,
+    /// The exporter's descriptor for the second half of an allocation that lies on two tiles.
+    pub(super) second_tile: Option<RawFd>,
     /// What the handle's descriptor referred to at the export. Its number may since have been reused.
     pub(super) file: FileId,
     pub(super) offset: usize,
@@ -73,8 +75,9 @@ impl IpcHandle {
     pub fn to_bytes(&self) -> [u8; Self::SIZE] {
         let Allocation { process, serial, base, size: whole, on_host } = self.allocation;
         let [base, whole, offset, size] = [base, whole, self.offset, self.size].map(|bytes| bytes as u64);
-        let words: [u64; WORDS] =
-            [process.token, serial, base, whole, on_host.into(), self.file.0, self.file.1, offset, size];
+        // The low half is the kind of memory. The high half is 0, or the second tile's descriptor plus one.
+        let place = u64::from(on_host) | self.second_tile.map_or(0, |number| number as u64 + 1) << 32;
+        let words: [u64; WORDS] = [process.token, serial, base, whole, place, self.file.0, self.file.1, offset, size];
         let parts = [&process.id.to_ne_bytes()[..], &self.driver_handle.0, &TAG, bytemuck::bytes_of(&words)];
         let mut bytes = [0; Self::SIZE];
         bytes.copy_from_slice(&parts.concat());
@@ -97,9 +100,10 @@ impl IpcHandle {
         let id: i32 = bytemuck::pod_read_unaligned(&bytes[..4]);
         let driver_handle = level_zero::IpcHandle(bytemuck::pod_read_unaligned(&bytes[4..68]));
         let words: [u64; WORDS] = bytemuck::pod_read_unaligned(&bytes[72..]);
-        let [token, serial, base, whole, on_host, file_device, inode, offset, size] = words;
+        let [token, serial, base, whole, place, file_device, inode, offset, size] = words;
+        let (on_host, second_tile) = (place as u32, ((place >> 32) as u32).checked_sub(1).map(u32::cast_signed));
         let [base, whole, offset, size] = [base, whole, offset, size].map(|bytes| bytes as usize);
-        if id <= 0 || driver_handle.descriptor() < 0 || on_host > 1 {
+        if id <= 0 || driver_handle.descriptor() < 0 || second_tile.is_some_and(RawFd::is_negative) || on_host > 1 {
             return invalid("its process id, descriptor or kind of memory is out of range");
         }
         if size == 0 || offset.checked_add(size).is_none_or(|end| end > whole) || base.checked_add(whole).is_none() {
@@ -107,7 +111,7 @@ impl IpcHandle {
         }
         let allocation =
             Allocation { process: Process { id, token }, serial, base, size: whole, on_host: on_host == 1 };
-        Ok(Self { allocation, driver_handle, file: FileId(file_device, inode), offset, size })
+        Ok(Self { allocation, driver_handle, second_tile, file: FileId(file_device, inode), offset, size })
     }
 }
 

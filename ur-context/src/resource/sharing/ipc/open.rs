@@ -5,11 +5,11 @@
 //! first, until they decay or a trim closes them, since each keeps another process's memory from being freed.
 
 use std::collections::{HashMap, VecDeque};
-use std::fmt;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
 use level_zero::IpcMapping;
 use process_sync::Mutex;
@@ -24,6 +24,9 @@ use crate::{Context, Device, Error, ErrorKind, Result, ranks};
 
 /// An allocation, and the slot of the device that it was opened for.
 type Key = (Allocation, usize);
+
+/// This process's own descriptors for an allocation's first and second tile, where it has them.
+type Given<'a> = [Option<BorrowedFd<'a>>; 2];
 
 /// A context's mappings.
 struct Cache {
@@ -67,23 +70,25 @@ impl Context {
     ///
     /// The device is not this context's, the descriptor cannot be had, the export has ended, or the driver refuses.
     pub fn open_ipc(&self, device: &Device, handle: &IpcHandle) -> Result<IpcMemory> {
-        self.open(device, handle, None)
+        self.open(device, handle, [None; 2])
     }
 
     /// As [`open_ipc`](Self::open_ipc), with this process's own copy of the export's
     /// [descriptor](super::IpcExport::descriptor), which may be closed afterwards.
     ///
+    /// Memory that lies on two tiles has a second descriptor, which this too takes from the exporter.
+    ///
     /// # Errors
     ///
     /// The device is not this context's, the descriptor is not the export's, or the driver refuses.
     pub fn open_ipc_with(&self, device: &Device, handle: &IpcHandle, descriptor: BorrowedFd<'_>) -> Result<IpcMemory> {
-        self.open(device, handle, Some(descriptor))
+        self.open(device, handle, [Some(descriptor), None])
     }
 
-    fn open(&self, device: &Device, handle: &IpcHandle, descriptor: Option<BorrowedFd<'_>>) -> Result<IpcMemory> {
+    pub(super) fn open(&self, device: &Device, handle: &IpcHandle, given: Given<'_>) -> Result<IpcMemory> {
         self.scope().check_device(device)?;
         let (key, cache) = ((handle.allocation, device.slot()), Cache::of(self)?);
-        let base = cache.mappings.lock().acquire(key, || map(self.native(), device, handle, descriptor))?;
+        let base = cache.mappings.lock().acquire(key, || map(self.native(), device, handle, given))?;
         let start = base.map_addr(|base| base.saturating_add(handle.offset));
         let owner = Some(device).filter(|_| !handle.allocation.on_host);
         let listed = Some(self.memory().outside().list(start, handle.size, owner));
@@ -91,32 +96,74 @@ impl Context {
     }
 }
 
-fn map(
-    context: &level_zero::Context,
-    device: &Device,
-    handle: &IpcHandle,
-    given: Option<BorrowedFd<'_>>,
-) -> Result<IpcMapping> {
-    let (exporter, theirs) = (handle.allocation.process, handle.driver_handle.descriptor());
-    let is_foreign = given.is_none() && exporter != Process::current();
-    let taken = is_foreign.then(|| take_descriptor(exporter.id, theirs)).transpose()?;
-    let ours = given.or(taken.as_ref().map(AsFd::as_fd));
-    // Intel's driver takes an unchanged number for the exporter's, and fetches the descriptor again with a pidfd.
-    let renumbered = ours.filter(|ours| ours.as_raw_fd() == theirs).map(|ours| ours.try_clone_to_owned()).transpose();
-    let renumbered = renumbered.map_err(|error| Error::system("duplicating an IPC descriptor", error))?;
-    let descriptor = renumbered.as_ref().map(AsFd::as_fd).or(ours).map_or(theirs, |ours| ours.as_raw_fd());
-    if FileId::of(descriptor) != handle.file {
-        return Err(Error::invalid("IPC handle", "the descriptor is not the exported one; has the export ended?"));
+fn map(context: &level_zero::Context, device: &Device, handle: &IpcHandle, given: Given<'_>) -> Result<IpcMapping> {
+    let exporter = handle.allocation.process;
+    let first = Descriptor::new(exporter, handle.driver_handle.descriptor(), given[0])?;
+    if FileId::of(first.number()) != handle.file {
+        return Err(export_has_ended());
     }
-    let patched = handle.driver_handle.with_descriptor(descriptor);
-    // SAFETY: The descriptor is open, and refers to the file that the driver exported. Users of the mapping hold only
-    // raw pointers, whose use in commands is unsafe and must end before the drop.
-    let mapping = unsafe { IpcMapping::open(context, device.native(), patched) }?;
+    let second = handle.second_tile.map(|theirs| Descriptor::new(exporter, theirs, given[1])).transpose()?;
+    let patched = |descriptor: &Descriptor| handle.driver_handle.with_descriptor(descriptor.number());
+    // SAFETY: The descriptors are open, and the first refers to the file that the driver exported. Users of the mapping
+    // hold only raw pointers, whose use in commands is unsafe and must end before the drop.
+    let mapping = unsafe {
+        match &second {
+            None if device.card().fetches_ipc_descriptors(context.driver()) => {
+                IpcMapping::open(context, device.native(), handle.driver_handle)
+            }
+            None => IpcMapping::open(context, device.native(), patched(&first)),
+            Some(second) => IpcMapping::open_tiles(context, device.native(), &[&first, second].map(patched)),
+        }
+    };
+    first.close_unless_taken(handle.file);
+    let mapping = mapping?;
     if context.address_range(mapping.base().as_ptr()).is_ok_and(|(_, size)| size < handle.allocation.size) {
         return Err(Error::invalid("IPC handle", "its allocation is smaller than it says"));
     }
     tracing::debug!(exporter = exporter.id, size = handle.allocation.size, "opened another process's allocation");
     Ok(mapping)
+}
+
+/// A descriptor for an exported file, which is opened only to be written into the driver's handle.
+struct Descriptor(OwnedFd);
+
+impl Descriptor {
+    /// `theirs` is the exporter's number. The result has another, since Intel's driver takes an unchanged one for the
+    /// exporter's, fetches the descriptor again with a pidfd, and never closes that.
+    fn new(exporter: Process, theirs: RawFd, given: Option<BorrowedFd<'_>>) -> Result<Self> {
+        let first = match given {
+            Some(given) => Self::duplicate(given.as_raw_fd()),
+            None if exporter == Process::current() => Self::duplicate(theirs),
+            None => take_descriptor(exporter.id, theirs).map(Self),
+        }?;
+        if first.number() == theirs { Self::duplicate(theirs) } else { Ok(first) }
+    }
+
+    fn number(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+
+    fn duplicate(number: RawFd) -> Result<Self> {
+        // SAFETY: `fcntl` accepts any number.
+        let copy = unsafe { libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 0) };
+        match io::Error::last_os_error() {
+            // SAFETY: The descriptor is new, so nothing else owns it.
+            _ if copy >= 0 => Ok(Self(unsafe { OwnedFd::from_raw_fd(copy) })),
+            error if error.raw_os_error() == Some(libc::EBADF) => Err(export_has_ended()),
+            error => Err(Error::system("duplicating an IPC descriptor", error)),
+        }
+    }
+
+    /// Intel's driver closes the descriptor of host memory that it opens, and other drivers do not.
+    fn close_unless_taken(self, file: FileId) {
+        if FileId::of(self.number()) != file {
+            _ = self.0.into_raw_fd();
+        }
+    }
+}
+
+fn export_has_ended() -> Error {
+    Error::invalid("IPC handle", "the descriptor is not the exported one; has the export ended?")
 }
 
 fn take_descriptor(process: i32, descriptor: RawFd) -> Result<OwnedFd> {

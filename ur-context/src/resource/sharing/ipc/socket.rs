@@ -1,6 +1,6 @@
 //! Sends a handle together with its descriptor over a Unix socket, which needs no permission over the exporter.
 //!
-//! One message is the handle's bytes, with the descriptor attached to the first of them.
+//! One message is the handle's bytes, with the descriptor attached to the first of them. Memory on two tiles has two.
 
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -31,10 +31,10 @@ impl IpcExport {
     ///
     /// The socket fails, or its other end is closed.
     pub fn send(&self, socket: &UnixStream) -> Result<()> {
-        let (bytes, descriptor) = (self.handle().to_bytes(), [self.descriptor()]);
+        let (bytes, descriptors) = (self.handle().to_bytes(), self.descriptors());
         let (mut sent, start) = (0, Instant::now());
         while sent < bytes.len() {
-            match send_part(socket, &bytes[sent..], if sent == 0 { &descriptor } else { &[] }) {
+            match send_part(socket, &bytes[sent..], if sent == 0 { &descriptors } else { &[] }) {
                 Ok(count) => sent += count,
                 // No event tells of a descriptor's arrival, so this has to look again.
                 Err(Errno::TOOMANYREFS) if start.elapsed() < PATIENCE => thread::sleep(Duration::from_micros(200)),
@@ -46,7 +46,7 @@ impl IpcExport {
 }
 
 fn send_part(socket: &UnixStream, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> Result<usize, Errno> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !descriptors.is_empty() {
         control.push(SendAncillaryMessage::ScmRights(descriptors));
@@ -63,17 +63,17 @@ impl Context {
     pub fn receive_ipc(&self, device: &Device, socket: &UnixStream) -> Result<IpcMemory> {
         // Before the message is consumed, so that a wrong argument does not lose it.
         self.scope().check_device(device)?;
-        let (bytes, descriptor) = receive(socket).map_err(|errno| Error::system("receiving an IPC handle", errno))?;
+        let (bytes, descriptors) = receive(socket).map_err(|errno| Error::system("receiving an IPC handle", errno))?;
         let handle = IpcHandle::from_bytes(&bytes)?;
-        let descriptor = descriptor.ok_or_else(|| Error::invalid("IPC handle", "it came without a descriptor"))?;
-        self.open_ipc_with(device, &handle, descriptor.as_fd())
+        let first = descriptors.first().ok_or_else(|| Error::invalid("IPC handle", "it came without a descriptor"))?;
+        self.open(device, &handle, [Some(first.as_fd()), descriptors.get(1).map(AsFd::as_fd)])
     }
 }
 
-fn receive(socket: &UnixStream) -> Result<([u8; IpcHandle::SIZE], Option<OwnedFd>), Errno> {
-    let (mut bytes, mut received, mut descriptor, mut dropped) = ([0; IpcHandle::SIZE], 0, None, false);
+fn receive(socket: &UnixStream) -> Result<([u8; IpcHandle::SIZE], Vec<OwnedFd>), Errno> {
+    let (mut bytes, mut received, mut descriptors, mut dropped) = ([0; IpcHandle::SIZE], 0, Vec::new(), false);
     while received < bytes.len() {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1), ScmCredentials(1))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2), ScmCredentials(1))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let mut rest = [IoSliceMut::new(&mut bytes[received..])];
         let message = retry_on_intr(|| recvmsg(socket, &mut rest, &mut control, RecvFlags::CMSG_CLOEXEC))?;
@@ -83,11 +83,11 @@ fn receive(socket: &UnixStream) -> Result<([u8; IpcHandle::SIZE], Option<OwnedFd
         received += message.bytes;
         dropped |= message.flags.contains(ReturnFlags::CTRUNC);
         for attachment in control.drain() {
-            if let RecvAncillaryMessage::ScmRights(descriptors) = attachment {
-                descriptor = descriptor.or(descriptors.last());
+            if let RecvAncillaryMessage::ScmRights(attached) = attachment {
+                descriptors.extend(attached);
             }
         }
     }
     // The kernel drops a descriptor for which this process has no room.
-    if dropped && descriptor.is_none() { Err(Errno::MFILE) } else { Ok((bytes, descriptor)) }
+    if dropped && descriptors.is_empty() { Err(Errno::MFILE) } else { Ok((bytes, descriptors)) }
 }
