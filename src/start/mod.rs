@@ -110,12 +110,11 @@ impl Changes {
     fn offer_spirv(&mut self, installation: &Installation, folders: &mut Vec<PathBuf>) {
         let has_runtime = |folder: &PathBuf| folder.join(OPENCL_RUNTIME).is_file();
         if !folders.iter().any(has_runtime) {
-            let environments = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
-            let environments =
-                environments.map(|prefix| Path::new(&prefix).join("lib")).filter(|lib| lib.is_absolute());
-            let Some(folder) = [installation.folder.clone()].into_iter().chain(environments).find(has_runtime) else {
-                return;
-            };
+            let places = [("VIRTUAL_ENV", "lib"), ("CONDA_PREFIX", "lib"), ("CONDA_PREFIX", "lib/intel-ocl-cpu")];
+            let places =
+                places.map(|(prefix, folder)| Path::new(&env::var_os(prefix).unwrap_or_default()).join(folder));
+            let mut places = [installation.folder.clone()].into_iter().chain(places);
+            let Some(folder) = places.find(|folder| folder.is_absolute() && has_runtime(folder)) else { return };
             folders.push(folder);
         }
         if env::var(SPIRV).unwrap_or_default().trim().is_empty() {
