@@ -6,6 +6,7 @@ mod builder;
 mod describe;
 mod pool_string;
 mod settings;
+mod unknown;
 mod values;
 mod variables;
 
@@ -48,12 +49,19 @@ pub struct Config {
 impl Config {
     /// The defaults, changed by the environment's variables as they were at the first call in this process.
     ///
+    /// That call warns on standard error of each variable that is named like a setting and is none.
+    ///
     /// # Errors
     ///
     /// A variable has an invalid value.
     pub fn from_env() -> Result<Self> {
         static ENVIRONMENT: PerProcess<Result<Config>> = PerProcess::new();
-        ENVIRONMENT.get_or_init(|| Self::from_vars(env::vars_os())).clone()
+        ENVIRONMENT
+            .get_or_init(|| {
+                unknown::warn(env::vars_os());
+                Self::from_vars(env::vars_os())
+            })
+            .clone()
     }
 
     /// The defaults, changed by these variables instead of the environment's.
