@@ -69,7 +69,7 @@ enum Command {
     Compare(results::CompareArguments),
     /// Run a program with ZE_AFFINITY_MASK set for its local rank
     Affinity(affinity::Arguments),
-    /// Show each setting, its value and where it came from
+    /// Show each setting, its value and where it came from, and what each device then uses
     Config,
 }
 
@@ -87,7 +87,7 @@ fn main() -> ExitCode {
         Command::Check(arguments) => check::run(&arguments, driver, format),
         Command::CheckWorker => check::serve(driver),
         Command::Affinity(arguments) => affinity::run(&arguments, driver, format),
-        Command::Config => config::run(format),
+        Command::Config => config::run(driver, format),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     output::remark(format_args!("{error:#}"));

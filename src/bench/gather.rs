@@ -18,6 +18,7 @@ use anyhow::{Context as _, Result, ensure};
 use crate::driver::DriverSummary;
 use crate::results::{Failure, Report};
 
+const MAX_RANKS: u32 = 1 << 20;
 /// Allows for the time that rank 0 takes to act once its patience is at an end.
 const MARGIN: Duration = Duration::from_secs(5);
 
@@ -35,6 +36,7 @@ pub(super) struct Gathering {
 impl Gathering {
     /// Returns once all `size` ranks have come, or some of them and `patience` is at an end.
     pub(super) fn join(folder: &Path, rank: u32, size: u32, patience: Duration) -> Result<Self> {
+        ensure!(size <= MAX_RANKS, "the launcher gives {size} ranks, and at most {MAX_RANKS} can meet in a folder");
         let mut gathering =
             Self { folder: folder.into(), token: String::new(), rank, size, patience, absent: HashSet::new() };
         let joined = if rank == 0 { gathering.call() } else { gathering.answer() };

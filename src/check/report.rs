@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Step;
 use super::protocol::Site;
+use crate::config::{self, DeviceChoices};
 use crate::devices::Listing;
 use crate::environment::{self, Environment};
 use crate::output::{self, counted, printable};
@@ -19,6 +20,7 @@ use crate::results::group_by;
 pub(super) struct Machine {
     pub(super) listing: Listing,
     pub(super) extensions: Vec<String>,
+    pub(super) choices: Vec<DeviceChoices>,
     /// The devices to check.
     pub(super) checked: Vec<String>,
 }
@@ -80,6 +82,7 @@ pub(super) struct Report {
     #[serde(flatten)]
     setting: Setting,
     extensions: Vec<String>,
+    choices: Vec<DeviceChoices>,
     steps: Vec<Finding>,
 }
 
@@ -103,10 +106,11 @@ impl Report {
         timeout: Duration,
         time: Duration,
     ) -> Self {
-        let (setting, extensions) = match machine {
-            Some(machine) => (Setting::Started(machine.listing), machine.extensions),
+        let (setting, extensions, choices) = match machine {
+            Some(machine) => (Setting::Started(machine.listing), machine.extensions, machine.choices),
             None => {
-                (Setting::NotStarted { host: environment::host_name(), environment: Environment::now() }, Vec::new())
+                let (host, environment) = (environment::host_name(), Environment::now());
+                (Setting::NotStarted { host, environment }, Vec::new(), Vec::new())
             }
         };
         let system = rustix::system::uname();
@@ -120,6 +124,7 @@ impl Report {
             seconds: time.as_secs_f64(),
             setting,
             extensions,
+            choices,
             steps,
         };
         report.passed = report.verdict().is_ok();
@@ -142,7 +147,9 @@ impl Report {
         let (version, system, command) = (self.zectx_version, &self.system, self.command.join(" "));
         let mut text = printable(&format!("zectx {version} on {system}, seed {}: {command}", self.seed)) + "\n";
         text += &match &self.setting {
-            Setting::Started(listing) => format!("{}\n\n{}\n", listing.text(), self.table()),
+            Setting::Started(listing) => {
+                format!("{}{}\n\n{}\n", listing.text(), config::choices_text(&self.choices), self.table())
+            }
             Setting::NotStarted { host, environment } => {
                 format!("Host: {}\n{}", printable(host), environment.settings_line())
             }

@@ -14,6 +14,7 @@ use super::bed::{Bed, CannotRun};
 use super::protocol::{self, Reply, Request, Site};
 use super::report::Machine;
 use super::{Step, ipc, memory, ordering, transfers};
+use crate::config;
 use crate::device_list::DeviceList;
 use crate::devices::Listing;
 use crate::driver::{self, Driver};
@@ -61,12 +62,11 @@ fn answer(request: Request, driver: &Driver, name: DriverName, socket: &UnixStre
 }
 
 fn describe(driver: &Driver, wanted: Option<Vec<String>>) -> Result<Reply> {
-    // A wrong setting is reported once, and not by every step.
-    drop(driver::config_without_trace()?);
+    let choices = config::choices(driver, &driver::config_without_trace()?);
     let list = wanted.map_or(Ok(DeviceList::All), |ids| ids.join(",").parse()).context("the list of devices")?;
     let checked = driver.select(&list)?.iter().map(|(id, _)| id.to_string()).collect();
     let extensions = driver.platform.native().extensions().to_vec();
-    Ok(Reply::Described(Box::new(Machine { listing: Listing::of(driver), extensions, checked })))
+    Ok(Reply::Described(Box::new(Machine { listing: Listing::of(driver), extensions, choices, checked })))
 }
 
 /// What the driver says that it cannot do is no failure.

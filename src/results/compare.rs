@@ -1,11 +1,12 @@
 //! `zectx compare`: what has changed between two stored runs.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::fmt::Write as _;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
+use foldhash::{HashMap, HashMapExt, HashSet};
 use serde::Serialize;
 use ustr::Ustr;
 

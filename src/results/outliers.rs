@@ -3,8 +3,7 @@
 //! Fellows are the results of one case on one model of device, in one run. Their middle one is typical, and with an
 //! even number the faster of the middle two, so that one slow device of two is found too.
 
-use std::collections::HashMap;
-
+use foldhash::{HashMap, HashMapExt};
 use indexmap::IndexMap;
 use serde::Serialize;
 use ustr::Ustr;

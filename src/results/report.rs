@@ -310,8 +310,8 @@ impl Report {
 pub(crate) fn group_by<T, K: Eq + std::hash::Hash>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
-) -> indexmap::IndexMap<K, Vec<T>> {
-    let mut groups = indexmap::IndexMap::<K, Vec<T>>::new();
+) -> indexmap::IndexMap<K, Vec<T>, foldhash::fast::RandomState> {
+    let mut groups = indexmap::IndexMap::<K, Vec<T>, _>::default();
     for item in items {
         groups.entry(key(&item)).or_default().push(item);
     }

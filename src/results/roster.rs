@@ -1,8 +1,9 @@
 //! Who measured: which device each result is of, which run each process belongs to, and which ranks are missing.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::fmt;
 
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use serde::Serialize;
 use ustr::Ustr;
 

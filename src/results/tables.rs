@@ -1,7 +1,6 @@
 //! The tables of one benchmark. Which of them is shown depends on the number of devices.
 
-use std::collections::{HashMap, HashSet};
-
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 use ustr::Ustr;
 

@@ -69,6 +69,43 @@ fn config_shows_each_value_and_its_source() {
 }
 
 #[test]
+fn config_and_check_show_what_each_card_uses_and_why() {
+    let run = |arguments, card, forced| {
+        let mut command = on("soft", arguments);
+        command.envs([("ZECTX_SOFT_CARD", card), ("UR_L0_USE_DRIVER_COUNTER_BASED_EVENTS", forced)]).run()
+    };
+    let events = |card, forced| {
+        let listing = run("config --json", card, forced).json();
+        list(&listing["devices"][0]["choices"]).iter().find(|choice| choice["setting"] == "events").unwrap().clone()
+    };
+    let (cautious, fast, forced) = (events("a770", ""), events("b580", ""), events("b580", "0"));
+    assert!(cautious["choice"] != fast["choice"] && cautious["choice"] == forced["choice"]);
+    assert!(forced["reason"].as_str().unwrap().contains("setting"));
+    for arguments in ["config", "check --only fill"] {
+        assert!(run(arguments, "a770", "").text().contains(cautious["reason"].as_str().unwrap()));
+    }
+    let listing = on("soft", "config --json").env("ZECTX_SOFT_DEVICES", "0").json();
+    assert!(list(&listing["devices"]).is_empty() && !list(&listing["settings"]).is_empty());
+}
+
+#[test]
+fn a_variable_that_is_no_setting_gets_one_warning_and_stops_nothing() {
+    let warnings = |name| {
+        let outcome = on("soft", &format!("bench {QUICK} --only allocate")).env(name, "1").run().success();
+        String::from_utf8(outcome.get_output().stderr.clone()).unwrap()
+    };
+    for (name, advice) in [
+        ("ZECTX_BUGDET", "mean ZECTX_BUDGET?"),
+        ("zectx_decay", "mean ZECTX_DECAY?"),
+        ("UR_L0_SERIALIZE", "zectx config"),
+    ] {
+        let text = warnings(name);
+        assert!(text.lines().count() == 1 && text.contains(name) && text.contains(advice), "{text}");
+    }
+    assert_eq!(["SYCL_PI_LEVEL_ZERO_BATCH_SIZE", "ZECTX_SOFT_TILES", "UR_LOG_LOADER"].map(warnings), [""; 3]);
+}
+
+#[test]
 fn an_invalid_setting_is_named() {
     for arguments in ["config", "bench", "replay tests/fixtures/rmm.csv"] {
         zectx(arguments).env("ZECTX_BUDGET", "12Q").fails_with(&["ZECTX_BUDGET", "12Q"]);
