@@ -156,6 +156,8 @@ pub struct ListInfo {
     pub immediate: bool,
     /// Whether it has the in-order flag.
     pub in_order: bool,
+    /// Whether it has the copy-offload hint.
+    pub copy_offload: bool,
     /// Whether its appends return only when their work is done.
     pub synchronous: bool,
     /// The copies, fills and launches appended to it since it was created.

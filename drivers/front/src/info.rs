@@ -56,6 +56,7 @@ impl DriverInfo {
 
 const INTEL_SYNC_MODE_NAME: &[u8] = b"ZEX_intel_experimental_event_sync_mode\0";
 const INTEL_VERSION_TEXT_NAME: &[u8] = b"ZE_intel_get_driver_version_string\0";
+const INTEL_COPY_OFFLOAD_NAME: &[u8] = b"ZEX_intel_experimental_queue_copy_operations_offload_hint\0";
 
 macro_rules! extensions {
     ($($(#[$doc:meta])* $variant:ident = $name:ident,)*) => {
@@ -110,6 +111,8 @@ extensions! {
     EuCount = ZE_EU_COUNT_EXT_NAME,
     /// Intel's `zeIntelGetDriverVersionString`.
     VersionText = INTEL_VERSION_TEXT_NAME,
+    /// Intel's descriptor for the copy-offload hint, which a back end sees as the standard flag.
+    CopyOffloadHint = INTEL_COPY_OFFLOAD_NAME,
 }
 
 /// One device or sub-device. [`Default`] is a plausible GPU with one compute engine and 16 GiB.

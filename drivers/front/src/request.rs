@@ -114,6 +114,16 @@ pub struct ListDesc {
     pub immediate: Option<QueueDesc>,
 }
 
+impl ListDesc {
+    /// Whether the list, or an immediate list's queue, has the copy-offload hint.
+    pub fn hints_copy_offload(&self) -> bool {
+        match self.immediate {
+            Some(queue) => queue.flags & ZE_COMMAND_QUEUE_FLAG_COPY_OFFLOAD_HINT != 0,
+            None => self.flags & ZE_COMMAND_LIST_FLAG_COPY_OFFLOAD_HINT != 0,
+        }
+    }
+}
+
 /// An event pool.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -219,7 +219,7 @@ fn driver_info(options: &SoftOptions) -> DriverInfo {
         let hidden = options.hidden_extensions.iter().any(|name| name.as_bytes() == extension.name().to_bytes());
         match extension {
             _ if hidden || imitated.is_some_and(|(_, release)| release.lacks(*extension)) => false,
-            Extension::EuCount | Extension::VersionText => current && imitated.is_some(),
+            Extension::EuCount | Extension::VersionText | Extension::CopyOffloadHint => current && imitated.is_some(),
             Extension::UsableMemory => options.usable_memory_extension,
             Extension::ModuleProgram => current && options.spirv,
             _ => current,

@@ -127,6 +127,7 @@ impl Ledger {
             priority: queue.map_or(ZE_COMMAND_QUEUE_PRIORITY_NORMAL, |queue| queue.priority),
             immediate: desc.immediate.is_some(),
             in_order: desc.in_order,
+            copy_offload: desc.hints_copy_offload(),
             synchronous: desc.immediate.is_some_and(|queue| queue.synchronous),
             commands,
         })

@@ -1,12 +1,23 @@
 //! Queues, lists and fences.
 
+use std::ffi::c_void;
 use std::time::Duration;
 
 use level_zero_sys::*;
 
-use crate::call::{Call, entry_points, timeout};
+use crate::call::{Call, chain, entry_points, timeout};
 use crate::handle::{List, Queue};
-use crate::{Backend, Error, ListDesc, QueueDesc, Result};
+use crate::{Backend, Error, Extension, ListDesc, QueueDesc, Result};
+
+/// The type of Intel's own descriptor for the copy-offload hint, which predates the standard flags.
+const INTEL_OFFLOAD_DESC: ze_structure_type_t = 0x0003_001b;
+
+#[repr(C)]
+struct OffloadDesc {
+    stype: ze_structure_type_t,
+    next: *const c_void,
+    enabled: ze_bool_t,
+}
 
 entry_points! {
     fn zeCommandQueueCreate(
@@ -47,10 +58,11 @@ entry_points! {
         output: *mut ze_command_list_handle_t,
     ) {
         let desc = call.descriptor(desc, ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC)?;
+        let offload = if hints_offload(call, desc.pNext) { ZE_COMMAND_LIST_FLAG_COPY_OFFLOAD_HINT } else { 0 };
         let desc = ListDesc {
             device: call.device(device)?,
             ordinal: desc.commandQueueGroupOrdinal,
-            flags: call.at_most(desc.flags, 0x3f)?,
+            flags: call.at_most(desc.flags, 0x3f)? | offload,
             in_order: desc.flags & ZE_COMMAND_LIST_FLAG_IN_ORDER != 0,
             immediate: None,
         };
@@ -145,12 +157,25 @@ unsafe fn queue_desc<B: Backend>(
     // SAFETY: The caller's pointers are null or valid.
     let (device, desc) =
         unsafe { (call.device(device)?, call.descriptor(desc, ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC)?) };
+    // SAFETY: The caller's chain is valid.
+    let offload = if unsafe { hints_offload(call, desc.pNext) } { ZE_COMMAND_QUEUE_FLAG_COPY_OFFLOAD_HINT } else { 0 };
     Ok(QueueDesc {
         device,
         ordinal: desc.ordinal,
         index: desc.index,
-        flags: call.at_most(desc.flags, 0x7)?,
+        flags: call.at_most(desc.flags, 0x7)? | offload,
         synchronous: call.at_most(desc.mode, ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS)? == ZE_COMMAND_QUEUE_MODE_SYNCHRONOUS,
         priority: call.at_most(desc.priority, ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_HIGH)?,
     })
+}
+
+/// Whether a descriptor's chain asks for copy offload. Has the contract of [`Call`]'s helpers.
+unsafe fn hints_offload<B: Backend>(call: Call<B>, first: *const c_void) -> bool {
+    if !call.has(Extension::CopyOffloadHint) {
+        return false;
+    }
+    // SAFETY: The chain is valid, and each `stype` names the type of its structure.
+    unsafe {
+        chain(first).any(|(stype, next)| stype == INTEL_OFFLOAD_DESC && (*next.cast::<OffloadDesc>()).enabled != 0)
+    }
 }

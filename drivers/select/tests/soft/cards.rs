@@ -261,7 +261,8 @@ fn a_region_copy_past_4_gib_lands_4_gib_early_on_a_copy_engine_and_under_offload
 #[test]
 fn a_regular_list_takes_the_copy_offload_hint() {
     let rig = Rig::new();
-    assert!(!rig.regular(ZE_COMMAND_LIST_FLAG_IN_ORDER | ZE_COMMAND_LIST_FLAG_COPY_OFFLOAD_HINT).is_null());
+    rig.regular(ZE_COMMAND_LIST_FLAG_IN_ORDER | ZE_COMMAND_LIST_FLAG_COPY_OFFLOAD_HINT);
+    assert!(rig.driver.lists()[0].copy_offload);
 }
 
 #[test]

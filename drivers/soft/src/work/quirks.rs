@@ -2,7 +2,6 @@
 
 use std::sync::atomic::Ordering;
 
-use level_zero_sys::*;
 use zectx_front::{Command, ListDesc, MemoryKind, Quirk, Region, Result};
 
 use super::{After, Event, List, Machine, Queue, Recorded, Step};
@@ -81,11 +80,8 @@ impl Machine {
 
     fn cuts_offsets(&self, list: &ListDesc) -> bool {
         let group = self.topology.info.devices[list.device].queue_groups.get(list.ordinal as usize);
-        let has_hint = match list.immediate {
-            Some(queue) => queue.flags & ZE_COMMAND_QUEUE_FLAG_COPY_OFFLOAD_HINT != 0,
-            None => list.flags & ZE_COMMAND_LIST_FLAG_COPY_OFFLOAD_HINT != 0,
-        };
-        let on_copy_engine = group.is_some_and(|group| !group.compute) || has_hint && self.has(Quirk::CopyOffload);
+        let is_offloaded = list.hints_copy_offload() && self.has(Quirk::CopyOffload);
+        let on_copy_engine = group.is_some_and(|group| !group.compute) || is_offloaded;
         on_copy_engine && self.has(Quirk::NarrowRegionOffsets)
     }
 
