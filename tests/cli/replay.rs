@@ -19,7 +19,7 @@ pub(crate) struct Workload {
     rows: u64,
     peak: u64,
     pytorch: (f64, u64),
-    _expandable: f64,
+    expandable: f64,
     intel_allocations: u64,
 }
 
@@ -30,7 +30,7 @@ const fn workload(
     expandable: f64,
     intel: u64,
 ) -> Workload {
-    Workload { name, rows, peak, pytorch, _expandable: expandable, intel_allocations: intel }
+    Workload { name, rows, peak, pytorch, expandable, intel_allocations: intel }
 }
 
 pub(crate) const RESNET: Workload = workload("resnet50-train", [16_135, 3_265_422_556], (1.163, 119), 1.024, 3_778);
@@ -71,6 +71,23 @@ fn each_trace_fits_a_device_a_tenth_above_its_peak_with_half_of_intels_driver_al
         let variables = [("ZECTX_SOFT_CAPACITY", &*capacity)];
         workload.stays_within(|arguments| on("soft", arguments), &variables, f64::MAX, workload.intel_allocations / 2);
     }
+}
+
+#[test]
+fn mapped_growth_reserves_little_above_each_peak_with_a_quarter_of_intels_driver_allocations() {
+    for workload in WORKLOADS {
+        let ratio = if workload.peak > 1 << 30 { 1.06 } else { workload.expandable };
+        workload.stays_within(zectx, &[("ZECTX_GROWTH", "mapped")], ratio, workload.intel_allocations / 4);
+    }
+}
+
+#[test]
+fn a_trace_verifies_while_its_chunks_move() {
+    let mut command = zectx("replay benches/traces/segment-infer.csv.gz --pooled-only --verify --json");
+
+    let report = command.env("ZECTX_GROWTH", "mapped").json();
+
+    assert!(report["chunk_moves"].as_u64().unwrap() > 0 && report["verification"]["stamps_checked"] == true);
 }
 
 #[test]

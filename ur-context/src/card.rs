@@ -240,6 +240,11 @@ impl Card {
         self.family.is_from_xe2 && (37435..38308).contains(&build)
     }
 
+    /// Whether the driver carves small allocations from pools of its own, which spoils their export.
+    pub(crate) fn driver_pools_small_allocations(&self) -> bool {
+        self.family.driver_pools_small_allocations.0
+    }
+
     pub(crate) fn describe(&self, driver: &Driver, settings: &QueueSettings) -> Vec<CardChoice> {
         let line =
             |setting, Rule(on, reason), yes, no| CardChoice { setting, choice: if on { yes } else { no }, reason };

@@ -80,4 +80,4 @@ pub use resource::{
 };
 pub use size_text::{SizeError, parse_size};
 pub use submit::Region;
-pub use usm_pools::{AllocOptions, ClassStats, PoolStats, Usage};
+pub use usm_pools::{AllocOptions, ClassStats, Growth, PoolStats, Usage};

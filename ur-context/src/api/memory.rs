@@ -2,6 +2,8 @@
 
 use std::ptr::NonNull;
 
+use crate::handles::Work;
+use crate::timeline::Stamps;
 use crate::{AllocOptions, Context, MemoryStats, Place, Result};
 
 /// From this length on, the lock that finding a large block takes is lost in the time of a transfer.
@@ -33,6 +35,9 @@ impl Context {
 
     /// Frees a block of any of this context's pools. A null pointer is accepted.
     ///
+    /// A device block over 4 MiB, a host block over 2 MiB and any ordinary shared block is reused only after the work
+    /// that the context has in flight. The call does not wait for that.
+    ///
     /// # Errors
     ///
     /// The pointer is already freed, inside a block or not this context's, and nothing changes. Or the block went
@@ -40,7 +45,8 @@ impl Context {
     ///
     /// # Safety
     ///
-    /// The block is not used again, no unfinished command uses it, and no other thread frees it at the same time.
+    /// The block is not used again, no unfinished command uses it unless it is one of those, and no other thread frees it
+    /// at the same time.
     #[inline(always)]
     pub unsafe fn free(&self, block: *mut u8) -> Result<()> {
         // SAFETY: The caller gives the block up.
@@ -54,11 +60,25 @@ impl Context {
 
     #[inline(never)]
     unsafe fn free_uncached(&self, block: *mut u8) -> Result<()> {
-        // SAFETY: The caller gives the block up.
-        if let Some(waiting) = unsafe { self.memory().free(block) }? {
+        if let Some(work) = self.started_work()
+            && let Some(in_flight) = self.work_to_outlast(work, block)
+        {
+            // SAFETY: The caller gives the block up.
+            let waiting = unsafe { self.memory().defer_free(block) }?;
+            work.releases().free_after_uses(waiting, |uses| uses.merge(&in_flight));
+        // SAFETY: The caller gives the block up, and it was not deferred.
+        } else if let Some(waiting) = unsafe { self.memory().free(block) }? {
             self.work()?.releases().free_after_uses(waiting, |_| ());
         }
         Ok(())
+    }
+
+    /// The work in flight, if there is any and the block is one that is kept for it.
+    #[inline(never)]
+    fn work_to_outlast(&self, work: &Work, block: *mut u8) -> Option<Stamps> {
+        let may_be_kept = !block.is_null() && self.bytes_from(block).is_none();
+        let in_flight = may_be_kept.then(|| work.registry().in_flight()).filter(|stamps| !stamps.are_retired());
+        in_flight.filter(|_| self.memory().outlasts_work(block))
     }
 
     /// The bytes from any byte of a small pooled block to its end, for checking a command's range without a lock.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use level_zero::FreePolicy;
+use usm_pools::Growth;
 
 use super::{Config, CopyEngines, QueueSettings, ResidentOn};
 use crate::MemoryKind;
@@ -31,6 +32,8 @@ impl Config {
         /// How long an allocation that has run out waits for freed memory while the work that still uses it makes no
         /// progress. Default: 2 s. (`ZECTX_MEMORY_WAIT`)
         with_memory_wait(limit: Duration) => memory.memory_wait = limit;
+        /// Where pools get device memory. Default: plain allocations. (`ZECTX_GROWTH`)
+        with_growth(growth: Growth) => memory.growth = growth;
         /// How driver allocations are freed. (`ZECTX_FREE_POLICY`)
         with_free_policy(policy: FreePolicy) => memory.free_policy = policy;
         /// The file in which allocations are recorded for `zectx replay`. Default: none. (`ZECTX_TRACE`)

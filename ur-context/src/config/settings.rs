@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use level_zero::FreePolicy;
+use usm_pools::Growth;
 
 use super::variables::MAX_EVENTS_PER_POOL;
 
@@ -24,6 +25,7 @@ pub(crate) struct MemorySettings {
     pub(crate) decay: Option<Duration>,
     /// How long an allocation waits for freed memory while the work that still uses it makes no progress.
     pub(crate) memory_wait: Duration,
+    pub(crate) growth: Growth,
     pub(crate) free_policy: FreePolicy,
     pub(crate) host_residency: ResidentOn,
     pub(crate) shared_residency: ResidentOn,
@@ -83,6 +85,7 @@ impl Default for MemorySettings {
             release_threshold: None,
             decay: Some(Duration::from_secs(5)),
             memory_wait: Duration::from_secs(2),
+            growth: Growth::Plain,
             free_policy: FreePolicy::Default,
             host_residency: ResidentOn::Nothing,
             shared_residency: ResidentOn::Nothing,

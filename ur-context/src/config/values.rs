@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use level_zero::FreePolicy;
+use usm_pools::Growth;
 
 use super::{CopyEngines, ResidentOn};
 use crate::error::Fault;
@@ -13,6 +14,8 @@ pub(super) type Read<'a, T> = Result<T, Fault<'a>>;
 
 pub(super) const FREE_POLICIES: [(&str, FreePolicy); 3] =
     [("default", FreePolicy::Default), ("blocking", FreePolicy::Blocking), ("deferred", FreePolicy::Deferred)];
+
+pub(super) const GROWTHS: [(&str, Growth); 2] = [("plain", Growth::Plain), ("mapped", Growth::Mapped)];
 
 pub(super) const UNLIMITED: &str = "unlimited";
 

@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use size_text::Exact;
 
-use super::values::{self, FREE_POLICIES, Read, UNLIMITED};
+use super::values::{self, FREE_POLICIES, GROWTHS, Read, UNLIMITED};
 use super::{Config, CopyEngines, QueueSettings, ResidentOn, pool_string};
 
 /// Far above any useful pool, and low enough that a mistyped value cannot exhaust memory.
@@ -76,6 +76,13 @@ pub(super) const VARIABLES: &[Variable] = &[
         ..field!(memory.memory_wait, "a time with its unit, such as 0s or 500ms", values::time, |time| show_delay(
             Some(time)
         ))
+    },
+    Variable {
+        name: "ZECTX_GROWTH",
+        accepted: "`plain` or `mapped`",
+        read: |config, text| values::choice(text, &GROWTHS).map(|growth| config.memory.growth = growth),
+        show: |config| GROWTHS.iter().find(|known| known.1 == config.memory.growth).map(|known| known.0.to_owned()),
+        ..PLAIN
     },
     Variable {
         name: "ZECTX_FREE_POLICY",

@@ -69,6 +69,12 @@ impl Context {
         Ok(self.shared.0.work.get_or_init(make))
     }
 
+    /// The parts that run work, if this process has ever needed them.
+    #[inline(always)]
+    pub(crate) fn started_work(&self) -> Option<&Work> {
+        self.shared.0.work.get().filter(|_| !self.scope().is_inherited())
+    }
+
     /// What higher modules keep in the context. It ends after the work and before the memory. A forked child cannot
     /// have it.
     pub(crate) fn attachments(&self) -> Result<&Attachments> {

@@ -9,3 +9,4 @@ mod work;
 pub use context::Context;
 pub use queue::Queue;
 pub(crate) use queue::WeakQueue;
+pub(crate) use work::Work;

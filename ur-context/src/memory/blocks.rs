@@ -86,6 +86,9 @@ impl Memory {
             return Ok(block);
         }
         result = result.or_else(|error| self.retry_waiting(place, error, attempt));
+        if result.as_ref().is_err_and(usm_pools::Error::is_exhaustion) {
+            result = self.heap.allocate_in_any_gap(pool, size, options).map_or(result, Ok);
+        }
         let result = result.map_err(|error| self.explain(place, size, error));
         if let Some(recorder) = &self.recorder {
             recorder.allocation(place, size, &result);
@@ -116,6 +119,16 @@ impl Memory {
         }
         // SAFETY: The caller gives the block up, and the heap has not taken it.
         unsafe { self.defer_free(block) }.map(Some)
+    }
+
+    /// Whether a free of this block has to outlast the work in flight. Intel's adapter leaves such blocks to the driver,
+    /// which keeps them for that work, and programs have come to rely on it.
+    pub(crate) fn outlasts_work(&self, block: *const u8) -> bool {
+        self.heap.block_info(block).is_some_and(|found| match Label::unpack(found.label).kind {
+            MemoryKind::Device | MemoryKind::SharedReadOnly => found.size > 4 << 20,
+            MemoryKind::Host => found.size > 2 << 20,
+            MemoryKind::Shared => true,
+        })
     }
 
     /// The bytes from any byte of a small pooled block to its end. It takes no lock.

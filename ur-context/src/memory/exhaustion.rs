@@ -11,7 +11,7 @@ use usm_pools::{PoolStats, Usage};
 use super::Memory;
 use super::pool_set::Label;
 use super::source::translate;
-use crate::{Device, Error, OutOfMemory, Place, ranks};
+use crate::{Device, Error, FreeMemorySource, OutOfMemory, Place, Platform, ranks};
 
 /// One context's place in the process's list. Another context holds the lock for as long as it uses that memory.
 #[derive(Clone)]
@@ -34,6 +34,15 @@ impl Listing {
     }
 }
 
+/// Visits the memory of each context of the process that has a pool.
+pub(super) fn each_context(mut visit: impl FnMut(&Memory)) {
+    let all = listings().lock().clone();
+    for listing in all {
+        let listed = listing.0.lock();
+        listed.upgrade().inspect(|memory| visit(memory));
+    }
+}
+
 fn is_exhaustion<T>(result: &usm_pools::Result<T>) -> bool {
     result.as_ref().is_err_and(usm_pools::Error::is_exhaustion)
 }
@@ -46,17 +55,20 @@ impl Memory {
 
     /// Gives back all that is idle on a device's card, in every context. Says whether there was any.
     fn trim_everywhere(&self, device: Option<&Device>) -> bool {
-        let (platform, card) = (self.scope.platform(), |device: &Device| device.lineage().last());
-        let competes = |label: Label| label.device(platform).as_ref().and_then(card) == device.and_then(card);
-        let (all, mut any) = (listings().lock().clone(), false);
-        for listing in all {
-            let visit = listing.0.lock();
-            if let Some(other) = visit.upgrade().filter(|other| other.scope.platform() == platform) {
-                // A free that fails has been logged, and is no reason to fail the allocation.
-                any |= other.heap.trim(&other.pools_where(competes), 0).is_ok_and(|bytes| bytes != 0);
-            }
-        }
+        let mut any = false;
+        each_context(|other| {
+            // A free that fails has been logged, and is no reason to fail the allocation.
+            any |=
+                other.heap.trim(&other.pools_on_card(self.scope.platform(), device), 0).is_ok_and(|bytes| bytes != 0);
+        });
         any
+    }
+
+    /// Its pools that draw on the same card as a device, or on the host.
+    pub(super) fn pools_on_card(&self, platform: &Platform, device: Option<&Device>) -> Vec<Arc<usm_pools::Pool>> {
+        let card = |device: &Device| device.lineage().last();
+        let competes = |label: Label| label.device(platform).as_ref().and_then(card) == device.and_then(card);
+        if self.scope.platform() == platform { self.pools_where(competes) } else { Vec::new() }
     }
 
     /// Tries again after each step that may have made room without waiting.
@@ -116,7 +128,8 @@ impl Memory {
             usm_pools::Error::OverBudget { allowed } => (Some(allowed), None),
             other => (None, if let Error::Driver(cause) = translate(other) { Some(cause) } else { None }),
         };
-        let (usage, reading) = (self.usage(place), place.device().map(Device::free_memory));
+        let (usage, reading) =
+            (self.usage(place), place.device().map(|device| device.read_free_memory(FreeMemorySource::Sysman)));
         let error = OutOfMemory {
             kind: place.kind(),
             requested,

@@ -1,13 +1,14 @@
-//! The three ways in which idle memory goes back to the driver: trim, the release threshold and decay.
+//! The ways in which idle memory goes back to the driver: trim, the release threshold, decay and the free-memory query.
 
 use std::slice;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use super::Memory;
+use super::exhaustion::each_context;
 use super::pool_set::{DEFAULT_ID, Label, PoolSet};
 use super::source::translate;
-use crate::{Place, Result};
+use crate::{Device, FreeMemory, FreeMemorySource, Place, Result};
 
 /// Decay looks this many times in each delay, so memory goes back after at most one and a half delays.
 const LOOKS_PER_DELAY: u32 = 4;
@@ -78,5 +79,27 @@ impl Memory {
             // A free that fails has been logged, and there is no caller to tell.
             drop(self.heap.decay(&pool, now, delay, self.threshold_of(label).unwrap_or(0)));
         }
+    }
+}
+
+impl Device {
+    /// The device's free memory, from the best source that gives a sound reading.
+    ///
+    /// Programs size their next request from it, and may make that of the driver itself. So every pool on the card first
+    /// gives back its idle memory, down to its release threshold.
+    pub fn free_memory(&self) -> FreeMemory {
+        self.free_memory_from(FreeMemorySource::Sysman)
+    }
+
+    /// As [`free_memory`](Self::free_memory), but passes over the sources before `first`.
+    pub fn free_memory_from(&self, first: FreeMemorySource) -> FreeMemory {
+        each_context(|memory| {
+            for pool in memory.pools_on_card(self.platform(), Some(self)) {
+                let keep = memory.threshold_of(Label::unpack(pool.label())).unwrap_or(0);
+                // A free that fails has been logged, and shows in the reading.
+                drop(memory.heap.trim(slice::from_ref(&pool), keep));
+            }
+        });
+        self.read_free_memory(first)
     }
 }

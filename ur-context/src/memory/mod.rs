@@ -6,6 +6,7 @@
 
 mod address;
 mod blocks;
+mod chunks;
 mod exhaustion;
 mod giving_back;
 mod holds;
@@ -18,6 +19,8 @@ mod residency;
 mod route;
 mod source;
 mod stats;
+mod stranding;
+mod trace_file;
 mod waiting;
 
 use std::collections::HashMap;
@@ -68,6 +71,8 @@ pub(crate) struct Memory {
     is_decay_scheduled: AtomicBool,
     /// Whether decay is needed, and could not be scheduled for lack of a thread.
     is_decay_overdue: AtomicBool,
+    /// Whether its end, or that of the process, has printed the pools' counts.
+    has_printed_counts: AtomicBool,
     registry: Mutex<Registry>,
     residency: Arc<Residency>,
     outside: Arc<OutsideRanges>,
@@ -95,6 +100,7 @@ impl Memory {
         if settings.free_policy != FreePolicy::Default && !scope.native().driver().has_free_policies() {
             return Err(Error::Unsupported { feature: "a blocking or deferred free policy" });
         }
+        chunks::check_growth(&scope, settings.growth)?;
         let recorder = settings.trace_file.as_deref().map(Recorder::open).transpose()?;
         let watches_frees = recorder.is_some() || settings.track_indirect_access;
         let has_threshold = settings.release_threshold.is_some().into();
@@ -107,6 +113,7 @@ impl Memory {
             allocations_held: Arc::default(),
             is_decay_scheduled: false.into(),
             is_decay_overdue: false.into(),
+            has_printed_counts: false.into(),
             registry: Mutex::new(ranks::POOL_REGISTRY, Registry::default()),
             residency: Arc::new(Residency::new(&scope)),
             outside: Arc::new(OutsideRanges::new()),

@@ -1,5 +1,7 @@
 //! What a caller chooses about a pool.
 
+use usm_pools::Growth;
+
 /// The limits of a user-made pool. Whatever is not set here is as in the context's [`Config`](crate::Config).
 ///
 /// Each limit applies to each device and kind of memory separately.
@@ -9,6 +11,7 @@ pub struct PoolOptions {
     pub(super) pooling: bool,
     pub(super) max_poolable: Option<usize>,
     pub(super) slab_min: Option<usize>,
+    pub(super) growth: Option<Growth>,
     pub(super) budget: Option<usize>,
     pub(super) release_threshold: Option<usize>,
 }
@@ -16,7 +19,7 @@ pub struct PoolOptions {
 impl PoolOptions {
     /// No limits of its own.
     pub const fn new() -> Self {
-        Self { pooling: true, max_poolable: None, slab_min: None, budget: None, release_threshold: None }
+        Self { pooling: true, max_poolable: None, slab_min: None, growth: None, budget: None, release_threshold: None }
     }
 
     /// With `false`, every block is a driver allocation.
@@ -32,6 +35,11 @@ impl PoolOptions {
     /// The least that the pool takes from the driver at a time, unless memory is short.
     pub const fn with_slab_min(self, bytes: usize) -> Self {
         Self { slab_min: Some(bytes), ..self }
+    }
+
+    /// Where the pool gets device memory. Its other kinds of memory always grow plainly.
+    pub const fn with_growth(self, growth: Growth) -> Self {
+        Self { growth: Some(growth), ..self }
     }
 
     /// The most that the pool reserves. The device's budget applies as well.

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 use process_sync::Mutex;
-use usm_pools::{Account, Strategy};
+use usm_pools::{Account, Growth, Strategy};
 
 use super::exhaustion::Listing;
 use super::source::{Source, translate};
-use super::{Memory, PoolOptions, Registry, report};
+use super::{Memory, PoolOptions, Registry, chunks, report, stranding};
 use crate::scope::Scope;
 use crate::{Device, MemoryKind, Place, Platform, Result, ranks};
 
@@ -111,7 +111,7 @@ impl PoolSet {
     }
 
     /// Each of its pools once.
-    fn pools(&self) -> Vec<(Label, Arc<usm_pools::Pool>)> {
+    pub(super) fn pools(&self) -> Vec<(Label, Arc<usm_pools::Pool>)> {
         self.made.lock().clone()
     }
 
@@ -152,6 +152,10 @@ impl PoolSet {
         options.keep_idle = limits.capacity != Some(0);
         options.idle_limit = settings.total_idle;
         options.budget = self.options.budget;
+        let growth = self.options.growth.unwrap_or(settings.growth);
+        options.growth = if label.kind == MemoryKind::Device { growth } else { Growth::Plain };
+        // Other contexts may still have memory to give back.
+        options.last_resort = false;
         options.scarce = label.kind != MemoryKind::Device;
         // The hot path knows a device only by its slot, which cannot tell a listed slice from its unlisted siblings.
         let admits_whole_device =
@@ -167,10 +171,11 @@ impl Drop for PoolSet {
     fn drop(&mut self) {
         let Some(memory) = self.memory.upgrade().filter(|memory| !memory.scope.is_inherited()) else { return };
         memory.registry.lock().user_sets.remove(&self.id);
-        for pool in self.pools() {
+        (self.host, self.entries) = Default::default();
+        for pool in std::mem::take(self.made.get_mut()) {
             report::print_counts(&memory, &pool);
             // A free that fails has been logged, and a drop has no caller to tell.
-            drop(memory.heap.close_pool(&pool.1));
+            drop(memory.heap.remove_pool(pool.1));
         }
     }
 }
@@ -183,7 +188,9 @@ impl Registry {
             return account.clone();
         }
         let capacity = place.device().map(|device| device.properties().total_memory as usize);
-        let account = Arc::new(Account::new(capacity, place.device().and(memory.scope.config().memory.budget)));
+        let account = Account::new(capacity, place.device().and(memory.scope.config().memory.budget));
+        let account =
+            Arc::new(stranding::limits_of(place.device()).into_iter().fold(account, Account::with_stranding_limit));
         self.accounts.push((slot, account.clone()));
         account
     }
@@ -193,6 +200,7 @@ impl Memory {
     /// A set of pools that shares no driver allocation with any other.
     pub(crate) fn create_pools(&self, options: PoolOptions) -> Result<Arc<PoolSet>> {
         self.scope.check_process()?;
+        chunks::check_growth(&self.scope, options.growth.unwrap_or_default())?;
         self.has_threshold.fetch_or(options.release_threshold.is_some(), Relaxed);
         let mut registry = self.registry.lock();
         registry.last_id += 1;

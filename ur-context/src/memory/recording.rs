@@ -4,33 +4,25 @@
 //! shows two live blocks at one address. Each row is written at once, so the file is complete however the program ends.
 
 use std::collections::HashMap;
-use std::fs::{File, TryLockError};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::ptr::NonNull;
-use std::sync::Arc;
 
-use process_sync::{Mutex, PerProcess};
+use process_sync::Mutex;
 use usm_pools::Heap;
 
 use super::pool_set::{DEFAULT_ID, Label};
-use crate::{Error, ErrorKind, MemoryKind, Place, Result, ranks};
+use super::trace_file::TraceFile;
+use crate::{ErrorKind, MemoryKind, Place, Result, ranks};
 
-/// One context's part in a trace. All contexts of a process that name the same file share it.
+/// One context's part in a trace.
 pub(super) struct Recorder {
-    file: Arc<File>,
+    file: TraceFile,
     live: Mutex<HashMap<usize, (usize, Label)>>,
 }
 
 impl Recorder {
     pub(super) fn open(path: &Path) -> Result<Self> {
-        static FILES: PerProcess<Mutex<HashMap<PathBuf, Arc<File>>>> = PerProcess::new();
-        let mut files = FILES.get_or_init(|| Mutex::new(ranks::LEAF, HashMap::new())).lock();
-        if !files.contains_key(path) {
-            let cannot_record = |error| Error::system(format!("recording to {} (ZECTX_TRACE)", path.display()), error);
-            files.insert(path.into(), start_file(path).map_err(cannot_record)?.into());
-        }
-        Ok(Self { file: files[path].clone(), live: Mutex::new(ranks::LEAF, HashMap::new()) })
+        Ok(Self { file: TraceFile::open(path)?, live: Mutex::new(ranks::LEAF, HashMap::new()) })
     }
 
     #[cold]
@@ -78,22 +70,6 @@ impl Recorder {
             MemoryKind::Shared => format!("shared:{slot}"),
             MemoryKind::SharedReadOnly => format!("shared_read_only:{slot}"),
         };
-        // One appending write for the row, so that threads' rows do not mix.
-        if let Err(error) = (&*self.file).write_all(format!("{action},{address:#x},{size},{place}\n").as_bytes()) {
-            tracing::error!(%error, "a row is missing from the allocation trace");
-        }
+        self.file.append(&format!("{action},{address:#x},{size},{place}\n"));
     }
-}
-
-/// Ranks and child processes inherit the variable. Whichever finds the file in use adds its process id to the name.
-fn start_file(path: &Path) -> io::Result<File> {
-    let mut file = File::options().create(true).append(true).open(path)?;
-    if file.metadata()?.is_file() {
-        if let Err(TryLockError::WouldBlock) = file.try_lock() {
-            return start_file(&path.with_added_extension(std::process::id().to_string()));
-        }
-        file.set_len(0)?;
-    }
-    file.write_all(b"Action,Pointer,Size,Place\n")?;
-    Ok(file)
 }

@@ -2,10 +2,13 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytesize::ByteSize;
 
 use super::Memory;
+use super::exhaustion::each_context;
 use super::pool_set::{DEFAULT_ID, Label};
 
 fn size(bytes: usize) -> ByteSize {
@@ -20,13 +23,14 @@ fn name(memory: &Memory, label: Label) -> String {
 }
 
 /// Unlike `eprintln!`, this does not panic when standard error is closed.
-fn print(line: &str) {
+pub(super) fn print(line: &str) {
     drop(writeln!(io::stderr(), "zectx: {line}"));
 }
 
 pub(super) fn new_pool(memory: &Memory, label: Label, options: &usm_pools::PoolOptions) {
     tracing::debug!(pool = name(memory, label), ?options, "a pool was made");
     if memory.scope.config().memory.print_pools {
+        print_counts_at_exit();
         let limit = |bytes| if bytes == usize::MAX { "unlimited".into() } else { size(bytes).to_string() };
         print(&format!(
             "{}: {:?}, max_poolable {}, slab_min {}, keeps idle memory: {}, total {}",
@@ -57,8 +61,26 @@ pub(super) fn print_counts(memory: &Memory, &(label, ref pool): &(Label, Arc<usm
     }
 }
 
+fn print_all_counts(memory: &Memory) {
+    if memory.scope.config().memory.print_pools && !memory.has_printed_counts.swap(true, Relaxed) {
+        memory.all_pools().for_each(|pool| print_counts(memory, &pool));
+    }
+}
+
+/// Many programs never release their context.
+fn print_counts_at_exit() {
+    extern "C" fn print_unreleased() {
+        each_context(print_all_counts);
+    }
+    static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+    if !IS_REGISTERED.swap(true, Relaxed) {
+        // SAFETY: The handler needs nothing that ends before it, and the C library runs it when this library is unloaded.
+        unsafe { libc::atexit(print_unreleased) };
+    }
+}
+
 pub(super) fn at_release(memory: &Memory) {
-    memory.all_pools().for_each(|pool| print_counts(memory, &pool));
+    print_all_counts(memory);
     for (label, pool) in memory.all_pools() {
         let stats = memory.heap.stats(&pool);
         if stats.blocks != 0 {

@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
-use usm_pools::{Allocation, LevelZeroProvider, Provider, Request};
+use usm_pools::{AddressRange, Allocation, LevelZeroProvider, Provider, Request};
 
+use super::chunks::ResidentAddresses;
 use super::pool_set::Label;
 use super::{Admitted, Memory};
 use crate::{Device, Error, ErrorKind, MemoryKind, Result};
@@ -29,6 +30,8 @@ impl Source {
             Some(device) => LevelZeroProvider::shared(memory.scope.native(), device.native()),
         };
         let driver = driver.free_policy(memory.scope.config().memory.free_policy).map_err(translate)?;
+        let card = device.as_ref().unwrap_or(&memory.scope.devices()[0]).card();
+        let driver = driver.avoid_driver_pools(card.driver_pools_small_allocations());
         Ok(Self { driver, owner: memory.this.clone(), kind, device })
     }
 }
@@ -38,21 +41,11 @@ impl Provider for Source {
         let owner = self.owner.upgrade().expect("a pool grows only for a caller that holds its context");
         let memory = self.driver.allocate(request)?;
         match owner.residency.admit(self.kind, self.device.as_ref(), memory.base(), request.size) {
-            Ok(admitted) => {
-                let held = owner.allocations_held.clone();
-                held.fetch_add(1, SeqCst);
-                owner.keep_decaying();
-                Ok(Box::new(Resident { admitted, memory, held }))
-            }
+            Ok(admitted) => Ok(Box::new(Resident { admitted, memory, held: Held::new(&owner) })),
             Err(error) => {
                 // SAFETY: No block has been made of it.
                 unsafe { memory.free() }?;
-                Err(match error.kind() {
-                    ErrorKind::OutOfDeviceMemory | ErrorKind::OutOfHostMemory => {
-                        usm_pools::Error::OutOfMemory(error.into())
-                    }
-                    _ => usm_pools::Error::Provider(error.into()),
-                })
+                Err(for_the_pool(error))
             }
         }
     }
@@ -60,12 +53,46 @@ impl Provider for Source {
     fn max_allocation(&self) -> usize {
         self.driver.max_allocation()
     }
+
+    fn granularity(&self) -> usize {
+        self.driver.granularity()
+    }
+
+    fn reserve(&self, size: usize) -> usm_pools::Result<Arc<dyn AddressRange>> {
+        let device = self.device.clone().ok_or(usm_pools::Error::NoVirtualMemory)?;
+        Ok(Arc::new(ResidentAddresses { addresses: self.driver.reserve(size)?, owner: self.owner.clone(), device }))
+    }
+}
+
+/// Keeps decay running for as long as a driver allocation or a chunk exists.
+pub(super) struct Held(Arc<AtomicUsize>);
+
+impl Held {
+    pub(super) fn new(owner: &Memory) -> Self {
+        owner.allocations_held.fetch_add(1, SeqCst);
+        owner.keep_decaying();
+        Self(Arc::clone(&owner.allocations_held))
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
+}
+
+/// This crate's error in a pool's terms.
+pub(super) fn for_the_pool(error: Error) -> usm_pools::Error {
+    match error.kind() {
+        ErrorKind::OutOfDeviceMemory | ErrorKind::OutOfHostMemory => usm_pools::Error::OutOfMemory(error.into()),
+        _ => usm_pools::Error::Provider(error.into()),
+    }
 }
 
 struct Resident {
     admitted: Admitted,
     memory: Box<dyn Allocation>,
-    held: Arc<AtomicUsize>,
+    held: Held,
 }
 
 impl Allocation for Resident {
@@ -74,8 +101,7 @@ impl Allocation for Resident {
     }
 
     unsafe fn free(self: Box<Self>) -> usm_pools::Result<()> {
-        drop(self.admitted);
-        self.held.fetch_sub(1, SeqCst);
+        drop((self.admitted, self.held));
         // SAFETY: The caller is done with the memory.
         unsafe { self.memory.free() }
     }
@@ -96,6 +122,11 @@ pub(super) fn translate(error: usm_pools::Error) -> Error {
         Pools::Foreign(address) => pointer(address, "is in none of this context's pools"),
         Pools::NotLive(address) => pointer(address, "is not allocated; it may have been freed already"),
         Pools::Interior { address, .. } => pointer(address, "is inside a block, and not its start"),
+        Pools::Mapped(address) => pointer(
+            address,
+            "lies in mapped chunks, which cannot be exported; allocate the block as exclusive or exportable, or from a \
+             pool of plain growth (ZECTX_GROWTH=plain)",
+        ),
         Pools::UsedAfterFork => Error::Forked,
         Pools::OutOfMemory(cause) | Pools::UnsupportedAlignment(cause) | Pools::Provider(cause) => {
             match cause.downcast::<level_zero::Error>() {

@@ -69,7 +69,10 @@ impl Memory {
 
     /// The figures of one set of pools, in all places or in one.
     pub(crate) fn pool_stats(&self, pools: &PoolSet, place: Option<Place<'_>>) -> PoolStats {
-        self.pools_where(|label| label.is_of(Some(pools), place)).iter().map(|pool| self.heap.stats(pool)).sum()
+        if self.scope.is_inherited() {
+            return PoolStats::default();
+        }
+        pools.pools().iter().filter(|(label, _)| label.is_of(None, place)).map(|(_, pool)| self.heap.stats(pool)).sum()
     }
 
     #[inline]

@@ -11,7 +11,7 @@ use super::Device;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FreeMemory {
-    /// What can still be allocated. Memory that is idle in a pool does not count as free.
+    /// What can still be allocated. Idle memory that a pool could not give back does not count.
     pub free: usize,
     /// What the device has in all.
     pub total: usize,
@@ -49,13 +49,8 @@ impl fmt::Display for FreeMemorySource {
 }
 
 impl Device {
-    /// The device's free memory, from the best source that gives a sound reading.
-    pub fn free_memory(&self) -> FreeMemory {
-        self.free_memory_from(FreeMemorySource::Sysman)
-    }
-
-    /// As [`free_memory`](Self::free_memory), but passes over the sources before `first`.
-    pub fn free_memory_from(&self, first: FreeMemorySource) -> FreeMemory {
+    /// The device's free memory as it is, from the first source that is not before `first` and gives a sound reading.
+    pub(crate) fn read_free_memory(&self, first: FreeMemorySource) -> FreeMemory {
         let reserved_before = self.reserved();
         let sources = [FreeMemorySource::Sysman, FreeMemorySource::UsableMemory].into_iter();
         let may_ask = !self.platform().native().is_inherited();

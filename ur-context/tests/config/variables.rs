@@ -21,6 +21,7 @@ fn examples() -> Vec<(&'static str, &'static str, Config)> {
         ("ZECTX_DECAY", "0", new().with_decay(Duration::ZERO)),
         ("ZECTX_DECAY", "Never", new().with_decay(None)),
         ("ZECTX_MEMORY_WAIT", "30 s", new().with_memory_wait(Duration::from_secs(30))),
+        ("ZECTX_GROWTH", " Mapped", new().with_growth(ur_context::Growth::Mapped)),
         ("ZECTX_FREE_POLICY", "Blocking", new().with_free_policy(FreePolicy::Blocking)),
         ("ZECTX_FREE_POLICY", "deferred", new().with_free_policy(FreePolicy::Deferred)),
         ("ZECTX_TRACE", "My Trace.csv", new().with_trace_file(Some("My Trace.csv".into()))),

@@ -3,11 +3,15 @@
 mod blocks;
 mod exhaustion;
 mod faults;
+mod freed_early;
 mod giving_back;
+mod mapped;
 mod processes;
 mod recording;
 mod settings;
 mod statistics;
+mod stranding;
+mod waiting;
 
 use std::ptr;
 

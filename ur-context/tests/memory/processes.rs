@@ -82,3 +82,37 @@ fn the_pool_report_goes_to_standard_error_only_when_it_is_asked_for() {
     assert!(report.contains("3 allocations, 1 of them still live (100 B); 1 driver allocations"), "{report}");
     assert_eq!(printed(false), "");
 }
+
+#[test]
+fn the_pool_report_has_the_counts_of_a_context_that_is_never_released() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    assert!(succeeds_in_a_child(|| {
+        // SAFETY: Both descriptors are open, and the child has no other use for its standard error.
+        unsafe { libc::dup2(file.as_raw_fd(), 2) };
+        let config = ur_context::Config::from_vars([("UR_L0_USM_ALLOCATOR_TRACE", "1")]).unwrap();
+        let bed = TestBed::soft(SoftOptions::new()).configure(|_| config.with_decay(None));
+        allocate(bed.context(), Place::Host, 100);
+        std::process::exit(0);
+    }));
+
+    assert_eq!(fs::read_to_string(file.path()).unwrap().matches("1 allocations, 1 of them still live").count(), 1);
+}
+
+#[test]
+fn a_trace_that_cannot_be_written_to_its_end_says_so_after_whole_rows() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    assert!(succeeds_in_a_child(|| {
+        let bed =
+            TestBed::soft(SoftOptions::new()).configure(|config| config.with_trace_file(Some(file.path().into())));
+        // SAFETY: Both calls only change this child's own limits.
+        unsafe {
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+            libc::setrlimit(libc::RLIMIT_FSIZE, &libc::rlimit { rlim_cur: 1000, rlim_max: 1000 });
+        }
+        cycle(bed.context(), Place::Host, &[100; 50]);
+    }));
+
+    let text = fs::read_to_string(file.path()).unwrap();
+    let (rows, last) = text.trim_end().rsplit_once('\n').unwrap();
+    assert!(last.starts_with("# incomplete") && rows.lines().skip(1).all(|row| row.ends_with(",100,host")), "{text}");
+}

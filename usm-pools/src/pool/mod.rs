@@ -142,6 +142,11 @@ impl Pool {
         locked
     }
 
+    /// The [label](PoolOptions::label) that it was made with.
+    pub fn label(&self) -> u64 {
+        self.label
+    }
+
     /// The class that serves a request, if it is valid and one does.
     #[inline(always)]
     pub(crate) fn slab_class(&self, size: usize, wishes: AllocOptions) -> Option<Class> {
