@@ -278,7 +278,8 @@ inline std::vector<Case> all_cases(unsigned threads, const std::string &traces) 
   cases.push_back({"small shared allocate and free", 1, bind(small_pairs<Memory::Shared>, _1, 1)});
   cases.push_back({"create and release a queue", 1, unused_queues});
   cases.push_back({"create, use and release a queue", 1, queues});
-  for (const std::string name : {"gpt2-train", "llama-decode", "resnet50-train", "bert-checkpointed", "segment-infer"}) {
+  for (const std::string name :
+       {"gpt2-train", "llama-decode", "resnet50-train", "bert-checkpointed", "segment-infer"}) {
     cases.push_back({"trace " + name + ", each row", 1, bind(replay, _1, traces + "/" + name + ".csv")});
   }
   return cases;
