@@ -2,11 +2,15 @@
 //!
 //! A mapping keeps its range and its memory alive, so the driver sees it unmapped first.
 
+use std::ffi::c_void;
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use super::Address;
 use crate::{Context, Device, Error, Result, sys};
+
+const OPAQUE_FD: sys::ze_external_memory_type_flags_t = sys::ZE_EXTERNAL_MEMORY_TYPE_FLAG_OPAQUE_FD;
 
 /// What devices may do with mapped memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,11 +53,62 @@ impl PhysicalMemory {
     ///
     /// `zePhysicalMemCreate` fails, or the device is of another driver.
     pub fn new(context: &Context, device: &Device, size: usize) -> Result<Self> {
+        // SAFETY: Nothing is chained.
+        unsafe { Self::create(context, device, size, ptr::null()) }
+    }
+
+    /// As [`new`](Self::new), for memory that has a [`descriptor`](Self::descriptor).
+    ///
+    /// # Errors
+    ///
+    /// As [`new`](Self::new).
+    pub fn exportable(context: &Context, device: &Device, size: usize) -> Result<Self> {
+        let export =
+            tagged!(ze_external_memory_export_desc_t, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC, flags: OPAQUE_FD);
+        // SAFETY: The structure is tagged, and outlives the call.
+        unsafe { Self::create(context, device, size, (&raw const export).cast()) }
+    }
+
+    /// The memory behind a copy of another's [`descriptor`](Self::descriptor), which may be closed afterwards.
+    ///
+    /// # Errors
+    ///
+    /// As [`new`](Self::new).
+    pub fn import(context: &Context, device: &Device, size: usize, descriptor: BorrowedFd<'_>) -> Result<Self> {
+        let import = tagged!(
+            ze_external_memory_import_fd_t,
+            ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_IMPORT_FD,
+            flags: OPAQUE_FD,
+            fd: descriptor.as_raw_fd(),
+        );
+        // SAFETY: The structure is tagged, and outlives the call.
+        unsafe { Self::create(context, device, size, (&raw const import).cast()) }
+    }
+
+    /// `chain` is null, or a structure that may follow a `ze_physical_mem_desc_t`.
+    unsafe fn create(context: &Context, device: &Device, size: usize, chain: *const c_void) -> Result<Self> {
         let (api, device, mut raw) = (context.api(), context.own(&"zePhysicalMemCreate", device)?, ptr::null_mut());
-        let mut descriptor = tagged!(ze_physical_mem_desc_t, ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC, size: size);
+        let mut descriptor =
+            tagged!(ze_physical_mem_desc_t, ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC, pNext: chain, size: size);
         // SAFETY: The handles are live and of one driver, and the output is writable.
         unsafe { call!(api.zePhysicalMemCreate(context.raw(), device, &mut descriptor, &mut raw)) }?;
         Ok(Self { raw, context: context.clone() })
+    }
+
+    /// The file descriptor of exportable memory. It is the driver's, which closes it with the memory.
+    ///
+    /// # Errors
+    ///
+    /// `zePhysicalMemGetProperties` fails, or gives none.
+    pub fn descriptor(&self) -> Result<RawFd> {
+        let mut export = tagged!(ze_external_memory_export_fd_t, ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_FD, flags: OPAQUE_FD, fd: -1);
+        let (api, chain) = (self.context.api(), (&raw mut export).cast());
+        let mut properties =
+            tagged!(ze_physical_mem_properties_t, ZE_STRUCTURE_TYPE_PHYSICAL_MEM_PROPERTIES, pNext: chain);
+        // SAFETY: The handles are live, and both structures are tagged and outlive the call.
+        unsafe { call!(api.zePhysicalMemGetProperties(self.context.raw(), self.raw, &mut properties)) }?;
+        let absent = Error::new(&"zePhysicalMemGetProperties", sys::ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
+        if export.fd < 0 { Err(absent) } else { Ok(export.fd) }
     }
 
     /// The native handle.
