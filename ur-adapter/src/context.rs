@@ -24,9 +24,11 @@ pub(crate) struct Context {
 
 handled!(Context, ur_context_handle_t_);
 
-/// Events know only the context underneath, and are asked for its handle.
-fn registry() -> &'static Mutex<Vec<Weak<Object<Context>>>> {
-    static CONTEXTS: PerProcess<Mutex<Vec<Weak<Object<Context>>>>> = PerProcess::new();
+type Registered = (&'static Object<Platform>, Weak<Object<Context>>);
+
+/// Events know only the context underneath, and are asked for its handle. A device's wait needs all its contexts.
+fn registry() -> &'static Mutex<Vec<Registered>> {
+    static CONTEXTS: PerProcess<Mutex<Vec<Registered>>> = PerProcess::new();
     CONTEXTS.get_or_init(|| Mutex::new(Rank::CLIENTS, Vec::new()))
 }
 
@@ -35,19 +37,20 @@ impl Context {
         let (shared, pools, finished, initialisers) = Default::default();
         let context = Object::new(Self { shared, pools, finished, initialisers, platform, core });
         let mut registry = registry().lock();
-        registry.retain(|other| other.strong_count() > 0);
-        registry.push(Arc::downgrade(&context));
+        registry.retain(|(_, other)| other.strong_count() > 0);
+        registry.push((platform, Arc::downgrade(&context)));
         context.hand_out()
     }
 
     /// The object that wraps `core`, unless it has ended.
     pub(crate) fn find(core: &ur_context::Context) -> Option<Owned<Self>> {
-        Self::all().into_iter().find(|context| context.core == *core)
+        Self::all_of(core.platform()).find(|context| context.core == *core)
     }
 
-    /// Those that have not ended.
-    pub(crate) fn all() -> Vec<Owned<Self>> {
-        registry().lock().iter().filter_map(Weak::upgrade).collect()
+    /// Those that have not ended. Each is held only from its turn on, so that a wait on one delays no other's end.
+    pub(crate) fn all_of(platform: &ur_context::Platform) -> impl Iterator<Item = Owned<Self>> {
+        let all = registry().lock().clone();
+        all.into_iter().filter(move |(own, _)| own.core == *platform).filter_map(|(_, context)| context.upgrade())
     }
 
     pub(crate) fn devices(&self) -> Vec<&'static Object<Device>> {
@@ -56,7 +59,7 @@ impl Context {
 }
 
 /// The environment's settings, which are read once.
-fn config() -> Result<Arc<Config>> {
+pub(crate) fn config() -> Result<Arc<Config>> {
     static CONFIG: PerProcess<ur_context::Result<Arc<Config>>> = PerProcess::new();
     let config = CONFIG.get_or_init(|| Config::from_env().map(Arc::new));
     config.clone().map_err(|error| Failure::from(error).announced())

@@ -12,7 +12,7 @@ use crate::device::{COMMON_EXTENSIONS, Device};
 
 pub(crate) struct Platform {
     pub(crate) core: ur_context::Platform,
-    /// Devices, sub-devices and compute slices. They are made after the platform, which they point to.
+    /// Devices, their parts and their composites. They are made after the platform, which they point to.
     devices: OnceLock<Vec<Owned<Device>>>,
     features: OnceLock<Features>,
 }
@@ -22,6 +22,7 @@ pub(crate) struct Platform {
 pub(crate) struct Features {
     pub(crate) virtual_memory: bool,
     pub(crate) ipc: bool,
+    pub(crate) physical_ipc: bool,
 }
 
 handled!(Platform, ur_platform_handle_t_);
@@ -43,7 +44,8 @@ impl Platform {
         let mut tree = core.devices();
         let mut next = 0;
         while let Some(device) = tree.get(next).cloned() {
-            tree.extend(device.sub_devices().into_iter().chain(device.compute_slices()));
+            let card = device.composite().filter(|card| !tree.contains(card));
+            tree.extend(device.sub_devices().into_iter().chain(device.compute_slices()).chain(card));
             next += 1;
         }
         let platform = Object::new(Self { core, devices: OnceLock::new(), features: OnceLock::new() });
@@ -60,7 +62,11 @@ impl Platform {
             return Ok(*known);
         }
         let context = ur_context::Context::with_config(&self.core.devices()[..1], ur_context::Config::default())?;
-        let found = Features { virtual_memory: context.supports_virtual_memory(), ipc: context.supports_ipc() };
+        let found = Features {
+            virtual_memory: context.supports_virtual_memory(),
+            ipc: context.supports_ipc(),
+            physical_ipc: context.supports_physical_ipc(),
+        };
         Ok(*self.features.get_or_init(|| found))
     }
 

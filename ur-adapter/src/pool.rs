@@ -5,20 +5,18 @@ use std::ptr::{self, NonNull};
 use std::sync::{Arc, Weak};
 
 use process_sync::{Mutex, Rank};
-use ur_context::{Command, Place, PoolOptions};
+use ur_context::{Place, PoolOptions};
 use ur_sys::*;
 
 use crate::abi::{Failure, Info, Memory, Object, Out, Owned, Released, Result, Tail};
 use crate::abi::{allocation_failure, check_flags, ensure, find_chained, handled, release};
 use crate::context::Context;
 use crate::device::Device;
-use crate::queue::Queue;
 
 pub(crate) struct Pool {
-    core: ur_context::Pool,
+    pub(crate) core: ur_context::Pool,
     /// The device whose memory the figures describe, for a pool that was made for one.
     device: Option<Owned<Device>>,
-    zeroes: bool,
     maximum: usize,
     context: Weak<Object<Context>>,
     /// A user-made pool holds its context. A default one is held by it.
@@ -58,34 +56,7 @@ impl Pool {
         align: usize,
     ) -> Result<NonNull<u8>> {
         ensure(*self.core.context() == context.core, UR_RESULT_ERROR_INVALID_CONTEXT, "the pool is another context's")?;
-        let block = self.core.allocate(place, size, align).map_err(allocation_failure)?;
-        let device = place.device().unwrap_or(&context.core.devices()[0]);
-        // SAFETY: The block is new, and has `size` bytes.
-        let zero = || unsafe { context.core.fill_now(device, block.as_ptr(), &[0], size) };
-        // SAFETY: A fill that fails at once has left nothing running, and the caller never saw the block.
-        self.zeroed(block, zero, || unsafe { context.core.free(block.as_ptr()) })
-    }
-
-    pub(crate) fn allocate_on(&self, queue: &Queue, place: Place<'_>, size: usize) -> Result<NonNull<u8>> {
-        let block = queue.core.allocate_from(&self.core, place, size, 0).map_err(allocation_failure)?;
-        let fill = Command::Fill { dst: block.as_ptr(), pattern: &[0], size };
-        // SAFETY: The block is this queue's, and has `size` bytes. The barrier holds back an out-of-order queue.
-        let zero = || unsafe { queue.core.submit(fill, &[]).and_then(|()| queue.core.submit(Command::Barrier, &[])) };
-        // SAFETY: The caller never saw the block.
-        self.zeroed(block, zero, || unsafe { queue.core.free(block.as_ptr()) })
-    }
-
-    fn zeroed(
-        &self,
-        block: NonNull<u8>,
-        zero: impl FnOnce() -> ur_context::Result<()>,
-        free: impl FnOnce() -> ur_context::Result<()>,
-    ) -> Result<NonNull<u8>> {
-        if self.zeroes {
-            // The fill's error is the one to report.
-            zero().inspect_err(|_| drop(free()))?;
-        }
-        Ok(block)
+        self.core.allocate(place, size, align).map_err(allocation_failure)
     }
 }
 
@@ -98,9 +69,8 @@ fn register(
 ) -> Result<ur_usm_pool_handle_t> {
     check_flags(flags, UR_USM_POOL_FLAGS_MASK)?;
     let pool = Object::new(Pool {
-        core: context.core.create_pool(&options)?,
+        core: context.core.create_pool(&options.with_zeroing(flags & UR_USM_POOL_FLAG_ZERO_INITIALIZE_BLOCK != 0))?,
         device: device.map(Object::hold),
-        zeroes: flags & UR_USM_POOL_FLAG_ZERO_INITIALIZE_BLOCK != 0,
         maximum,
         context: Arc::downgrade(&context.hold()),
         hold: Some(context.hold()),
@@ -173,9 +143,7 @@ pub(crate) fn get_default(
         return found.set(pool.handle());
     }
     let (core, device, context) = (context.core.default_pool(), Some(device.hold()), Arc::downgrade(&context.hold()));
-    found.set(
-        defaults.push_mut(Object::new(Pool { core, device, zeroes: false, maximum: 0, context, hold: None })).handle(),
-    )
+    found.set(defaults.push_mut(Object::new(Pool { core, device, maximum: 0, context, hold: None })).handle())
 }
 
 pub(crate) fn get_info(pool: &Object<Pool>, name: ur_usm_pool_info_t, info: Info) -> Result {

@@ -4,31 +4,22 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use process_sync::{Mutex, MutexGuard, Rank};
-use ur_context::{ImportedHost, IpcExport, IpcHandle, IpcMemory};
+use ur_context::{ImportedHost, IpcHandle, IpcMemory};
 use ur_sys::*;
 
-use crate::abi::{Failure, Memory, Object, Out, Result, check_flags, ensure};
+use crate::abi::{Failure, Memory, Object, Out, Released, Result, check_flags, ensure, release};
 use crate::context::Context;
 use crate::device::Device;
+use crate::virtual_memory::PhysicalMemory;
 
-pub(crate) struct Registry {
-    /// Lets a free skip the lock.
-    has_exports: AtomicBool,
-    guards: Mutex<Guards>,
-}
-
-/// An export, and the bytes of its handle that the caller was lent.
-type Export = (IpcExport, Box<[u8]>);
+pub(crate) struct Registry(Mutex<Guards>);
 
 #[derive(Default)]
 struct Guards {
-    /// By the exported address, and then that of the handle's bytes.
-    exports: BTreeMap<(usize, usize), Export>,
-    /// The exported address for that of a handle's bytes.
-    exported: BTreeMap<usize, usize>,
+    /// Exported physical memory and the bytes of its handle, by their address.
+    physical: BTreeMap<usize, (ur_context::PhysicalMemory, Vec<u8>)>,
     /// One handle may be opened several times, at one address.
     opened: BTreeMap<usize, Vec<IpcMemory>>,
     imports: BTreeMap<usize, ImportedHost>,
@@ -36,36 +27,17 @@ struct Guards {
 
 impl Default for Registry {
     fn default() -> Self {
-        Self { has_exports: AtomicBool::new(false), guards: Mutex::new(Rank::CLIENTS.plus(2), Guards::default()) }
+        Self(Mutex::new(Rank::CLIENTS.plus(2), Guards::default()))
     }
 }
 
 fn guards(context: &Object<Context>) -> Result<MutexGuard<'_, Guards>> {
     context.check_process()?;
-    Ok(context.shared.guards.lock())
+    Ok(context.shared.0.lock())
 }
 
 fn unknown(what: &'static str) -> Failure {
     Failure::new(UR_RESULT_ERROR_INVALID_VALUE, what)
-}
-
-/// Puts back the handles of a block that is about to be freed, since callers need not.
-#[inline(always)]
-pub(crate) fn before_free(context: &Object<Context>, block: *mut u8) -> Result {
-    if context.shared.has_exports.load(Ordering::Relaxed) { put_all(context, block) } else { Ok(()) }
-}
-
-#[cold]
-fn put_all(context: &Object<Context>, block: *mut u8) -> Result {
-    let Some(found) = context.core.block_info(block).filter(|found| found.base.as_ptr() == block) else {
-        return Ok(());
-    };
-    let Guards { exports, exported, .. } = &mut *guards(context)?;
-    for ((_, bytes), _) in exports.extract_if((block.addr(), 0)..(block.addr() + found.size, 0), |_, _| true) {
-        exported.remove(&bytes);
-    }
-    context.shared.has_exports.store(!exports.is_empty(), Ordering::Relaxed);
-    Ok(())
 }
 
 pub(crate) fn export(
@@ -75,22 +47,13 @@ pub(crate) fn export(
     mut size: Out<usize>,
 ) -> Result {
     // SAFETY: The caller's contract: it means to share this memory.
-    let export = unsafe { context.core.export_ipc(block) }?;
-    let mut bytes: Box<[u8]> = export.handle().to_bytes().into();
-    let (mut guards, address) = (guards(context)?, bytes.as_mut_ptr());
+    let bytes = unsafe { context.core.lend_ipc_handle(block) }?;
     size.set(bytes.len())?;
-    guards.exported.insert(address.addr(), block.addr());
-    guards.exports.insert((block.addr(), address.addr()), (export, bytes));
-    context.shared.has_exports.store(true, Ordering::Relaxed);
-    data.set(address.cast())
+    data.set(bytes.as_ptr().cast())
 }
 
 pub(crate) fn put(context: &Object<Context>, Memory(data): Memory) -> Result {
-    let mut guards = guards(context)?;
-    let block = guards.exported.remove(&data.addr()).ok_or_else(|| unknown("this context has no such handle out"))?;
-    guards.exports.remove(&(block, data.addr()));
-    context.shared.has_exports.store(!guards.exports.is_empty(), Ordering::Relaxed);
-    Ok(())
+    Ok(context.core.put_ipc_handle(data)?)
 }
 
 pub(crate) fn open(
@@ -118,6 +81,42 @@ pub(crate) fn close(context: &Object<Context>, Memory(address): Memory) -> Resul
         guards.opened.remove(&address.addr());
     }
     Ok(())
+}
+
+pub(crate) fn export_physical(
+    context: &Object<Context>,
+    memory: &Object<PhysicalMemory>,
+    mut data: Out<*mut c_void>,
+    mut size: Out<usize>,
+) -> Result {
+    ensure(memory.core.is_exportable(), UR_RESULT_ERROR_INVALID_ARGUMENT, "the memory was made without ENABLE_IPC")?;
+    let mut bytes = memory.core.ipc_handle()?;
+    let (address, length) = (bytes.as_mut_ptr(), bytes.len());
+    guards(context)?.physical.insert(address.addr(), (memory.core.clone(), bytes));
+    size.set(length)?;
+    data.set(address.cast())
+}
+
+pub(crate) fn put_physical(context: &Object<Context>, Memory(data): Memory) -> Result {
+    let export = guards(context)?.physical.remove(&data.addr());
+    export.map(drop).ok_or_else(|| unknown("this context has no such handle out"))
+}
+
+pub(crate) fn open_physical(
+    context: &Object<Context>,
+    device: &Object<Device>,
+    Memory(data): Memory,
+    size: usize,
+    mut opened: Out<ur_physical_mem_handle_t>,
+) -> Result {
+    // SAFETY: The caller's contract.
+    let handle = unsafe { std::slice::from_raw_parts(data, size) };
+    let core = ur_context::PhysicalMemory::open_ipc(&context.core, &device.core, handle)?;
+    opened.set(PhysicalMemory::register(core, context, device))
+}
+
+pub(crate) fn close_physical(_: &Object<Context>, memory: Released<PhysicalMemory>) -> Result {
+    release(memory)
 }
 
 pub(crate) fn register_host(

@@ -341,10 +341,10 @@ tables! {
         pfnPutMemHandleExp = sharing::put,
         pfnOpenMemHandleExp = sharing::open,
         pfnCloseMemHandleExp = sharing::close,
-        pfnGetPhysMemHandleExp,
-        pfnPutPhysMemHandleExp,
-        pfnOpenPhysMemHandleExp,
-        pfnClosePhysMemHandleExp,
+        pfnGetPhysMemHandleExp = sharing::export_physical,
+        pfnPutPhysMemHandleExp = sharing::put_physical,
+        pfnOpenPhysMemHandleExp = sharing::open_physical,
+        pfnClosePhysMemHandleExp = sharing::close_physical,
         pfnGetEventHandleExp,
         pfnPutEventHandleExp,
         pfnOpenEventHandleExp,
@@ -380,7 +380,7 @@ tables! {
         pfnGetGlobalTimestamps = device::get_global_timestamps,
     }
     DeviceExp: ur_device_exp_dditable_t, urGetDeviceExpProcAddrTable {
-        pfnWaitExp,
+        pfnWaitExp = device::wait,
     }
 }
 

@@ -13,7 +13,6 @@ use crate::device::Device;
 use crate::enqueue::{Order, check_range};
 use crate::pool::{self, Pool};
 use crate::queue::Queue;
-use crate::sharing;
 
 type Block<'a> = Out<'a, *mut c_void>;
 
@@ -79,7 +78,6 @@ pub(crate) fn shared_alloc(
 
 #[inline(always)]
 pub(crate) fn free(context: &Object<Context>, Memory(block): Memory) -> Result {
-    sharing::before_free(context, block)?;
     // SAFETY: The caller's contract: nothing uses the block any more.
     Ok(unsafe { context.core.free(block) }?)
 }
@@ -98,7 +96,7 @@ fn enqueue_alloc(
     block.set(ptr::null_mut())?;
     let start = match pool {
         None => queue.core.allocate(place, size, 0).map_err(allocation_failure),
-        Some(pool) => pool.allocate_on(queue, place, size),
+        Some(pool) => queue.core.allocate_from(&pool.core, place, size, 0).map_err(allocation_failure),
     }?;
     if !order.is_plain()
         && let Err(failure) = order.submit(queue, command, Command::Marker)
@@ -143,7 +141,6 @@ pub(crate) fn enqueue_free(
     order: Order<'_>,
 ) -> Result {
     let marker = (!order.is_plain()).then(|| queue.core.marker(&order.waits)).transpose()?;
-    sharing::before_free(&queue.context, block)?;
     // SAFETY: The caller's contract: every use of the block is earlier in this queue, or among the waits.
     unsafe { queue.core.free(block) }?;
     marker.map_or(Ok(()), |marker| order.conclude(UR_COMMAND_ENQUEUE_USM_FREE_EXP, marker))

@@ -10,12 +10,22 @@ use crate::context::Context;
 use crate::device::Device;
 
 pub(crate) struct PhysicalMemory {
-    core: ur_context::PhysicalMemory,
+    pub(crate) core: ur_context::PhysicalMemory,
     device: Owned<Device>,
     context: Owned<Context>,
 }
 
 handled!(PhysicalMemory, ur_physical_mem_handle_t_);
+
+impl PhysicalMemory {
+    pub(crate) fn register(
+        core: ur_context::PhysicalMemory,
+        context: &Object<Context>,
+        device: &Object<Device>,
+    ) -> ur_physical_mem_handle_t {
+        Object::create(Self { core, device: device.hold(), context: context.hold() })
+    }
+}
 
 fn access(flags: ur_virtual_mem_access_flags_t) -> Result<MemoryAccess> {
     check_flags(flags, UR_VIRTUAL_MEM_ACCESS_FLAGS_MASK)?;
@@ -114,11 +124,13 @@ pub(crate) fn create_physical(
 ) -> Result {
     let flags = properties.map_or(0, |properties| properties.flags);
     check_flags(flags, UR_PHYSICAL_MEM_FLAGS_MASK)?;
-    ensure(flags == 0, UR_RESULT_ERROR_UNSUPPORTED_FEATURE, "zectx cannot share physical memory between processes")?;
     let whole_pages = size > 0 && size.is_multiple_of(context.core.page_size(&device.core, size)?);
     ensure(whole_pages, UR_RESULT_ERROR_INVALID_SIZE, "the size is no multiple of the granularity")?;
-    let core = ur_context::PhysicalMemory::new(&context.core, &device.core, size)?;
-    created.set(Object::create(PhysicalMemory { core, device: device.hold(), context: context.hold() }))
+    let core = match flags & UR_PHYSICAL_MEM_FLAG_ENABLE_IPC {
+        0 => ur_context::PhysicalMemory::new(&context.core, &device.core, size),
+        _ => ur_context::PhysicalMemory::exportable(&context.core, &device.core, size),
+    };
+    created.set(PhysicalMemory::register(core?, context, device))
 }
 
 pub(crate) fn get_physical_info(memory: &Object<PhysicalMemory>, name: ur_physical_mem_info_t, info: Info) -> Result {
@@ -128,6 +140,7 @@ pub(crate) fn get_physical_info(memory: &Object<PhysicalMemory>, name: ur_physic
         UR_PHYSICAL_MEM_INFO_SIZE => info.value(memory.core.size()),
         UR_PHYSICAL_MEM_INFO_PROPERTIES => info.value(ur_physical_mem_properties_t {
             stype: UR_STRUCTURE_TYPE_PHYSICAL_MEM_PROPERTIES,
+            flags: if memory.core.is_exportable() { UR_PHYSICAL_MEM_FLAG_ENABLE_IPC } else { 0 },
             ..Default::default()
         }),
         UR_PHYSICAL_MEM_INFO_REFERENCE_COUNT => info.value(memory.references()),

@@ -245,6 +245,11 @@ impl Card {
         self.family.driver_pools_small_allocations.0
     }
 
+    /// Whether kernels address a block of over 4 GiB only if they are built to.
+    pub(crate) fn needs_flag_for_large_buffers(&self) -> bool {
+        self.family.needs_flag_for_large_buffers.0
+    }
+
     pub(crate) fn describe(&self, driver: &Driver, settings: &QueueSettings) -> Vec<CardChoice> {
         let line =
             |setting, Rule(on, reason), yes, no| CardChoice { setting, choice: if on { yes } else { no }, reason };

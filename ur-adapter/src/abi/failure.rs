@@ -124,6 +124,10 @@ fn code_of(error: &Error) -> ur_result_t {
     match (error, error.kind()) {
         (_, ErrorKind::DeviceLost) => UR_RESULT_ERROR_DEVICE_LOST,
         (Error::Driver(cause), _) => code_of_driver_result(cause.result()),
+        // No code says what these mean, and after this one the SYCL runtime shows the text.
+        (Error::Config(_) | Error::Forked | Error::InvalidArgument { argument: "large buffer", .. }, _) => {
+            UR_RESULT_ERROR_ADAPTER_SPECIFIC
+        }
         (Error::InvalidSize { .. }, _) => UR_RESULT_ERROR_INVALID_USM_SIZE,
         (Error::InvalidArgument { argument: "group size", .. }, _) => UR_RESULT_ERROR_INVALID_WORK_GROUP_SIZE,
         (Error::InvalidArgument { argument: "kernel", .. }, _) => UR_RESULT_ERROR_INVALID_KERNEL,
@@ -134,8 +138,6 @@ fn code_of(error: &Error) -> ur_result_t {
         (Error::InvalidPointer { .. }, _) => UR_RESULT_ERROR_INVALID_MEM_OBJECT,
         (Error::InvalidDevice { .. }, _) => UR_RESULT_ERROR_INVALID_DEVICE,
         (Error::Build { .. }, _) => UR_RESULT_ERROR_PROGRAM_BUILD_FAILURE,
-        // No code says what these mean, and after this one the SYCL runtime shows the text.
-        (Error::Config(_) | Error::Forked, _) => UR_RESULT_ERROR_ADAPTER_SPECIFIC,
         (_, ErrorKind::OutOfDeviceMemory) => UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY,
         (_, ErrorKind::OutOfHostMemory) => UR_RESULT_ERROR_OUT_OF_HOST_MEMORY,
         (_, ErrorKind::InvalidInput) => UR_RESULT_ERROR_INVALID_ARGUMENT,

@@ -2,10 +2,11 @@
 
 use std::ptr;
 
+use ur_context::Config;
 use ur_context::level_zero::sys::*;
 use ur_sys::*;
 
-use super::{Device, TILE_DOMAINS};
+use super::{Device, TILE_DOMAINS, is_set};
 use crate::abi::{Info, Object, Result};
 use crate::release;
 
@@ -44,6 +45,12 @@ pub(crate) fn get_info(device: &Object<Device>, name: ur_device_info_t, info: In
         },
         UR_DEVICE_INFO_VIRTUAL_MEMORY_SUPPORT => info.value(device.platform.features()?.virtual_memory),
         UR_DEVICE_INFO_IPC_MEMORY_SUPPORT_EXP => info.value(device.platform.features()?.ipc),
+        UR_DEVICE_INFO_IPC_PHYSICAL_MEMORY_SUPPORT_EXP => info.value(device.platform.features()?.physical_ipc),
+        UR_DEVICE_INFO_COMPONENT_DEVICES => info.array(&device.platform.handles(&core.components())),
+        UR_DEVICE_INFO_COMPOSITE_DEVICE => {
+            let card = super::lineage(core).last().filter(|card| card.native() != core.native());
+            info.value(card.map_or(ptr::null_mut(), |card| device.platform.device(&card).handle()))
+        }
         UR_DEVICE_INFO_PLATFORM => info.value(device.platform.handle()),
         UR_DEVICE_INFO_REFERENCE_COUNT => info.value(if core.parent().is_some() { device.references() } else { 1 }),
         UR_DEVICE_INFO_PARENT_DEVICE => {
@@ -62,7 +69,8 @@ fn partitions(device: &ur_context::Device, name: ur_device_info_t, info: Info) -
             info.value(UR_DEVICE_PARTITION_BY_AFFINITY_DOMAIN)
         }
         UR_DEVICE_INFO_SUPPORTED_PARTITIONS if !device.compute_slices().is_empty() => {
-            info.value(UR_DEVICE_PARTITION_BY_CSLICE)
+            let ways = [UR_DEVICE_PARTITION_BY_CSLICE, UR_DEVICE_PARTITION_BY_AFFINITY_DOMAIN];
+            info.array(if is_set(Config::slices_by_affinity) { &ways } else { &ways[..1] })
         }
         UR_DEVICE_INFO_PARTITION_TYPE if device.compute_slice_index().is_some() => {
             info.array(&made_by(UR_DEVICE_PARTITION_BY_CSLICE, 0))
@@ -70,10 +78,7 @@ fn partitions(device: &ur_context::Device, name: ur_device_info_t, info: Info) -
         UR_DEVICE_INFO_PARTITION_TYPE if device.parent().is_some() => {
             info.array(&made_by(UR_DEVICE_PARTITION_BY_AFFINITY_DOMAIN, UR_DEVICE_AFFINITY_DOMAIN_FLAG_NUMA))
         }
-        UR_DEVICE_INFO_SUPPORTED_PARTITIONS | UR_DEVICE_INFO_PARTITION_TYPE | UR_DEVICE_INFO_COMPONENT_DEVICES => {
-            info.array::<u8>(&[])
-        }
-        UR_DEVICE_INFO_COMPOSITE_DEVICE => info.value::<ur_device_handle_t>(ptr::null_mut()),
+        UR_DEVICE_INFO_SUPPORTED_PARTITIONS | UR_DEVICE_INFO_PARTITION_TYPE => info.array::<u8>(&[]),
         UR_DEVICE_INFO_PARTITION_MAX_SUB_DEVICES => {
             info.value((device.sub_devices().len() + device.compute_slices().len()) as u32)
         }
@@ -148,6 +153,9 @@ fn memory(device: &ur_context::Device, name: ur_device_info_t, info: Info) -> Re
         UR_DEVICE_INFO_GLOBAL_MEM_FREE => info.value(native.physical_memory()?.min(device.free_memory().free as u64)),
         UR_DEVICE_INFO_MAX_MEMORY_BANDWIDTH => info.value(native.memory_bandwidth()?),
         UR_DEVICE_INFO_GLOBAL_MEM_CACHELINE_SIZE => info.value(native.cache_line()?.unwrap_or(64) as u32),
+        UR_DEVICE_INFO_MAX_MEM_ALLOC_SIZE if is_set(Config::relaxed_allocation_limits) => {
+            info.value(native.physical_memory()?)
+        }
         UR_DEVICE_INFO_MAX_MEM_ALLOC_SIZE => info.value(properties.max_allocation),
         // Level Zero has no such limit. Intel's adapters give that of a buffer which is bound as a surface.
         UR_DEVICE_INFO_MAX_CONSTANT_BUFFER_SIZE => {

@@ -9,6 +9,7 @@ use std::cmp::Reverse;
 use std::ffi::CStr;
 use std::iter::successors;
 
+use ur_context::Config;
 use ur_context::level_zero::sys;
 use ur_sys::*;
 
@@ -16,6 +17,7 @@ pub(crate) use self::info::get_info;
 pub(crate) use self::kernels::COMMON_EXTENSIONS;
 use crate::abi::{Array, Failure, Info, Object, Out, Result, ensure, handled, report_list};
 use crate::adapter::Adapter;
+use crate::context::{self, Context};
 use crate::platform::Platform;
 
 pub(crate) struct Device {
@@ -35,6 +37,16 @@ impl Device {
             || Failure::new(UR_RESULT_ERROR_INVALID_PROGRAM_EXECUTABLE, "the program is not built for this device");
         find(&self.core).or_else(inherited).ok_or_else(none)
     }
+}
+
+/// The device, and each larger one that it is a part of.
+fn lineage(device: &ur_context::Device) -> impl Iterator<Item = ur_context::Device> {
+    successors(Some(device.clone()), |part| part.parent().or_else(|| part.composite()))
+}
+
+/// An invalid variable is reported when a context is made, and until then devices answer as by default.
+fn is_set(setting: fn(&Config) -> bool) -> bool {
+    context::config().is_ok_and(|config| setting(&config))
 }
 
 const TILE_DOMAINS: u32 = UR_DEVICE_AFFINITY_DOMAIN_FLAG_NUMA | UR_DEVICE_AFFINITY_DOMAIN_FLAG_NEXT_PARTITIONABLE;
@@ -98,7 +110,10 @@ pub(crate) fn partition(
     // SAFETY: There is at least one property, and each member of its union is a `u32`.
     let (how, domain) = unsafe { ((*properties.pProperties).type_, (*properties.pProperties).value.affinity_domain) };
     let parts = match how {
-        UR_DEVICE_PARTITION_BY_AFFINITY_DOMAIN if domain & TILE_DOMAINS != 0 => device.core.sub_devices(),
+        UR_DEVICE_PARTITION_BY_AFFINITY_DOMAIN if domain & TILE_DOMAINS != 0 => {
+            let slices = if is_set(Config::slices_by_affinity) { device.core.compute_slices() } else { Vec::new() };
+            [device.core.sub_devices(), slices].concat()
+        }
         UR_DEVICE_PARTITION_BY_CSLICE => device.core.compute_slices(),
         _ => {
             return Err(Failure::new(
@@ -161,6 +176,22 @@ pub(crate) fn get_global_timestamps(
     let nanoseconds = u128::from(ticks) * 1_000_000_000 / u128::from(device.core.properties().ticks_per_second);
     on_device.map_or(Ok(()), |mut out| out.set(nanoseconds as u64))?;
     on_host.map_or(Ok(()), |mut out| out.set(host))
+}
+
+/// The driver's own wait covers work that did not come through us, but not commands that we have yet to pass on.
+pub(crate) fn wait(device: &Object<Device>) -> Result {
+    device.check_process()?;
+    for context in Context::all_of(&device.platform.core) {
+        if context.core.admits(&device.core) {
+            context.core.finish_on(&device.core)?;
+        }
+        for listed in context.core.devices() {
+            if lineage(listed).any(|larger| larger == device.core) || device.core.composite().as_ref() == Some(listed) {
+                context.core.finish_on(listed)?;
+            }
+        }
+    }
+    Ok(device.core.native().synchronize().map(drop)?)
 }
 
 pub(crate) fn enable_peer_access(device: &Object<Device>, owner: &Object<Device>) -> Result {

@@ -1,6 +1,6 @@
 //! Platforms, devices and their partitions.
 
-use zectx_drivers::{EngineGroup, Peers, Profile};
+use zectx_drivers::{Card, EngineGroup, Hierarchy, Peers, Profile};
 
 use super::*;
 
@@ -166,4 +166,76 @@ fn the_default_device_is_the_first_of_the_strongest() {
     let count: u32 = make!(Device.pfnGet(bed.platform, UR_DEVICE_TYPE_DEFAULT, 3, found.as_mut_ptr()));
 
     assert_eq!((count, found[0]), (1, bed.device));
+}
+
+#[test]
+fn under_the_combined_hierarchy_tiles_lead_to_a_card_that_is_not_listed_and_can_work() {
+    let bed = Bed::with(SoftOptions::new().devices(2).tiles(2).hierarchy(Hierarchy::Combined));
+    let composite = |device| info!(ur_device_handle_t, Device.pfnGetInfo(device, UR_DEVICE_INFO_COMPOSITE_DEVICE));
+    let card = composite(bed.devices[2]);
+
+    let components = info!([ur_device_handle_t; 2], Device.pfnGetInfo(card, UR_DEVICE_INFO_COMPONENT_DEVICES));
+
+    assert_eq!((bed.devices.len(), &components[..]), (4, &bed.devices[2..]));
+    assert!(composite(card).is_null() && composite(bed.device) != card);
+    let native: usize = make!(Device.pfnGetNativeHandle(card));
+    assert_eq!(card, make!(Device.pfnCreateWithNativeHandle(native, adapter(), null())));
+    let context = make!(Context.pfnCreate(1, &card, null()));
+    let queue = make!(Queue.pfnCreate(context, card, null()));
+    let block = make!(USM.pfnDeviceAlloc(context, card, null(), null_mut(), 8));
+    wait_and_release(fill(queue, block, 3, 8));
+    assert_eq!(read::<u8>(queue, block, 8), [3; 8]);
+    ok!(Queue.pfnRelease(queue));
+    ok!(Context.pfnRelease(context));
+}
+
+#[test]
+fn intels_variables_expose_slices_by_affinity_and_all_memory_as_one_block() {
+    let variables = ["UR_L0_EXPOSE_CSLICE_IN_AFFINITY_PARTITIONING", "UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS"];
+    let name = "devices::intels_variables_expose_slices_by_affinity_and_all_memory_as_one_block";
+    let ask = || {
+        let bed = Bed::with(SoftOptions::new().card(Card::A770).engine_groups([EngineGroup::compute(4)]));
+        let size = |name| info!(u64, Device.pfnGetInfo(bed.device, name));
+        let slices = partition(bed.device, UR_DEVICE_PARTITION_BY_AFFINITY_DOMAIN).map_or(0, |slices| slices.len());
+        (slices, size(UR_DEVICE_INFO_MAX_MEM_ALLOC_SIZE) == size(UR_DEVICE_INFO_GLOBAL_MEM_SIZE))
+    };
+
+    let set = |command: &mut Command| _ = command.envs(variables.map(|name| (name, "1")));
+    if in_new_process(name, set, || assert_eq!(ask(), (4, true))).is_some() {
+        assert_eq!(ask(), (0, false));
+    }
+}
+
+#[test]
+fn a_wait_on_a_card_covers_open_batches_and_released_queues_of_its_tiles_in_every_context() {
+    let bed = Bed::with(SoftOptions::new().devices(2).tiles(2));
+    let tile = partition(bed.device, UR_DEVICE_PARTITION_BY_AFFINITY_DOMAIN).unwrap()[1];
+    let other = make!(Context.pfnCreate(1, &tile, null()));
+    let batched = ur_queue_properties_t { flags: UR_QUEUE_FLAG_SUBMISSION_BATCHED, ..Default::default() };
+    let (driver, hold) = (&bed.driver, bed.driver.hold_device(bed.driver.sub_device(0, 1)));
+    let _elsewhere = bed.driver.hold_device(bed.driver.device(1));
+    ok!(Event.pfnRelease(fill(
+        bed.queue_on(bed.devices[1], 0),
+        make!(USM.pfnHostAlloc(bed.context, null(), null_mut(), 1)),
+        1,
+        1
+    )));
+    let queues = [bed.context, other].map(|context| make!(Queue.pfnCreate(context, tile, &batched)));
+    let bytes = [bed.context, other].map(|context| make!(USM.pfnHostAlloc(context, null(), null_mut(), 1)));
+    for value in 1..=3_u8 {
+        for (queue, byte) in queues.into_iter().zip(bytes) {
+            ok!(Enqueue.pfnUSMFill(queue, byte, 1, (&raw const value).cast(), 1, 0, null(), null_mut()));
+        }
+    }
+    ok!(Queue.pfnRelease(queues[0]));
+
+    std::thread::scope(|scope| {
+        scope.spawn(move || (driver.wait_until_blocked(1), hold.release()));
+        ok!(DeviceExp.pfnWaitExp(bed.device));
+    });
+
+    // SAFETY: The bytes are host memory, and their commands have finished.
+    assert_eq!(bytes.map(|byte| unsafe { byte.cast::<u8>().read() }), [3, 3]);
+    ok!(Queue.pfnRelease(queues[1]));
+    ok!(Context.pfnRelease(other));
 }

@@ -261,3 +261,28 @@ fn several_native_binaries_link_into_one_program_with_all_their_kernels() {
     assert_eq!(read::<u32>(queue, block, 1), [5]);
     [add_one, axpy].into_iter().for_each(|kernel| ok!(Kernel.pfnRelease(kernel)));
 }
+
+/// Launches on a block of 5 GiB of an A770, whose software model reports a kernel that cannot address it.
+fn launch_on_a_large_block(options: &CStr) -> ur_result_t {
+    let bed = Bed::with(SoftOptions::new().card(zectx_drivers::Card::A770));
+    let (queue, program) = (bed.queue(), program_of(&bed, bed.driver.test_module().bytes));
+    ok!(Program.pfnBuild(bed.context, program, options.as_ptr()));
+    let (kernel, small, large) = (kernel_of(program, c"add_one"), bed.device_block(4), bed.device_block(5 << 30));
+    assert_eq!(launch(queue, kernel, &[1], &[], &[pointer(small)]), UR_RESULT_SUCCESS);
+    let code = launch(queue, kernel, &[1], &[], &[pointer(large.wrapping_byte_add(MIB))]);
+    ok!(Kernel.pfnRelease(kernel));
+    code
+}
+
+#[test]
+fn a_kernel_is_built_to_address_a_block_of_over_4_gib_or_its_launch_is_refused_with_the_remedy() {
+    const VARIABLE: &str = "UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS";
+    let name = "kernels::a_kernel_is_built_to_address_a_block_of_over_4_gib_or_its_launch_is_refused_with_the_remedy";
+    let succeeds = || assert_eq!(launch_on_a_large_block(c"-g"), UR_RESULT_SUCCESS);
+
+    if in_new_process(name, |command| _ = command.env(VARIABLE, "1"), succeeds).is_some() {
+        assert_eq!(launch_on_a_large_block(c"-ze-opt-greater-than-4GB-buffer-required"), UR_RESULT_SUCCESS);
+        assert_eq!(launch_on_a_large_block(c""), UR_RESULT_ERROR_ADAPTER_SPECIFIC);
+        assert!(last_error().0.contains(VARIABLE), "{}", last_error().0);
+    }
+}

@@ -247,3 +247,34 @@ fn a_context_copies_without_a_queue_and_takes_any_import_as_a_hint() {
     assert_eq!(read::<u8>(bed.queue(), block, 100), bytes);
     assert_eq!(ur!(USMExp.pfnHostAllocUnregisterExp(bed.context, host)), UR_RESULT_ERROR_INVALID_VALUE);
 }
+
+pub(super) fn shareable_physical<D>(bed: &Bed<D>) -> ur_physical_mem_handle_t {
+    let properties = ur_physical_mem_properties_t { flags: UR_PHYSICAL_MEM_FLAG_ENABLE_IPC, ..Default::default() };
+    make!(PhysicalMem.pfnCreate(bed.context, bed.device, 2 * MIB, &properties))
+}
+
+#[test]
+fn physical_memory_can_be_made_for_other_processes_and_only_then_is_exported() {
+    let bed = Bed::anywhere();
+    let (shareable, private) =
+        (shareable_physical(&bed), make!(PhysicalMem.pfnCreate(bed.context, bed.device, 2 * MIB, null())));
+    let flags = |memory| {
+        info!(ur_physical_mem_properties_t, PhysicalMem.pfnGetInfo(memory, UR_PHYSICAL_MEM_INFO_PROPERTIES)).flags
+    };
+    let open = |bytes: &[u8]| {
+        ur!(IPCExp.pfnOpenPhysMemHandleExp(
+            bed.context,
+            bed.device,
+            bytes.as_ptr().cast(),
+            bytes.len(),
+            &mut null_mut()
+        ))
+    };
+
+    assert_eq!([shareable, private].map(flags), [UR_PHYSICAL_MEM_FLAG_ENABLE_IPC, 0]);
+    let refused = ur!(IPCExp.pfnGetPhysMemHandleExp(bed.context, private, &mut null_mut(), &mut 0));
+    assert_eq!(refused, UR_RESULT_ERROR_INVALID_ARGUMENT);
+    let forged = [b"zecphys1".as_slice(), &[0xff; 48]].concat();
+    assert_eq!([open(b"short"), open(&[0; 56]), open(&forged)], [UR_RESULT_ERROR_INVALID_VALUE; 3]);
+    [shareable, private].into_iter().for_each(|memory| ok!(PhysicalMem.pfnRelease(memory)));
+}

@@ -57,6 +57,7 @@ mod memory;
 mod process;
 mod queues;
 mod releases;
+mod stand_in;
 mod tables;
 
 use std::ffi::{CStr, c_void};

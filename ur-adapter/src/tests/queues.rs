@@ -213,6 +213,26 @@ fn borrowed_native_queues_and_events_work_and_stay_their_owners() {
 }
 
 #[test]
+fn a_queue_is_not_empty_while_the_callers_own_work_on_its_list_runs() {
+    let bed = Bed::new();
+    let (owner, block) = (bed.queue(), bed.device_block(8));
+    let native = make!(Queue.pfnGetNativeHandle(owner, null_mut()));
+    let is_empty = || info!(u8, Queue.pfnGetInfo(owner, UR_QUEUE_INFO_EMPTY)) != 0;
+    ok!(Queue.pfnFinish(owner));
+    let (outsider, hold) =
+        (make!(Queue.pfnCreateWithNativeHandle(native, bed.context, bed.device, null())), bed.driver.hold());
+
+    let event = fill(outsider, block, 1, 8);
+
+    assert!(!is_empty());
+    hold.release();
+    wait_and_release(event);
+    bed.driver.wait_until_idle();
+    assert!(is_empty());
+    ok!(Queue.pfnRelease(outsider));
+}
+
+#[test]
 fn a_lost_device_is_reported_and_everything_can_still_be_released() {
     let bed = Bed::controlled();
     let (queue, block, _hold) = (bed.queue(), bed.device_block(8), bed.driver.hold());

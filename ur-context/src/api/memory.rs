@@ -49,6 +49,7 @@ impl Context {
     /// at the same time.
     #[inline(always)]
     pub unsafe fn free(&self, block: *mut u8) -> Result<()> {
+        self.end_loans_of(block);
         // SAFETY: The caller gives the block up.
         if unsafe { self.memory().free_cached(block) } {
             return Ok(());

@@ -2,7 +2,7 @@
 
 use std::ptr::NonNull;
 
-use crate::{Error, Place, Pool, Queue, Result};
+use crate::{Command, Error, Place, Pool, Queue, Result};
 
 impl Queue {
     /// Allocates a block for the commands submitted to this queue from now on, without waiting for the device.
@@ -28,7 +28,17 @@ impl Queue {
         if pool.context() != self.context() {
             return Err(Error::invalid("pool", "it belongs to another context than the queue"));
         }
-        self.allocate_in_order(pool.set(), place, size, align)
+        let block = self.allocate_in_order(pool.set(), place, size, align)?;
+        if pool.set().zeroes() {
+            let fill = Command::Fill { dst: block.as_ptr(), pattern: &[0], size };
+            // SAFETY: The block is this queue's, and nothing else knows it. The barrier holds back an out-of-order
+            // queue, and the fill's error is the one to report.
+            unsafe {
+                let zeroed = self.submit(fill, &[]).and_then(|()| self.submit(Command::Barrier, &[]));
+                zeroed.inspect_err(|_| drop(self.free(block.as_ptr())))?;
+            }
+        }
+        Ok(block)
     }
 
     /// Frees a block after the commands submitted to this queue so far, without waiting for the device.
@@ -56,6 +66,7 @@ impl Queue {
 
     #[inline(never)]
     unsafe fn free_behind_work(&self, block: *mut u8) -> Result<()> {
+        self.context().end_loans_of(block);
         let (lanes, releases) = (self.lanes()?, self.context().work()?.releases());
         // SAFETY: The caller gives the block up.
         let block = unsafe { self.context().memory().defer_free(block) }?;

@@ -52,6 +52,12 @@ impl Config {
         with_indirect_access_tracking(on: bool) => memory.track_indirect_access = on;
         /// Sets [`native_copy_2d`](Self::native_copy_2d). Default: off. (`UR_L0_USE_NATIVE_USM_MEMCPY2D`)
         with_native_copy_2d(on: bool) => memory.native_copy_2d = on;
+        /// Sets [`relaxed_allocation_limits`](Self::relaxed_allocation_limits). Default: off.
+        /// (`UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS`)
+        with_relaxed_allocation_limits(on: bool) => memory.relaxed_allocation_limits = on;
+        /// Sets [`slices_by_affinity`](Self::slices_by_affinity). Default: off.
+        /// (`UR_L0_EXPOSE_CSLICE_IN_AFFINITY_PARTITIONING`)
+        with_slices_by_affinity(on: bool) => queues.slices_by_affinity = on;
         /// The slots of an event pool, at most 2^20. Default, also for 0: 256.
         /// (`UR_L0_MAX_NUMBER_OF_EVENTS_PER_EVENT_POOL`)
         with_events_per_pool(slots: u32) => queues.events_per_pool = QueueSettings::usable_events_per_pool(slots);

@@ -111,6 +111,17 @@ impl Config {
     pub fn native_copy_2d(&self) -> bool {
         self.memory.native_copy_2d
     }
+
+    /// Whether kernels are built to address blocks of over 4 GiB, on cards where that is not the rule, and a runtime is
+    /// told that one block may take all of a device. Such blocks can be allocated either way.
+    pub fn relaxed_allocation_limits(&self) -> bool {
+        self.memory.relaxed_allocation_limits
+    }
+
+    /// Whether a runtime that divides a device by affinity domain gets its compute slices, if it has no tiles.
+    pub fn slices_by_affinity(&self) -> bool {
+        self.queues.slices_by_affinity
+    }
 }
 
 impl PartialEq for Config {

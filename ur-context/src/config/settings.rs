@@ -32,6 +32,7 @@ pub(crate) struct MemorySettings {
     pub(crate) device_residency: ResidentOn,
     pub(crate) track_indirect_access: bool,
     pub(crate) native_copy_2d: bool,
+    pub(crate) relaxed_allocation_limits: bool,
     /// Prints each pool's settings and counts.
     pub(crate) print_pools: bool,
     /// Where allocations are recorded.
@@ -92,6 +93,7 @@ impl Default for MemorySettings {
             device_residency: ResidentOn::Owner,
             track_indirect_access: false,
             native_copy_2d: false,
+            relaxed_allocation_limits: false,
             print_pools: false,
             trace_file: None,
         }
@@ -108,6 +110,7 @@ pub(crate) struct QueueSettings {
     pub(crate) copy_offload: Option<bool>,
     /// Batches every queue that does not ask to be immediate, whatever `immediate_lists` says.
     pub(crate) force_batched: bool,
+    pub(crate) slices_by_affinity: bool,
     pub(crate) in_order_lists: bool,
     /// `None` is never.
     pub(crate) list_cleanup_threshold: Option<usize>,
@@ -156,6 +159,7 @@ impl Default for QueueSettings {
             counter_based_events: None,
             copy_offload: None,
             force_batched: false,
+            slices_by_affinity: false,
             in_order_lists: true,
             list_cleanup_threshold: Some(20),
             event_cleanup_threshold: Some(1000),

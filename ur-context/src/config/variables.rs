@@ -148,6 +148,8 @@ pub(super) const VARIABLES: &[Variable] = &[
         }
     ),
     aliased!("TRACK_INDIRECT_ACCESS_MEMORY", switch!(memory.track_indirect_access)),
+    Variable { name: "UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS", ..switch!(memory.relaxed_allocation_limits) },
+    aliased!("EXPOSE_CSLICE_IN_AFFINITY_PARTITIONING", switch!(queues.slices_by_affinity)),
     aliased!(
         "USE_NATIVE_USM_MEMCPY2D",
         field!(memory.native_copy_2d, SWITCH, |text| values::level(text).map(|level| level > 0), show_switch)
@@ -225,11 +227,6 @@ pub(super) const VARIABLES: &[Variable] = &[
             show_unless_negative
         )
     ),
-    Variable {
-        name: "UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS",
-        note: |_| Some("no effect: oversized allocations are always allowed"),
-        ..IGNORED
-    },
     aliased!("REUSE_DISCARDED_EVENTS", IGNORED),
     aliased!(
         "DEVICE_SCOPE_EVENTS",

@@ -4,6 +4,7 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use usm_pools::AllocOptions;
 
@@ -11,6 +12,9 @@ use super::pool_set::{DEFAULT_ID, Label, PoolSet};
 use super::source::translate;
 use super::{Memory, Waiting};
 use crate::{Device, MemoryKind, Place, Result};
+
+/// The largest block that 32-bit offsets cover.
+const MOST_FOR_32_BITS: usize = 1 << 32;
 
 /// A block, or a range of memory that no pool holds.
 pub(crate) struct Found {
@@ -77,6 +81,9 @@ impl Memory {
         options: AllocOptions,
         instead_of_waiting: &dyn Fn() -> Option<NonNull<u8>>,
     ) -> Result<NonNull<u8>> {
+        if size > MOST_FOR_32_BITS {
+            self.has_had_oversized.store(true, Relaxed);
+        }
         let pool = pools.pool(self, place)?;
         let attempt = || self.heap.allocate(pool, size, options);
         let mut result = attempt().or_else(|error| self.retry_making_room(place, error, attempt));
@@ -144,6 +151,16 @@ impl Memory {
         let label = Label::unpack(block.label);
         let device = label.device(self.scope.platform());
         Some(Found { base: block.base, size: block.size, kind: label.kind, device, set: Some(label.set) })
+    }
+
+    /// Whether a block of over 4 GiB has ever been asked for. It takes no lock.
+    #[inline]
+    pub(crate) fn has_had_oversized_blocks(&self) -> bool {
+        self.has_had_oversized.load(Relaxed)
+    }
+
+    pub(crate) fn is_in_oversized_block(&self, any_byte: *const u8) -> bool {
+        self.find_block(any_byte).is_some_and(|block| block.size > MOST_FOR_32_BITS)
     }
 
     /// The block, or the mapped, opened or imported range, that holds a byte.

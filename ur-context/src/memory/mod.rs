@@ -76,6 +76,9 @@ pub(crate) struct Memory {
     registry: Mutex<Registry>,
     residency: Arc<Residency>,
     outside: Arc<OutsideRanges>,
+    has_had_oversized: AtomicBool,
+    /// Whether any block has an export that ends with its free.
+    pub(crate) has_loans: AtomicBool,
     /// Whether the device in each slot reaches all memory of the context.
     reaches_all: Box<[Answer]>,
     this: Weak<Self>,
@@ -117,6 +120,8 @@ impl Memory {
             registry: Mutex::new(ranks::POOL_REGISTRY, Registry::default()),
             residency: Arc::new(Residency::new(&scope)),
             outside: Arc::new(OutsideRanges::new()),
+            has_had_oversized: AtomicBool::new(false),
+            has_loans: AtomicBool::new(false),
             reaches_all: Answer::table(scope.platform().slots()),
             this: this.clone(),
             scope,

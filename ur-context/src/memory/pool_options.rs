@@ -9,6 +9,7 @@ use usm_pools::Growth;
 #[must_use]
 pub struct PoolOptions {
     pub(super) pooling: bool,
+    pub(super) zeroing: bool,
     pub(super) max_poolable: Option<usize>,
     pub(super) slab_min: Option<usize>,
     pub(super) growth: Option<Growth>,
@@ -19,12 +20,25 @@ pub struct PoolOptions {
 impl PoolOptions {
     /// No limits of its own.
     pub const fn new() -> Self {
-        Self { pooling: true, max_poolable: None, slab_min: None, growth: None, budget: None, release_threshold: None }
+        Self {
+            pooling: true,
+            zeroing: false,
+            max_poolable: None,
+            slab_min: None,
+            growth: None,
+            budget: None,
+            release_threshold: None,
+        }
     }
 
     /// With `false`, every block is a driver allocation.
     pub const fn with_pooling(self, pooling: bool) -> Self {
         Self { pooling, ..self }
+    }
+
+    /// With `true`, every block starts as zeros. One that a queue allocates is cleared in that queue's order.
+    pub const fn with_zeroing(self, zeroing: bool) -> Self {
+        Self { zeroing, ..self }
     }
 
     /// Sends larger requests straight to the driver.

@@ -83,6 +83,11 @@ impl PoolSet {
         self.id
     }
 
+    #[inline]
+    pub(crate) fn zeroes(&self) -> bool {
+        self.options.zeroing
+    }
+
     pub(crate) fn threshold(&self) -> Option<usize> {
         Some(self.threshold.load(Relaxed)).filter(|&bytes| bytes != NO_THRESHOLD)
     }

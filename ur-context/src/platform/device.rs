@@ -59,6 +59,17 @@ impl Device {
         self.platform.select(|node| node.parent == Some(self.index) && node.slice.is_none())
     }
 
+    /// The card that this device is a tile of, under `ZE_FLAT_DEVICE_HIERARCHY=COMBINED`. The platform does not list that
+    /// card, and a context over it does not admit the tiles.
+    pub fn composite(&self) -> Option<Self> {
+        self.node().composite.map(|card| Self::new(self.platform.clone(), card))
+    }
+
+    /// The devices whose [`composite`](Self::composite) this is.
+    pub fn components(&self) -> Vec<Self> {
+        self.platform.select(|node| node.composite == Some(self.index))
+    }
+
     /// One device for each compute engine, if it has several and no sub-devices. Slices share their parent's native
     /// handle and pools, and their queues use their own engine.
     pub fn compute_slices(&self) -> Vec<Self> {

@@ -39,6 +39,8 @@ pub(super) struct Node {
     pub(super) parent: Option<u32>,
     /// The engine of a compute slice.
     pub(super) slice: Option<u32>,
+    /// The card of a tile that the driver lists as a device. That card has a node, but is not listed.
+    pub(super) composite: Option<u32>,
 }
 
 impl Platform {
@@ -76,13 +78,14 @@ impl Platform {
         while let Some((native, parent)) = unvisited.pop_front() {
             let (index, children) = (Some(nodes.len() as u32), native.sub_devices()?);
             let engines = native.queue_groups().iter().find(|group| group.compute).map_or(0, |group| group.engines);
-            let node = Node { card: Card::of(&native, children.len())?, native, parent, slice: None };
+            let node = Node { card: Card::of(&native, children.len())?, native, parent, slice: None, composite: None };
             if children.is_empty() && engines > 1 {
                 slices.extend((0..engines).map(|engine| Node { parent: index, slice: Some(engine), ..node.clone() }));
             }
             unvisited.extend(children.into_iter().map(|child| (child, index)));
             nodes.push(node);
         }
+        add_composites(&mut nodes)?;
         let slots = nodes.len();
         nodes.append(&mut slices);
         let (links, reserved) = (Answer::table(slots * slots), (0..slots).map(|_| AtomicUsize::new(0)).collect());
@@ -92,7 +95,8 @@ impl Platform {
 
     /// The devices that the driver lists, in its order, without their sub-devices. There is at least one.
     pub fn devices(&self) -> Vec<Device> {
-        self.select(|node| node.parent.is_none())
+        let roots = self.select(|node| node.parent.is_none());
+        roots.into_iter().filter(|root| root.components().is_empty()).collect()
     }
 
     /// The device or sub-device with this native handle.
@@ -149,6 +153,20 @@ impl Platform {
         let nodes = self.0.nodes.iter().enumerate();
         nodes.filter(|(_, node)| wanted(node)).map(|(index, _)| self.device_at(index)).collect()
     }
+}
+
+/// Under `ZE_FLAT_DEVICE_HIERARCHY=COMBINED` the driver lists tiles, and each leads to its card.
+fn add_composites(nodes: &mut Vec<Node>) -> Result<()> {
+    for tile in 0..nodes.iter().take_while(|node| node.parent.is_none()).count() {
+        let Some(native) = nodes[tile].native.root_device()? else { continue };
+        let index = nodes.iter().position(|node| node.native.raw() == native.raw()).unwrap_or(nodes.len());
+        if index == nodes.len() {
+            let card = Card::of(&native, native.sub_devices()?.len())?;
+            nodes.push(Node { card, native, parent: None, slice: None, composite: None });
+        }
+        nodes[tile].composite = Some(index as u32).filter(|_| index != tile);
+    }
+    Ok(())
 }
 
 impl PartialEq for Platform {

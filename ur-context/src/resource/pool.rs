@@ -90,7 +90,7 @@ impl Pool {
     /// As [`Context::allocate`].
     #[inline]
     pub fn allocate(&self, place: Place<'_>, size: usize, align: usize) -> Result<NonNull<u8>> {
-        self.memory().allocate(self.set(), place, size, align)
+        self.zeroed_if_asked(self.memory().allocate(self.set(), place, size, align)?, place, size)
     }
 
     /// As [`Context::allocate_with`], from this pool.
@@ -99,7 +99,13 @@ impl Pool {
     ///
     /// As [`Context::allocate`].
     pub fn allocate_with(&self, place: Place<'_>, size: usize, options: &AllocOptions) -> Result<NonNull<u8>> {
-        self.memory().allocate_with(self.set(), place, size, *options, &|| None)
+        self.zeroed_if_asked(self.memory().allocate_with(self.set(), place, size, *options, &|| None)?, place, size)
+    }
+
+    #[inline]
+    fn zeroed_if_asked(&self, block: NonNull<u8>, place: Place<'_>, size: usize) -> Result<NonNull<u8>> {
+        // SAFETY: The block has just been allocated with this place and size.
+        if self.set().zeroes() { unsafe { self.context.zero_or_free(block, place, size) } } else { Ok(block) }
     }
 
     /// As [`Context::trim`], for this pool alone.

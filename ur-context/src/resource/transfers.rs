@@ -44,8 +44,13 @@ impl Context {
     ///
     /// As [`allocate`](Self::allocate), or the device cannot clear the memory.
     pub fn allocate_zeroed(&self, place: Place<'_>, size: usize, align: usize) -> Result<NonNull<u8>> {
-        let block = self.allocate(place, size, align)?;
         // SAFETY: The block is new, of this place and size, and nothing else knows it.
+        unsafe { self.zero_or_free(self.allocate(place, size, align)?, place, size) }
+    }
+
+    /// Clears a new block of this place and size, which nothing else knows, or else frees it.
+    pub(crate) unsafe fn zero_or_free(&self, block: NonNull<u8>, place: Place<'_>, size: usize) -> Result<NonNull<u8>> {
+        // SAFETY: The caller vouches for the block.
         unsafe {
             self.zero_now(place.kind(), place.device(), block, size).inspect_err(|_| {
                 // Freeing a live block of ours cannot be refused, and the first error is the one to report.

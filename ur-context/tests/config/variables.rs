@@ -32,6 +32,8 @@ fn examples() -> Vec<(&'static str, &'static str, Config)> {
         ("UR_L0_USM_RESIDENT", "0x121", everywhere),
         ("UR_L0_USM_RESIDENT", "0", new().with_residency(MemoryKind::Device, ResidentOn::Nothing)),
         ("UR_L0_TRACK_INDIRECT_ACCESS_MEMORY", "-1", new().with_indirect_access_tracking(true)),
+        ("UR_L0_ENABLE_RELAXED_ALLOCATION_LIMITS", "1", new().with_relaxed_allocation_limits(true)),
+        ("UR_L0_EXPOSE_CSLICE_IN_AFFINITY_PARTITIONING", "1", new().with_slices_by_affinity(true)),
         ("UR_L0_USE_NATIVE_USM_MEMCPY2D", "2", new().with_native_copy_2d(true)),
         ("UR_L0_MAX_NUMBER_OF_EVENTS_PER_EVENT_POOL", "8", new().with_events_per_pool(8)),
         ("UR_L0_DISABLE_EVENTS_CACHING", "on", new().with_event_caching(false)),

@@ -9,6 +9,7 @@ use process_sync::Mutex;
 
 use super::arguments::{RawArg, SavedArg};
 use super::function::Kernel;
+use super::large_buffers;
 use super::state::{Shape, State};
 use crate::lane::Launcher;
 use crate::resource::buffer::{BlockUse, Buffer, BufferArg};
@@ -111,6 +112,15 @@ impl<'a> Launch<'a> {
         }
         if module.device().slot() != device.slot() && !device.is_within(module.device()) {
             return Err(Error::invalid("kernel", "its module was built for another device than the queue's"));
+        }
+        if !module.addresses_large_buffers() && module.context().memory().has_had_oversized_blocks() {
+            for (index, arg) in self.args.iter().enumerate() {
+                match arg {
+                    Arg::Pointer(address) => large_buffers::check_argument(module.context(), index, *address)?,
+                    Arg::Buffer(buffer) => large_buffers::check_argument(module.context(), index, *buffer.address())?,
+                    _ => {}
+                }
+            }
         }
         Ok(())
     }

@@ -6,6 +6,7 @@
 mod arguments;
 mod function;
 mod geometry;
+mod large_buffers;
 mod launch;
 mod module;
 mod state;

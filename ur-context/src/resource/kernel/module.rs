@@ -7,7 +7,7 @@ use std::sync::Arc;
 use level_zero::sys::{self, ze_module_handle_t};
 use level_zero::{ModuleFormat, ModuleInput, Ownership};
 
-use super::c_string;
+use super::{c_string, large_buffers};
 use crate::resource::after_work::AfterWork;
 use crate::{Context, Device, Error, Result};
 
@@ -54,6 +54,7 @@ struct Inner {
     native: AfterWork<level_zero::Module>,
     device: Device,
     log: String,
+    addresses_large_buffers: bool,
 }
 
 impl Module {
@@ -89,7 +90,9 @@ impl Module {
         if sources.iter().any(|source| source.format == ModuleFormat::Spirv && !starts_like_spirv(source.bytes)) {
             return Err(Error::invalid("module source", "it does not start with a SPIR-V header"));
         }
-        let options = sources.iter().map(|source| c_string("build options", source.options));
+        let given: Vec<_> = sources.iter().map(|source| source.options).collect();
+        let options =
+            given.iter().map(|given| c_string("build options", &large_buffers::build_options(context, device, given)));
         let options = options.collect::<Result<Vec<_>>>()?;
         let inputs = sources.iter().zip(&options).map(|(source, options)| {
             let mut input = ModuleInput::new(source.format, source.bytes);
@@ -99,7 +102,7 @@ impl Module {
         let inputs: Vec<_> = inputs.collect();
         // SAFETY: The caller vouches for the bytes, and `AfterWork` keeps the module until the device is done.
         let (native, log) = logged(unsafe { level_zero::Module::build(context.native(), device.native(), &inputs) })?;
-        Ok(Self::wrap(context, device, native, log))
+        Ok(Self::wrap(context, device, native, &given, log))
     }
 
     /// Wraps a Level Zero module that was made elsewhere. If this fails, the handle stays the caller's.
@@ -124,11 +127,17 @@ impl Module {
         }
         // SAFETY: The caller vouches for the handle, and `AfterWork` keeps the module until the device is done.
         let native = unsafe { level_zero::Module::adopt(context.native(), raw, ownership) };
-        Ok(Self::wrap(context, device, native, String::new()))
+        Ok(Self::wrap(context, device, native, &[], String::new()))
     }
 
-    fn wrap(context: &Context, device: &Device, native: level_zero::Module, log: String) -> Self {
-        Self(Arc::new(Inner { native: AfterWork::new(context, native), device: device.clone(), log }))
+    fn wrap(context: &Context, device: &Device, native: level_zero::Module, options: &[&str], log: String) -> Self {
+        let addresses_large_buffers = large_buffers::are_addressed(context, device, options);
+        Self(Arc::new(Inner {
+            native: AfterWork::new(context, native),
+            device: device.clone(),
+            log,
+            addresses_large_buffers,
+        }))
     }
 
     /// Resolves the imports of built modules against each other's exports. Each then keeps the others' code alive.
@@ -215,6 +224,11 @@ impl Module {
     /// The Level Zero handle. Asking for it changes no ownership.
     pub fn native(&self) -> ze_module_handle_t {
         self.0.native.raw()
+    }
+
+    #[inline]
+    pub(super) fn addresses_large_buffers(&self) -> bool {
+        self.0.addresses_large_buffers
     }
 
     pub(super) fn live(&self) -> Result<&level_zero::Module> {

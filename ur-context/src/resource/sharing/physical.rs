@@ -23,9 +23,10 @@ pub struct PhysicalMemory {
 struct Backing {
     device: Device,
     size: usize,
-    _reserved: Reserved,
+    is_exportable: bool,
     native: Arc<level_zero::PhysicalMemory>,
-    _charge: Charge,
+    /// Another process's memory is on that one's accounts.
+    _accounts: Option<(Reserved, Charge)>,
 }
 
 /// Physical memory at an address, resident like any device memory. The fields end in this order.
@@ -62,14 +63,39 @@ impl PhysicalMemory {
     ///
     /// The device is not this context's, the size is not whole pages, or memory or the budget has run out.
     pub fn new(context: &Context, device: &Device, size: usize) -> Result<Self> {
+        Self::create(context, device, size, false)
+    }
+
+    /// As [`new`](Self::new), for memory that has an [`ipc_handle`](Self::ipc_handle).
+    ///
+    /// # Errors
+    ///
+    /// As [`new`](Self::new).
+    pub fn exportable(context: &Context, device: &Device, size: usize) -> Result<Self> {
+        Self::create(context, device, size, true)
+    }
+
+    fn create(context: &Context, device: &Device, size: usize, is_exportable: bool) -> Result<Self> {
         if !size.is_multiple_of(context.page_size(device, size)?) {
             return Err(Error::InvalidSize { size, reason: "it is not a multiple of the page size" });
         }
-        let create = || level_zero::PhysicalMemory::new(context.native(), device.native(), size).map(Arc::new);
+        let make = if is_exportable { level_zero::PhysicalMemory::exportable } else { level_zero::PhysicalMemory::new };
+        let create = || make(context.native(), device.native(), size).map(Arc::new);
         let (native, charge) = context.memory().charge(device, size, create)?;
-        let reserved = Reserved::new(device, size);
-        let backing = Backing { device: device.clone(), size, _reserved: reserved, native, _charge: charge };
+        let accounts = Some((Reserved::new(device, size), charge));
+        let backing = Backing { device: device.clone(), size, is_exportable, native, _accounts: accounts };
         Ok(Self { backing: Arc::new(backing), context: context.clone() })
+    }
+
+    pub(super) fn opened(context: &Context, device: &Device, size: usize, native: level_zero::PhysicalMemory) -> Self {
+        let (device, native) = (device.clone(), Arc::new(native));
+        let backing = Backing { device, size, is_exportable: true, native, _accounts: None };
+        Self { backing: Arc::new(backing), context: context.clone() }
+    }
+
+    /// Whether it was made [`exportable`](Self::exportable), or opened from memory that was.
+    pub fn is_exportable(&self) -> bool {
+        self.backing.is_exportable
     }
 
     /// The size in bytes.

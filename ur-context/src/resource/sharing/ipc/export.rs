@@ -7,8 +7,9 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fmt;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
-use process_sync::Mutex;
+use process_sync::{Birth, Mutex};
 
 use super::IpcHandle;
 use super::handle::{Allocation, FileId, Process};
@@ -29,13 +30,16 @@ struct Exported {
 ///
 /// Drop it once the other processes have closed the block.
 pub struct IpcExport {
-    handle: IpcHandle,
-    _pin: Pin,
-    context: Context,
+    share: Share,
+    _context: Context,
 }
 
-fn exports(context: &Context) -> Result<&Mutex<Exports>> {
-    Ok(context.attachments()?.get(|| Mutex::new(ranks::SHARING, Exports::new())))
+/// One user of a driver allocation's handle. It does not hold the context, and must end before the context's memory.
+pub(super) struct Share {
+    handle: IpcHandle,
+    exports: Arc<Mutex<Exports>>,
+    birth: Birth,
+    _pin: Pin,
 }
 
 impl Context {
@@ -53,15 +57,24 @@ impl Context {
     /// Other processes touch nothing but this block, only while it is live, and never while this process has a
     /// reference to its bytes.
     pub unsafe fn export_ipc(&self, start: *const u8) -> Result<IpcExport> {
-        let (pin, block) = Exportable::find(self, start)?;
-        let serial = self.memory().residency().serial_of(pin.base());
+        // SAFETY: The caller's promise is the same.
+        Ok(IpcExport { share: unsafe { Share::new(self, start) }?, _context: self.clone() })
+    }
+}
+
+impl Share {
+    /// The caller promises what [`Context::export_ipc`] asks.
+    pub(super) unsafe fn new(context: &Context, start: *const u8) -> Result<Self> {
+        let (pin, block) = Exportable::find(context, start)?;
+        let serial = context.memory().residency().serial_of(pin.base());
         let serial = serial.ok_or(Error::InvalidPointer { address: start.addr(), reason: "is not pool memory" })?;
-        let mut exports = exports(self)?.lock();
+        let table = context.attachments()?.get(|| Arc::new(Mutex::new(ranks::SHARING, Exports::new())));
+        let mut exports = table.lock();
         let exported = match exports.entry(serial) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 // SAFETY: This is a driver allocation's base, and each user of the handle pins that allocation.
-                let parts = unsafe { level_zero::IpcExport::of_each_tile(self.native(), pin.base()) }?;
+                let parts = unsafe { level_zero::IpcExport::of_each_tile(context.native(), pin.base()) }?;
                 if parts.iter().any(|part| part.handle().descriptor() < 0) {
                     return Err(Error::Unsupported { feature: "an IPC handle that holds a file descriptor" });
                 } else if parts.len() > 2 {
@@ -81,7 +94,11 @@ impl Context {
             offset: block.offset,
             size: block.size,
         };
-        Ok(IpcExport { handle, _pin: pin, context: self.clone() })
+        Ok(Self { handle, exports: Arc::clone(table), birth: Birth::now(), _pin: pin })
+    }
+
+    pub(super) fn handle(&self) -> &IpcHandle {
+        &self.handle
     }
 }
 
@@ -112,27 +129,28 @@ impl Exportable {
 impl IpcExport {
     /// What another process needs to open the block.
     pub fn handle(&self) -> &IpcHandle {
-        &self.handle
+        self.share.handle()
     }
 
     /// The driver's descriptor for the allocation, to pass on by some other means than [`send`](Self::send).
     pub fn descriptor(&self) -> BorrowedFd<'_> {
         // SAFETY: The driver keeps the descriptor open until its handle is put back, which this export delays.
-        unsafe { BorrowedFd::borrow_raw(self.handle.driver_handle.descriptor()) }
+        unsafe { BorrowedFd::borrow_raw(self.handle().driver_handle.descriptor()) }
     }
 
     /// That descriptor and, if the allocation lies on two tiles, the one for its second half.
     pub(super) fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         // SAFETY: The driver keeps it open until its handle is put back, which this export delays.
-        let second = self.handle.second_tile.map(|number| unsafe { BorrowedFd::borrow_raw(number) });
+        let second = self.handle().second_tile.map(|number| unsafe { BorrowedFd::borrow_raw(number) });
         [self.descriptor()].into_iter().chain(second).collect()
     }
 }
 
-impl Drop for IpcExport {
+impl Drop for Share {
     fn drop(&mut self) {
-        let Ok(exports) = exports(&self.context) else { return };
-        if let Entry::Occupied(mut exported) = exports.lock().entry(self.handle.allocation.serial) {
+        if !self.birth.is_inherited()
+            && let Entry::Occupied(mut exported) = self.exports.lock().entry(self.handle.allocation.serial)
+        {
             exported.get_mut().users -= 1;
             if exported.get().users == 0 {
                 exported.remove();
@@ -143,6 +161,6 @@ impl Drop for IpcExport {
 
 impl fmt::Debug for IpcExport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("IpcExport").field(&self.handle).finish()
+        f.debug_tuple("IpcExport").field(self.handle()).finish()
     }
 }

@@ -45,12 +45,12 @@ pub(super) struct Allocation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Process {
     pub(super) id: i32,
-    token: u64,
+    pub(super) token: u64,
 }
 
 /// A file's device and inode numbers, or zeros for a descriptor that is not open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct FileId(u64, u64);
+pub(super) struct FileId(pub(super) u64, pub(super) u64);
 
 impl IpcHandle {
     /// The length of [`to_bytes`](Self::to_bytes).

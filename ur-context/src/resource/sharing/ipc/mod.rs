@@ -5,7 +5,9 @@
 
 mod export;
 mod handle;
+mod loans;
 mod open;
+mod physical;
 mod socket;
 
 pub(super) use export::Exportable;

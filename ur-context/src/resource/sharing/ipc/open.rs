@@ -124,13 +124,13 @@ fn map(context: &level_zero::Context, device: &Device, handle: &IpcHandle, given
     Ok(mapping)
 }
 
-/// A descriptor for an exported file, which is opened only to be written into the driver's handle.
-struct Descriptor(OwnedFd);
+/// A descriptor for an exported file, which is opened only to be given to the driver.
+pub(super) struct Descriptor(pub(super) OwnedFd);
 
 impl Descriptor {
     /// `theirs` is the exporter's number. The result has another, since Intel's driver takes an unchanged one for the
     /// exporter's, fetches the descriptor again with a pidfd, and never closes that.
-    fn new(exporter: Process, theirs: RawFd, given: Option<BorrowedFd<'_>>) -> Result<Self> {
+    pub(super) fn new(exporter: Process, theirs: RawFd, given: Option<BorrowedFd<'_>>) -> Result<Self> {
         let first = match given {
             Some(given) => Self::duplicate(given.as_raw_fd()),
             None if exporter == Process::current() => Self::duplicate(theirs),
@@ -139,7 +139,7 @@ impl Descriptor {
         if first.number() == theirs { Self::duplicate(theirs) } else { Ok(first) }
     }
 
-    fn number(&self) -> RawFd {
+    pub(super) fn number(&self) -> RawFd {
         self.0.as_raw_fd()
     }
 
@@ -162,7 +162,7 @@ impl Descriptor {
     }
 }
 
-fn export_has_ended() -> Error {
+pub(super) fn export_has_ended() -> Error {
     Error::invalid("IPC handle", "the descriptor is not the exported one; has the export ended?")
 }
 
