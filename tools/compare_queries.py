@@ -11,6 +11,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 TOOLS = Path(__file__).parent
+# Their memory is the host's, which other programs use from one moment to the next.
+INTEGRATED = ["lnl", "mtl"]
 MACHINES: list[tuple[str, dict[str, str]]] = [
     *((card, {}) for card in ["a770", "b570", "b580", "lnl", "mtl", "max1100"]),
     *(("max1550", {"ZE_FLAT_DEVICE_HIERARCHY": mode}) for mode in ["FLAT", "COMPOSITE", "COMBINED"]),
@@ -34,11 +36,11 @@ def answers(adapter: str, card: str, variables: dict[str, str]) -> dict[str, str
     return dict(json.loads(listed.stdout))
 
 
-def agree(key: str, theirs: str, ours: str) -> bool:
+def agree(card: str, key: str, theirs: str, ours: str) -> bool:
     """Free memory may differ by the little that each adapter takes for itself."""
     figures = [answer.split()[0] for answer in (theirs, ours)]
     if key.endswith("GLOBAL_MEM_FREE") and all(figure.isdigit() for figure in figures):
-        return abs(int(figures[0]) - int(figures[1])) <= 32 << 20
+        return abs(int(figures[0]) - int(figures[1])) <= (int(figures[0]) // 4 if card in INTEGRATED else 32 << 20)
     return theirs == ours
 
 
@@ -64,7 +66,7 @@ def main() -> None:
         machine = " ".join([card, *(f"{name}={value}" for name, value in variables.items())])
         # A device that only one offers shows as a difference in the device that leads to it.
         for key, answer in theirs.items():
-            if key in ours and not agree(key, answer, ours[key]):
+            if key in ours and not agree(card, key, answer, ours[key]):
                 subject, query = key.rsplit(" ", 1)
                 differences[query].append(f"{machine}, {subject}: v2 gives {answer}, zectx {ours[key]}")
 

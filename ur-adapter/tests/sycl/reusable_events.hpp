@@ -46,7 +46,11 @@ inline void reusable_events() {
     end = timed.get_profiling_info<when>();
   }
   expect("an event with profiling has the time of its last signal", ends[0] < ends[1]);
-  producer.wait();
+
+  producer.memset(block, 2, count * sizeof(Word));
+  producer.copy(block, results, 1);
+  producer.get_device().ext_oneapi_wait();
+  expect("a wait on the device covers its queues", results[0] == 0x02020202);
   for (Word *memory : {block, results}) sycl::free(memory, producer);
 }
 #endif

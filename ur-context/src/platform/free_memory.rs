@@ -13,7 +13,7 @@ use super::Device;
 pub struct FreeMemory {
     /// What can still be allocated. Idle memory that a pool could not give back does not count.
     pub free: usize,
-    /// What the device has in all.
+    /// What could be allocated if nothing were in use.
     pub total: usize,
     /// Where the figures came from.
     pub source: FreeMemorySource,
@@ -77,7 +77,9 @@ impl Device {
         };
         tracing::debug!(device = self.name(), vendor = self.properties().vendor_id, %source, ?figures, "asked for free memory");
         let (free, total) = figures.ok()?.filter(|&(free, total)| total > 0 && free <= total)?;
-        Some(FreeMemory { free: free as usize, total: total as usize, source })
+        // Sysman counts what the driver keeps back, which is 5% on Intel's cards and can never be allocated.
+        let kept_back = total.saturating_sub(self.properties().total_memory);
+        Some(FreeMemory { free: free.saturating_sub(kept_back) as usize, total: (total - kept_back) as usize, source })
     }
 
     /// What all contexts hold on this device and its parts, with an even share of what they hold on its ancestors.

@@ -139,6 +139,7 @@ fn no_more_is_free_than_there_is_and_an_allocation_takes_from_it() {
         unsafe { bed.context().fill_now(&device, block.as_ptr(), &[1], 64) }.unwrap();
         let after = device.free_memory();
 
+        assert!(before.total as u64 <= device.properties().total_memory, "{before:?}");
         assert!(before.free <= before.total && after.free + 256 * MIB <= after.total, "{before:?}, then {after:?}");
     }
 }
