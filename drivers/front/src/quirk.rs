@@ -22,6 +22,9 @@ pub enum Quirk {
     /// The host does small copies to and from the device inside the append, after waiting for all that they follow
     /// (`preferCopyThroughLockedPtr`).
     HostCopies,
+    /// A copy from the device to the heap that has no wait list goes through a staging buffer, and its append returns
+    /// only once it is done (`isValidForStagingTransfer`). Such cards compress memory, which rules out `HostCopies`.
+    StagedDownloads,
     /// A host wait on a list recycles its fill patterns without a lock, so it must not overlap an append
     /// (`storeFillPatternResourcesForReuse`).
     ListWaitExcludesAppends,

@@ -7,9 +7,6 @@ use zectx_front::{Extension, Quirk};
 
 use crate::{EngineGroup, SoftOptions};
 
-const KIB: usize = 1 << 10;
-const MIB: usize = 1 << 20;
-
 /// An Intel GPU to imitate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -42,15 +39,6 @@ pub enum Release {
     V26_09,
     /// 26.27.
     V26_27,
-}
-
-/// The largest copies that the host does itself, in bytes.
-#[derive(Clone, Copy)]
-pub(crate) struct HostCopyLimits {
-    pub(crate) pageable_to_device: usize,
-    pub(crate) pinned_to_device: usize,
-    pub(crate) device_to_pageable: usize,
-    pub(crate) device_to_pinned: usize,
 }
 
 /// What a card reports. Counts and sizes are those of one tile.
@@ -123,14 +111,6 @@ impl Card {
         }
     }
 
-    pub(crate) fn host_copy_limits(self) -> HostCopyLimits {
-        let (pageable_to_device, pinned_to_device, device_to_pageable, device_to_pinned) = match self {
-            Self::B570 | Self::B580 => (10 * MIB, 64 * KIB, 64 * KIB, 4 * KIB),
-            _ => (4 * MIB, 50 * KIB, KIB, 128),
-        };
-        HostCopyLimits { pageable_to_device, pinned_to_device, device_to_pageable, device_to_pinned }
-    }
-
     /// The quirks of a machine with `cards` of these.
     pub(crate) fn quirks(self, release: Release, cards: u32) -> Vec<Quirk> {
         let (since_2025, since_2026) = (release >= Release::V25_35, release >= Release::V26_09);
@@ -140,7 +120,8 @@ impl Card {
             (Quirk::TimedCounterWaitDrains, self.needs_flushes() && since_2025),
             (Quirk::CounterFlushesNothing, self.is_xe_hpg() && since_2026),
             (Quirk::TimedCounterIsRecycled, true),
-            (Quirk::HostCopies, !self.is_integrated()),
+            (Quirk::HostCopies, !self.is_integrated() && !self.is_xe2()),
+            (Quirk::StagedDownloads, self.is_xe2()),
             (Quirk::ListWaitExcludesAppends, since_2025),
             (Quirk::LateKernelOutput, true),
             (Quirk::FirstBarrierIsDropped, !self.needs_flushes()),

@@ -4,7 +4,6 @@
 use std::slice;
 
 use ur_context::{Command, Device, Order, QueueOptions, Submission};
-use zectx_testkit::drivers::TestDriver;
 
 use crate::rig::*;
 use crate::support::*;
@@ -21,7 +20,7 @@ enum Follows {
 fn blocks_under_v2(work: Work, follows: Follows, options: QueueOptions, device: &Device) -> bool {
     let (has_waits, is_in_order) = (follows != Follows::ItsQueue, options.order == Order::InOrder);
     // Battlemage and Lunar Lake, which stage copies from the heap instead.
-    let is_xe2 = TestDriver::is_stand_in() && matches!(device.properties().device_id >> 8, 0xe2 | 0x64);
+    let is_xe2 = matches!(device.properties().device_id >> 8, 0xe2 | 0x64);
     match work {
         _ if options.submission == Submission::Batched => false,
         Work::HeapDownload if is_xe2 => !has_waits,

@@ -214,7 +214,9 @@ fn mix_kernel(bed: &TestBed, device: &Device) -> Kernel {
 fn vary(bed: TestBed, seed: u64) -> TestBed {
     bed.configure(|config| {
         let copy_engines = if seed & 4 == 0 { CopyEngines::Default } else { CopyEngines::Range(0..=2) };
-        let config = config.with_in_order_lists(seed & 3 != 3).with_counter_based_events(seed & 3 != 2);
+        // Counter-based events are never forced on, since some cards give wrong results with them.
+        let config = if seed & 3 == 2 { config.with_counter_based_events(false) } else { config };
+        let config = config.with_in_order_lists(seed & 3 != 3);
         config.with_copy_engines(copy_engines).with_copy_engine_for_fill(true).with_event_caching(seed % 7 != 6)
     })
 }

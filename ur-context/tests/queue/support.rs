@@ -53,9 +53,11 @@ pub(crate) fn test_beds() -> impl Iterator<Item = TestBed> {
     })
 }
 
-/// Beds whose work can be held: on Intel's driver if the stand-in GPU is under it, and otherwise [`soft_beds`].
+/// Beds whose work can be held: on Intel's driver if the stand-in GPU is under it, on the software driver's card if
+/// one is named, and otherwise [`soft_beds`].
 pub(crate) fn controlled_beds() -> Box<dyn Iterator<Item = TestBed>> {
-    if TestDriver::is_stand_in() { Box::new(test_beds()) } else { Box::new(soft_beds(&SoftOptions::new())) }
+    let has_card = TestDriver::is_stand_in() || zectx_drivers::soft_card_from_env().unwrap() != SoftOptions::new();
+    if has_card { Box::new(test_beds()) } else { Box::new(soft_beds(&SoftOptions::new())) }
 }
 
 /// Runs `test` for each kind of queue on each of [`controlled_beds`].

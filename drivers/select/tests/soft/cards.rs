@@ -155,6 +155,21 @@ fn a_small_upload_waits_inside_its_append_and_a_large_one_does_not() {
 }
 
 #[test]
+fn battlemage_waits_inside_a_download_and_not_inside_an_upload() {
+    let blocked = [true, false].map(|downloads| {
+        let rig = Rig::with(on(Card::B580));
+        let (list, memory, mut bytes) = (rig.immediate(IN_ORDER), rig.on_device(8), [0u8; 8]);
+        let heap: Memory = bytes.as_mut_ptr().cast();
+        let (to, from) = if downloads { (heap, memory) } else { (memory, heap) };
+        let blocked = rig.blocks_until(rig.stall(list), || assert_eq!(rig.copy(list, to, from, 8), ZE_RESULT_SUCCESS));
+        rig.finish(list);
+        blocked
+    });
+
+    assert_eq!(blocked, [true, false]);
+}
+
+#[test]
 fn a_copy_engine_may_not_wait_for_a_counter_that_flushed_nothing() {
     assert_breach_needs(on(Card::A770), Quirk::CounterFlushesNothing, Rule::Scopes, |rig| {
         let [compute, copy] = [0, COPY_ENGINES].map(|ordinal| rig.in_order_on(rig.device, ordinal, 0));

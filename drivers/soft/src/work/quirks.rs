@@ -40,21 +40,22 @@ impl Machine {
 
     /// Whether the host does this command itself, inside its append to an immediate list.
     pub(super) fn host_copies(&self, list: &List, command: Command<'_, Event, Kernel>, waits: &[&Event]) -> bool {
-        let (Command::Copy { destination, source, size }, Some(card)) = (command, self.options.card) else {
+        let Command::Copy { destination, source, size } = command else { return false };
+        if !self.has(Quirk::HostCopies) && !self.has(Quirk::StagedDownloads) {
             return false;
-        };
+        }
         let kind = |address| self.memory.find(address).map(|owner| (owner.info.kind, owner.is_imported()));
         // Pinned memory goes this way only if the list has had no barrier, and the host has seen all that it waits for.
         let is_clear = !list.has_dependencies.load(Ordering::Relaxed) && waits.iter().all(|event| event.was_seen());
-        let limits = card.host_copy_limits();
-        let limit = match (kind(source), kind(destination)) {
-            (None, Some((MemoryKind::Device, false))) => limits.pageable_to_device,
-            (Some((MemoryKind::Device, false)), None) => limits.device_to_pageable,
-            (Some((MemoryKind::Host, false)), Some((MemoryKind::Device, false))) if is_clear => limits.pinned_to_device,
-            (Some((MemoryKind::Device, false)), Some((MemoryKind::Host, false))) if is_clear => limits.device_to_pinned,
-            _ => return false,
-        };
-        self.has(Quirk::HostCopies) && size <= limit
+        let (heap, pinned, device) = (None, Some((MemoryKind::Host, false)), Some((MemoryKind::Device, false)));
+        match (kind(source), kind(destination)) {
+            ends if self.has(Quirk::StagedDownloads) => ends == (device, heap) && waits.is_empty(),
+            ends if ends == (heap, device) => size <= 4 << 20,
+            ends if ends == (device, heap) => size <= 1 << 10,
+            ends if ends == (pinned, device) => size <= 50 << 10 && is_clear,
+            ends if ends == (device, pinned) => size <= 128 && is_clear,
+            _ => false,
+        }
     }
 
     /// Waits for all that a copy follows, and does it on this thread.
