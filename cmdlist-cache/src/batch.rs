@@ -71,7 +71,12 @@ impl BatchQueue {
 
     /// Destroys the batches that have been idle since the last call, down to `keep`. Says whether more remain.
     pub fn decay(&mut self, keep: usize) -> bool {
-        self.idle.decay(keep)
+        self.decay_into(keep, &mut Vec::new())
+    }
+
+    /// As [`decay`](Self::decay), but leaves it to the caller to destroy them.
+    pub(crate) fn decay_into(&mut self, keep: usize, surplus: &mut Vec<Batch>) -> bool {
+        self.idle.decay(keep, surplus)
     }
 }
 

@@ -66,7 +66,8 @@ impl ListCache {
     /// Destroys what has been idle since the last call, down to `keep` for each device and descriptor, and as many
     /// batches in each idle queue. Says whether more than that is still idle, for a later call to look at.
     pub fn decay(&self, keep: usize) -> bool {
-        self.immediate.decay(keep, |_| false) | self.queues.decay(keep, |queue| queue.decay(keep))
+        let mut batches = Vec::new();
+        self.immediate.decay(keep, |_| false) | self.queues.decay(keep, |queue| queue.decay_into(keep, &mut batches))
     }
 
     /// Destroys everything that is idle.

@@ -1,6 +1,8 @@
 //! Idle objects, kept apart by device and descriptor, and the loans that bring them back.
+//!
+//! Nothing is destroyed under a lock, since the driver may block in that.
 
-use std::mem::ManuallyDrop;
+use std::mem::{self, ManuallyDrop};
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
@@ -29,17 +31,19 @@ impl<T> Idle<T> {
         item
     }
 
-    /// Keeps `item`, or drops it if there is no room.
+    /// Keeps `item`, or gives it back if there is no room.
     #[inline]
-    pub(crate) fn put(&mut self, item: T) {
-        if self.items.len() < MAX_IDLE {
-            self.items.push(item);
+    pub(crate) fn put(&mut self, item: T) -> Option<T> {
+        if self.items.len() == MAX_IDLE {
+            return Some(item);
         }
+        self.items.push(item);
+        None
     }
 
-    /// Drops the unneeded items beyond `keep`, and says whether more than `keep` remain.
-    pub(crate) fn decay(&mut self, keep: usize) -> bool {
-        self.items.drain(..self.unneeded.min(self.items.len().saturating_sub(keep)));
+    /// Moves the unneeded items beyond `keep` to `surplus`, and says whether more than `keep` remain.
+    pub(crate) fn decay(&mut self, keep: usize, surplus: &mut Vec<T>) -> bool {
+        surplus.extend(self.items.drain(..self.unneeded.min(self.items.len().saturating_sub(keep))));
         self.unneeded = self.items.len();
         self.items.len() > keep
     }
@@ -84,19 +88,21 @@ impl<T> Shelves<T> {
         })
     }
 
-    /// Decays each shelf, and then each object that stays on it.
-    pub(crate) fn decay(&self, keep: usize, decay_item: impl Fn(&mut T) -> bool) -> bool {
-        let mut surplus = false;
+    /// Decays each shelf, and then each object that stays on it. `decay_item` runs under the shelf's lock.
+    pub(crate) fn decay(&self, keep: usize, mut decay_item: impl FnMut(&mut T) -> bool) -> bool {
+        let (mut surplus, mut has_more) = (Vec::new(), false);
         for shelf in self.0.lock().iter() {
             let mut idle = shelf.idle.lock();
-            surplus |= idle.decay(keep);
-            idle.items.iter_mut().for_each(|item| surplus |= decay_item(item));
+            has_more |= idle.decay(keep, &mut surplus);
+            idle.items.iter_mut().for_each(|item| has_more |= decay_item(item));
         }
-        surplus
+        has_more
     }
 
     pub(crate) fn clear(&self) {
-        self.0.lock().iter().for_each(|shelf| *shelf.idle.lock() = Idle::new());
+        let empty = |shelf: &Arc<Shelf<T>>| mem::replace(&mut *shelf.idle.lock(), Idle::new());
+        let surplus: Vec<_> = self.0.lock().iter().map(empty).collect();
+        drop(surplus);
     }
 }
 
@@ -141,7 +147,8 @@ impl<T> Drop for Lent<T> {
         let item = unsafe { ManuallyDrop::take(&mut self.item) };
         // In a forked child, a thread of the parent may have held the lock.
         if let Some(shelf) = self.shelf.as_ref().filter(|shelf| !shelf.device.driver().is_inherited()) {
-            shelf.idle.lock().put(item);
+            let surplus = shelf.idle.lock().put(item);
+            drop(surplus);
         }
     }
 }

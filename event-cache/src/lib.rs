@@ -90,11 +90,16 @@ impl EventCache {
     /// Destroys the events that have been idle since the last call, down to `keep` in each supply, and their pools.
     /// Says whether any supply still has more idle events than that, for a later call to look at.
     pub fn decay(&self, keep: usize) -> bool {
-        self.supplies.lock().iter().filter(|supply| supply.decay(keep)).count() > 0
+        self.supplies().iter().filter(|supply| supply.decay(keep)).count() > 0
     }
 
     /// Destroys every idle event and every empty pool.
     pub fn clear(&self) {
-        self.supplies.lock().iter().for_each(Supply::clear);
+        self.supplies().iter().for_each(Supply::clear);
+    }
+
+    /// A copy, so that no driver call is made under the lock.
+    fn supplies(&self) -> Vec<Supply> {
+        self.supplies.lock().clone()
     }
 }

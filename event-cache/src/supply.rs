@@ -1,6 +1,7 @@
 //! The pools, slots and idle events of one key.
 //!
-//! Each slot below a pool's `next` is vacant, or holds an event that is lent or idle. At most one pool is empty.
+//! Each slot below a pool's `next` is vacant, or holds an event that is lent, idle or being destroyed. At most one pool
+//! is empty. Nothing is reset or destroyed under the lock, since the driver may block in that.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem::ManuallyDrop;
@@ -75,11 +76,12 @@ impl Supply {
             None => stock.create(&self.0)?,
             Some(slotted) => {
                 stock.unneeded = stock.unneeded.min(stock.idle.len());
+                drop(stock);
                 if self.0.key.mode.counter_based.is_none()
                     // SAFETY: No command needs an idle event.
                     && let Err(error) = unsafe { slotted.event.reset() }
                 {
-                    stock.destroy(slotted);
+                    self.0.destroy(slotted);
                     return Err(error);
                 }
                 slotted
@@ -89,16 +91,31 @@ impl Supply {
     }
 
     pub(crate) fn decay(&self, keep: usize) -> bool {
-        let mut stock = self.0.stock.lock();
-        let surplus = stock.unneeded.min(stock.idle.len().saturating_sub(keep));
-        stock.shed(surplus);
-        stock.idle.len() > keep
+        self.0.shed(|stock| stock.unneeded.min(stock.idle.len().saturating_sub(keep))) > keep
     }
 
     pub(crate) fn clear(&self) {
-        let mut stock = self.0.stock.lock();
-        let all = stock.idle.len();
-        stock.shed(all);
+        self.0.shed(|stock| stock.idle.len());
+    }
+}
+
+impl Shared {
+    fn destroy(&self, Slotted { event, pool, slot }: Slotted) {
+        drop(event);
+        let surplus_pool = self.stock.lock().vacate(pool, slot);
+        drop(surplus_pool);
+    }
+
+    /// Destroys as many idle events as `count` says, and the empty pool. Gives the number that stay idle.
+    fn shed(&self, count: impl FnOnce(&Stock) -> usize) -> usize {
+        let mut stock = self.stock.lock();
+        let count = count(&stock);
+        let (surplus, left) = (stock.take_idle(count), stock.idle.len());
+        drop(stock);
+        surplus.into_iter().for_each(|slotted| self.destroy(slotted));
+        let spare = self.stock.lock().take_spare();
+        drop(spare);
+        left
     }
 }
 
@@ -133,35 +150,35 @@ impl Stock {
         *self.spare.insert(id)
     }
 
-    fn destroy(&mut self, Slotted { event, pool: id, slot }: Slotted) {
-        drop(event);
+    /// Notes that a slot's event has gone. If that empties its pool, this gives up the one that was empty before.
+    fn vacate(&mut self, id: u64, slot: u32) -> Option<Pool> {
         let pool = self.pools.get_mut(&id).expect("a pool outlives its events");
         pool.vacant.push(slot);
         self.with_room.insert(id);
-        if pool.vacant.len() == pool.next as usize {
-            self.remove_spare();
-            self.spare = Some(id);
+        if pool.vacant.len() < pool.next as usize {
+            return None;
         }
+        let surplus = self.take_spare();
+        self.spare = Some(id);
+        surplus
     }
 
-    fn remove_spare(&mut self) {
-        if let Some(id) = self.spare.take() {
-            self.with_room.remove(&id);
-            self.pools.remove(&id);
-        }
+    fn take_spare(&mut self) -> Option<Pool> {
+        let id = self.spare.take()?;
+        self.with_room.remove(&id);
+        self.pools.remove(&id)
     }
 
-    /// Destroys so many idle events, those of the newest pools first, so that whole pools go.
-    fn shed(&mut self, count: usize) {
-        if count > 0 {
-            self.idle.make_contiguous().sort_by_key(|slotted| slotted.pool);
-            for slotted in self.idle.split_off(self.idle.len() - count) {
-                self.destroy(slotted);
-            }
-            self.idle.shrink_to_fit();
+    /// Gives up so many idle events, those of the newest pools first, so that whole pools go.
+    fn take_idle(&mut self, count: usize) -> VecDeque<Slotted> {
+        self.unneeded = self.idle.len() - count;
+        if count == 0 {
+            return VecDeque::new();
         }
-        self.remove_spare();
-        self.unneeded = self.idle.len();
+        self.idle.make_contiguous().sort_by_key(|slotted| slotted.pool);
+        let taken = self.idle.split_off(self.idle.len() - count);
+        self.idle.shrink_to_fit();
+        taken
     }
 }
 
@@ -195,9 +212,10 @@ impl Drop for CachedEvent {
         let mode = shared.key.mode;
         let is_reusable = mode.host_visible || mode.counter_based.is_some();
         if is_reusable && stock.idle.len() < shared.options.max_idle {
-            stock.idle.push_back(slotted)
+            stock.idle.push_back(slotted);
         } else {
-            stock.destroy(slotted)
+            drop(stock);
+            shared.destroy(slotted);
         }
     }
 }
