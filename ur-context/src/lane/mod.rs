@@ -25,6 +25,8 @@ mod stream;
 mod waiting;
 mod waits;
 
+use std::sync::atomic;
+
 pub(crate) use engine::{EngineId, engine_for_transfers};
 pub use event::{Event, EventStatus};
 pub(crate) use lane::{Lane, Placed, Step, Wanted};

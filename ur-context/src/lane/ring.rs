@@ -9,8 +9,10 @@ use std::cell::{Cell, UnsafeCell};
 use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 use std::{iter, process};
+
+// From the parent, so that `tests/ring_model.rs` can run this file over loom's.
+use super::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 /// The top bit of a record's count of handles.
 const DETACHED: u32 = 1 << 31;
