@@ -71,10 +71,12 @@ impl Lane {
             self.with_stream(|stream, _| stream.abandon_open_batch());
         }
         let waited = persist(|| self.finish(timeline.submitted()));
+        timeline.check_abandoned(timeline.submitted())?;
         if self.close_after(waited.clone()) {
             return Ok(());
         }
         tracing::warn!("leaking the lists and events of a queue whose work may still run");
+        waited.as_ref().err().inspect(|error| timeline.abandon(error));
         mem::forget(self.with_parts(|stream, _| stream.take()));
         waited
     }
@@ -86,10 +88,12 @@ impl Lane {
         if !waited.as_ref().err().is_none_or(Error::is_final) || timeline.is_held(timeline.submitted()) {
             return false;
         }
-        let mut stream = self.with_parts(|stream, _| stream.take());
-        timeline.retire(timeline.submitted());
-        if let (Some(stream), Err(_)) = (&mut stream, waited) {
-            stream.lists().disown();
+        // Without a stream, another thread has closed the lane or given up on it.
+        if let Some(mut stream) = self.with_parts(|stream, _| stream.take()) {
+            timeline.retire(timeline.submitted());
+            if waited.is_err() {
+                stream.lists().disown();
+            }
         }
         true
     }

@@ -182,7 +182,7 @@ impl Event {
         timeline.check_known_loss()?;
         Ok(timeline.has_retired(number)
             || (timeline.flush(number, if limit.is_zero() { Patience::GiveUp } else { Patience::Wait })?
-                && watcher.wait_in_driver(limit, |slice| body.signal.wait(slice))?))
+                && watcher.wait_in_driver(timeline, limit, |slice| body.signal.wait(slice))?))
     }
 
     /// Calls `callback` on a background thread once the command has finished, or with the error that a wait would give.

@@ -6,14 +6,14 @@
 //! The lock covers appends, which may block in the driver, and polls. It is never held while the host waits for work.
 //! Threads that are not submitting only try it, through [`Lane::visit`].
 
-use std::hint;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+use std::{hint, thread};
 
 use level_zero::{Appender, Events, ListKind};
-use process_sync::{BriefGuard, BriefMutex, Mutex};
+use process_sync::{BriefGuard, BriefMutex, Mutex, MutexGuard};
 
 use super::engine::EngineId;
 use super::event::{Event, EventBody};
@@ -32,6 +32,8 @@ use crate::{Device, Result, ranks};
 const EVENTS_BEFORE_POLLING: usize = 32;
 /// How long a visitor tries the lock. An append that does not block takes a few microseconds.
 const VISITORS_PATIENCE: Duration = Duration::from_micros(50);
+/// How long a visitor waits for another, which may only have been descheduled, before it takes it to be blocked.
+const LONGEST_VISIT: Duration = Duration::from_millis(250);
 
 pub(super) type EventRing = Ring<EventBody>;
 
@@ -93,6 +95,8 @@ pub(crate) struct Lane {
     is_exposed: AtomicBool,
     /// Visitors queue here, so that one finds the lane's lock taken only by a submission or a wait.
     visitors: Mutex<()>,
+    /// Whether the present visitor has outlasted [`LONGEST_VISIT`], so that others give up at once.
+    is_visitor_blocked: AtomicBool,
     /// When the device's status was last asked for, in milliseconds since `opened`.
     last_status_check: AtomicU64,
     opened: Instant,
@@ -135,6 +139,7 @@ impl Lane {
             needs_order_lock: AtomicBool::new(true),
             is_exposed: AtomicBool::new(false),
             visitors: Mutex::new(ranks::LANE_VISITORS, ()),
+            is_visitor_blocked: AtomicBool::new(false),
             last_status_check: AtomicU64::new(0),
             opened: Instant::now(),
             this: this.clone(),
@@ -382,11 +387,29 @@ impl Lane {
         if patience == Patience::Wait {
             return Some(self.with_stream(action));
         }
-        let turn = self.visitors.lock();
+        let turn = self.visitors.try_lock().or_else(|| self.await_turn())?;
+        self.is_visitor_blocked.store(false, Relaxed);
         let guard = self.locked.try_lock().or_else(|| self.keep_trying())?;
         let (outcome, resources) = self.run_locked(guard, action);
         drop((turn, resources));
         Some(outcome)
+    }
+
+    #[cold]
+    fn await_turn(&self) -> Option<MutexGuard<'_, ()>> {
+        let start = Instant::now();
+        while !self.is_visitor_blocked.load(Relaxed) {
+            if start.elapsed() > VISITORS_PATIENCE {
+                thread::sleep(VISITORS_PATIENCE);
+            }
+            if let Some(turn) = self.visitors.try_lock() {
+                return Some(turn);
+            }
+            if start.elapsed() > LONGEST_VISIT {
+                self.is_visitor_blocked.store(true, Relaxed);
+            }
+        }
+        None
     }
 
     #[cold]

@@ -225,9 +225,9 @@ impl LaneRegistry {
     /// Closes a lane whose queue has gone: now or once its work has finished or, if `waits`, after waiting for that.
     pub(crate) fn take_over(self: &Arc<Self>, lane: &Arc<Lane>, waits: bool) {
         lane.detach_events();
-        if waits {
-            // A failure has been logged, and a drop has no caller to tell.
-            drop(lane.wait_and_close());
+        // A lane whose work may still run stays listed, so that the context's end leaks what that work uses.
+        if waits && lane.wait_and_close().is_err() {
+            return;
         }
         let is_closed = lane.try_close(Patience::Wait);
         let mut lanes = self.lanes.lock();

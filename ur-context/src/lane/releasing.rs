@@ -20,7 +20,7 @@ impl Lane {
     /// Has the held command with this number looked at again once `awaited` has come far enough.
     pub(super) fn resume_after(&self, awaited: Dependency, number: u64) {
         let until = self.waiter().awaits(&awaited);
-        self.watcher().watch(awaited, until, Action::Resume(self.resumption(number)));
+        self.watcher().watch(awaited, until, Action::Resume(self.resumption(number), self.timeline().id()));
     }
 
     fn resumption(&self, number: u64) -> Job {
@@ -47,7 +47,7 @@ impl Lane {
             match outcome {
                 Ok(None) => continue,
                 Ok(Some(awaited)) => self.resume_after(awaited, number),
-                Err(error) => self.watcher().retry(error, self.resumption(number)),
+                Err(error) => self.watcher().retry(self.timeline(), error, self.resumption(number)),
             }
             break;
         }
@@ -96,6 +96,10 @@ impl Lane {
             let stamp = dependency.stamp();
             stamp.timeline().source().map_or(Ok(()), |source| source.release_behind_gates(stamp.number()))?;
             waits.add_again(self.waiter(), &dependency)?;
+            // Work that has ended meanwhile gets no gate to pass its failure on.
+            if let Err(error) = stamp.timeline().fault_at(stamp.number()) {
+                self.timeline().fail(number, &error);
+            }
         }
         for awaited in waits.take_on_host() {
             let gate = self.with_stream(|stream, _| stream.signals().for_gate()).transpose()?;

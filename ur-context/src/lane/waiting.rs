@@ -86,7 +86,7 @@ impl Lane {
         let target = self.with_stream(|stream, _| stream.wait_target(number, prefers_list)).transpose()?.flatten();
         if let Some((last, target)) = target {
             self.timeline().check_known_loss()?;
-            self.watcher().wait_in_driver(Duration::MAX, |slice| target.wait(slice))?;
+            self.watcher().wait_in_driver(self.timeline(), Duration::MAX, |slice| target.wait(slice))?;
             self.timeline().retire(last);
         }
         let tidied = self.with_stream(|stream, ring| {

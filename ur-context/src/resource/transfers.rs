@@ -1,10 +1,15 @@
 //! Copies and fills that belong to no queue, such as a buffer's first contents.
 
 use std::ptr::NonNull;
+use std::thread;
+use std::time::Duration;
 
 use crate::submit::{Plan, QueueLanes, Request};
-use crate::timeline::ATTEMPTS;
 use crate::{Context, Device, MemoryKind, Place, Result};
+
+/// How often, and how far apart, a failed wait is repeated. The caller may free the memory as soon as it has an answer.
+const WAITS: u32 = 32;
+const PAUSE: Duration = Duration::from_millis(1);
 
 impl Context {
     /// Copies `size` bytes with the help of `device`, and returns when they have arrived. It does not follow the work
@@ -88,8 +93,13 @@ impl Context {
             Ok(event) => (event, lanes.finish()),
             Err(error) => (None, Err(error)),
         };
-        let has_ended = || event.iter().any(|event| (0..ATTEMPTS).any(|_| event.wait().is_ok()));
-        if outcome.is_err() && !has_ended() && !submitted.stamps.wait_out() {
+        if outcome.is_err() {
+            for _ in 0..WAITS {
+                if event.as_ref().is_some_and(|event| event.wait().is_ok()) || submitted.stamps.wait_out() {
+                    return outcome;
+                }
+                thread::sleep(PAUSE);
+            }
             tracing::error!("a failed copy may still be running");
         }
         outcome

@@ -43,7 +43,7 @@ impl HostTask {
     /// Has `task` run once `start` has finished. If that fails, so does the task, without running.
     pub(crate) fn run_after(self, start: Dependency, task: Job) {
         let Self { end, thread } = self;
-        let watcher = Arc::clone(&end.watcher);
+        let (watcher, id) = (Arc::clone(&end.watcher), end.timeline.id());
         let run = move |earlier: Result<()>| {
             RUNNING.set(&raw const end);
             // Dropping the task is the user's code too.
@@ -56,7 +56,7 @@ impl HostTask {
             });
             RUNNING.set(ptr::null());
         };
-        watcher.watch(start, Until::Finished, Action::Task(thread, Box::new(run)));
+        watcher.watch(start, Until::Finished, Action::Task(thread, Box::new(run), id));
     }
 }
 

@@ -91,6 +91,8 @@ pub(crate) struct Timeline {
     source: Option<Weak<dyn Source>>,
     faults: Mutex<Faults>,
     device_loss: DeviceLoss,
+    /// Why the source gave up on its unfinished commands, if it did. Those never retire.
+    abandoned: OnceLock<Error>,
 }
 
 impl Timeline {
@@ -125,6 +127,7 @@ impl Timeline {
             source: None,
             faults: Mutex::new(ranks::LEAF, Faults::default()),
             device_loss,
+            abandoned: OnceLock::new(),
         }
     }
 
@@ -303,6 +306,16 @@ impl Timeline {
         self.faults.lock().lose(self.retired() + 1, error);
         self.has_faults.store(true, Release);
         self.retire(self.submitted().min(self.first_held.load(Acquire) - 1));
+    }
+
+    /// Notes that nobody will ever learn whether the unfinished commands have ended.
+    pub(crate) fn abandon(&self, error: &Error) {
+        self.abandoned.get_or_init(|| error.clone());
+    }
+
+    /// Fails if this command may still run although the source has given up on it.
+    pub(crate) fn check_abandoned(&self, number: u64) -> Result<()> {
+        self.abandoned.get().filter(|_| !self.has_retired(number)).cloned().map_or(Ok(()), Err)
     }
 
     /// Notes that a command did not do what was asked. See [`Faults`].

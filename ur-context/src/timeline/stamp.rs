@@ -64,10 +64,10 @@ impl Stamp {
 
     fn wait_for_device(&self) -> Result<()> {
         self.timeline.check_process()?;
-        match self.timeline.source().filter(|_| !self.is_retired()) {
-            Some(source) => self.timeline.noting_loss(source.wait(self.number)),
-            None => Ok(()),
+        if let Some(source) = self.timeline.source().filter(|_| !self.is_retired()) {
+            self.timeline.noting_loss(source.wait(self.number))?;
         }
+        self.timeline.check_abandoned(self.number)
     }
 }
 

@@ -3,9 +3,9 @@
 //! The watching thread polls the points, ever less often while nothing happens. A thread that itself ends a wait looks
 //! at once. Threads that wait for held commands sleep here. No driver call is made under the lock.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::ops::Bound;
+use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -36,10 +36,10 @@ pub(crate) enum Until {
 }
 
 pub(crate) enum Action {
-    /// Appends held commands.
-    Resume(Job),
-    /// Runs a host task, which is told whether the work before it succeeded.
-    Task(Promise, Callback),
+    /// Appends the held commands of the timeline with this id.
+    Resume(Job, u64),
+    /// Runs a host task, which is told whether the work before it succeeded. It has the timeline with this id.
+    Task(Promise, Callback, u64),
     /// Runs a completion callback. It alone gives up on work that cannot be polled, since no command follows it.
     Notify(Promise, Callback),
     /// Signals a gate: a plain event that this command waits for on the device. The command inherits any failure.
@@ -68,11 +68,38 @@ struct Agenda {
     watches: BTreeMap<Key, Watch>,
     /// How many watches have been taken out, and are being acted on.
     acting: usize,
-    /// How many calls have failed that held commands or gates depend on, and the last error.
-    failures: (u64, Option<Error>),
+    /// The waits that are under way, by ticket.
+    waits: BTreeMap<u64, Wait>,
     /// The pause before the next round, if one is scheduled.
     pause: Option<Duration>,
     sleepers: usize,
+}
+
+/// A thread's wait for a timeline, with the errors of the calls that have failed to move that timeline on.
+struct Wait {
+    timeline: u64,
+    failures: u32,
+    last_error: Option<Error>,
+}
+
+impl Agenda {
+    /// A timeline's id, and those of all that wait for it on the host. `None` if a gate is among them, since that may
+    /// stall any lane of its engine.
+    fn held_up_by(&self, timeline: u64) -> Option<BTreeSet<u64>> {
+        let (mut found, mut unvisited) = (BTreeSet::from([timeline]), vec![timeline]);
+        while let Some(id) = unvisited.pop() {
+            for until in [Until::Appended, Until::Finished] {
+                for (_, watch) in self.watches.range(keys_of(id, until)) {
+                    match watch.action {
+                        Action::Resume(_, next) | Action::Task(.., next) if found.insert(next) => unvisited.push(next),
+                        Action::Open(..) => return None,
+                        _ => {}
+                    }
+                }
+            }
+        }
+        Some(found)
+    }
 }
 
 impl Watcher {
@@ -112,9 +139,9 @@ impl Watcher {
         }
     }
 
-    /// Notes a failed attempt to append held commands, and has it made again shortly.
-    pub(crate) fn retry(self: &Arc<Self>, error: Error, resume: Job) {
-        self.note_failure(error);
+    /// Notes a failed attempt to append a timeline's held commands, and has it made again shortly.
+    pub(crate) fn retry(self: &Arc<Self>, timeline: &Timeline, error: Error, resume: Job) {
+        self.note_failure(timeline.id(), error);
         let watcher = Arc::clone(self);
         self.scheduler.after(LONGEST_PAUSE, move || {
             watcher.agenda.lock().acting += 1;
@@ -125,12 +152,11 @@ impl Watcher {
     /// Acts on what is known of a timeline, without asking the driver, and wakes the threads that wait for it.
     pub(crate) fn note_progress(self: &Arc<Self>, timeline: &Timeline) {
         for until in [Until::Appended, Until::Finished] {
-            let keys = (timeline.id(), until, 0, 0)..=(timeline.id(), until, u64::MAX, u64::MAX);
             let first_if_due = || {
                 let agenda = self.agenda.lock();
                 agenda
                     .watches
-                    .range(keys.clone())
+                    .range(keys_of(timeline.id(), until))
                     .next()
                     .map(|(&key, _)| key)
                     .filter(|&key| is_known_due(timeline, key))
@@ -184,7 +210,7 @@ impl Watcher {
             *failed_polls += 1;
             return *failed_polls >= ATTEMPTS;
         }
-        self.note_failure(error.clone());
+        self.note_failure(key.0, error.clone());
         false
     }
 
@@ -197,12 +223,12 @@ impl Watcher {
         let (timeline, number) = (Arc::clone(awaited.stamp().timeline()), awaited.stamp().number());
         let mut is_done = true;
         match action {
-            Action::Resume(job) => {
+            Action::Resume(job, _) => {
                 drop(awaited);
                 self.resume(job);
                 return true;
             }
-            Action::Task(thread, task) => {
+            Action::Task(thread, task, _) => {
                 drop(awaited);
                 thread.run_task(Box::new(move || task(timeline.fault_at(number))));
             }
@@ -232,8 +258,9 @@ impl Watcher {
         }
         match behind.timeline().noting_loss(gate.signal().map_err(Error::from)) {
             Err(error) if !error.is_final() => {
-                self.note_failure(error);
+                let source = awaited.stamp().timeline().id();
                 self.insert(Until::Finished, Watch { awaited, action: Action::Open(gate, behind), failed_polls: 0 });
+                self.note_failure(source, error);
                 false
             }
             _ => {
@@ -249,9 +276,19 @@ impl Watcher {
         self.wake_sleepers(&agenda);
     }
 
-    fn note_failure(&self, error: Error) {
+    /// Tells the waits that depend on this timeline of a call that failed to move it on.
+    fn note_failure(&self, timeline: u64, error: Error) {
+        // A lost device holds nothing up, and a wait would take the loss for that of its own.
+        if error.is_final() {
+            return;
+        }
         let mut agenda = self.agenda.lock();
-        agenda.failures = (agenda.failures.0 + 1, Some(error));
+        let held_up = agenda.held_up_by(timeline);
+        for wait in agenda.waits.values_mut() {
+            if held_up.as_ref().is_none_or(|held_up| held_up.contains(&wait.timeline)) {
+                (wait.failures, wait.last_error) = (wait.failures.saturating_add(1), Some(error.clone()));
+            }
+        }
         self.wake_sleepers(&agenda);
     }
 
@@ -267,7 +304,7 @@ impl Watcher {
         if !timeline.is_held(number) {
             return Ok(true);
         }
-        self.wait_in_slices(limit, &|slice| {
+        self.wait_in_slices(timeline, limit, &|slice| {
             let mut agenda = self.agenda.lock();
             if timeline.is_held(number) && !slice.is_zero() {
                 agenda.sleepers += 1;
@@ -282,35 +319,43 @@ impl Watcher {
     #[inline]
     pub(crate) fn wait_in_driver(
         &self,
+        timeline: &Timeline,
         limit: Duration,
         wait: impl Fn(Duration) -> level_zero::Result<bool>,
     ) -> Result<bool> {
         if self.shut_gates.load(Ordering::Relaxed) == 0 {
             return Ok(wait(limit)?);
         }
-        self.wait_in_slices(limit, &|slice| Ok(wait(slice)?))
+        self.wait_in_slices(timeline, limit, &|slice| Ok(wait(slice)?))
     }
 
     /// Calls `wait` until it says yes or `limit` has passed. It fails, instead of hanging, if the calls that would end
     /// the wait keep failing.
     #[cold]
-    fn wait_in_slices(&self, limit: Duration, wait: &dyn Fn(Duration) -> Result<bool>) -> Result<bool> {
-        let (start, failures_before) = (Instant::now(), self.agenda.lock().failures.0);
-        loop {
+    fn wait_in_slices(
+        &self,
+        timeline: &Timeline,
+        limit: Duration,
+        wait: &dyn Fn(Duration) -> Result<bool>,
+    ) -> Result<bool> {
+        let (start, ticket) = (Instant::now(), next_id());
+        self.agenda.lock().waits.insert(ticket, Wait { timeline: timeline.id(), failures: 0, last_error: None });
+        let outcome = loop {
             let slice = if threads::attend_to_watches() { LONGEST_SLEEP } else { LONGEST_PAUSE };
             let left = limit.saturating_sub(start.elapsed());
-            if wait(left.min(slice))? {
-                return Ok(true);
+            let outcome = wait(left.min(slice));
+            if !matches!(outcome, Ok(false)) {
+                break outcome;
             }
-            if let (count, Some(error)) = &self.agenda.lock().failures
-                && count - failures_before >= ATTEMPTS.into()
-            {
-                return Err(error.clone());
+            if let Wait { failures: ATTEMPTS.., last_error: Some(error), .. } = &self.agenda.lock().waits[&ticket] {
+                break Err(error.clone());
             }
             if left.is_zero() {
-                return Ok(false);
+                break outcome;
             }
-        }
+        };
+        self.agenda.lock().waits.remove(&ticket);
+        outcome
     }
 
     /// Starts the callbacks that are due, and lets go of every driver object, once the context's lanes have closed.
@@ -328,6 +373,10 @@ impl Watcher {
         drop(left);
         self.workers.close();
     }
+}
+
+fn keys_of(timeline: u64, until: Until) -> RangeInclusive<Key> {
+    (timeline, until, 0, 0)..=(timeline, until, u64::MAX, u64::MAX)
 }
 
 fn is_known_due(timeline: &Timeline, (_, until, number, _): Key) -> bool {
