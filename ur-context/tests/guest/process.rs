@@ -1,0 +1,50 @@
+//! Gives a test a process of its own.
+
+use std::process::Command;
+use std::time::Duration;
+use std::{env, panic, thread};
+
+use ur_context::Result;
+
+/// A process that is still there after this long has hung, and is ended by `SIGALRM`.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+const IS_CHILD: &str = "ZECTX_TEST_CHILD";
+/// Not 0, which the harness also gives if it finds no test.
+const PASSED: i32 = 42;
+
+/// Starts the calling test again in a new process, and there runs `test`.
+pub(crate) fn in_own_process(test: impl FnOnce() -> Result<()>) {
+    if env::var_os(IS_CHILD).is_some() {
+        finish_with(test);
+    }
+    let name = thread::current().name().expect("the harness names a thread after its test").to_owned();
+    let mut command = Command::new(env::current_exe().unwrap());
+    let output = command.args(["--exact", "--nocapture", &name]).env(IS_CHILD, "1").output().unwrap();
+    let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert_eq!(output.status.code(), Some(PASSED), "{}\n{out}{errors}", output.status);
+}
+
+/// Runs `test` in a forked child, whose only thread is this one. Call it only within [`in_own_process`], where no other
+/// test can be holding one of the standard library's locks.
+pub(crate) fn in_forked_child(test: impl FnOnce() -> Result<()>) {
+    // SAFETY: The child never returns into the harness.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        finish_with(test);
+    }
+    let mut status = -1;
+    // SAFETY: The child is ours, and `status` is writable.
+    unsafe { libc::waitpid(child, &raw mut status, 0) };
+    assert!(!libc::WIFSIGNALED(status), "the child died of signal {}", libc::WTERMSIG(status));
+    assert_eq!(libc::WEXITSTATUS(status), PASSED);
+}
+
+/// Ends the process with the verdict on `test`, and runs no exit handler.
+pub(crate) fn finish_with(test: impl FnOnce() -> Result<()>) -> ! {
+    // SAFETY: It has no precondition.
+    unsafe { libc::alarm(PATIENCE.as_secs() as u32) };
+    let passed = panic::catch_unwind(panic::AssertUnwindSafe(|| test().unwrap())).is_ok();
+    // SAFETY: Nothing is left that needs a destructor.
+    unsafe { libc::_exit(if passed { PASSED } else { 1 }) }
+}
