@@ -1,11 +1,12 @@
 //! Fails the first driver call of a workload, then the second, and so on to the last.
 //!
 //! Every run must give an error or the right bytes. After a passing fault the same context must then run the workload
-//! without one. The software driver fails a run that breaks a rule or leaks.
+//! without one. A fault may strike once, or several calls to one entry point in a row. The software driver fails a run that breaks a rule or leaks.
 //!
 //! By default each driver profile, queue mode and kind of fault takes part in some sweep. `ZECTX_FAULTS=all` sweeps
 //! every combination of them, which takes minutes, and `-- --nocapture` prints the counts.
 
+mod stalls;
 mod workloads;
 
 use std::sync::mpsc;
@@ -20,9 +21,13 @@ use zectx_testkit::drivers::{Peers, Profile, SoftDriver, SoftOptions};
 /// A run takes milliseconds. This only turns a hang into a message.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// More failures in a row than any call is tried.
+const OUTLASTS_RETRIES: u64 = 8;
+
 #[derive(Clone, Copy, Debug)]
 enum Fault {
-    Once(ze_result_t),
+    /// The call fails, and so do the next ones to its entry point: this many in all.
+    Passing(ze_result_t, u64),
     DeviceLost,
 }
 
@@ -41,24 +46,34 @@ fn run(workload: Workload, case: Case) -> bool {
     let driver = SoftDriver::new(SoftOptions::new().devices(2).peers(peers).profile(case.profile));
     driver.detect_races();
     match case.fault {
-        Fault::Once(result) => driver.fail_any_call(case.nth, result),
+        Fault::Passing(result, times) => driver.fail_any_call_repeatedly(case.nth, times, result),
         Fault::DeviceLost => driver.lose_device_at(case.nth),
     }
     let has_struck = || !driver.faults_struck().is_empty();
     let with_context = || -> Result<()> {
         let devices = Platform::linked(driver.linked())?.devices();
         let context = Context::with_config(&devices, Config::default().with_decay(None))?;
-        let rig = Rig { context: &context, options: case.options, kernels: driver.test_module().bytes };
+        let rig = Rig::new(&context, case.options, driver.test_module().bytes);
         if let Err(error) = workload(&rig) {
             assert!(has_struck(), "failed without a fault: {error}");
-            if matches!(case.fault, Fault::Once(_)) {
+            if matches!(case.fault, Fault::Passing(..)) {
+                driver.clear_faults();
                 workload(&rig).unwrap_or_else(|again| panic!("after \"{error}\" the context is unusable: {again}"));
             }
         }
-        context.release()
+        let before = driver.faults_struck().len();
+        let released = context.release();
+        // If the driver keeps refusing the calls by which the end of work is known, what that work uses has to leak.
+        if driver.faults_struck().len() - before > 2 {
+            driver.allow_leaks();
+        }
+        released
     };
     assert!(with_context().is_ok() || has_struck());
-    has_struck()
+    let struck = driver.faults_struck();
+    let verdict = panic::catch_unwind(panic::AssertUnwindSafe(|| drop(driver)));
+    assert!(verdict.is_ok(), "the driver objected after {struck:?} had failed");
+    !struck.is_empty()
 }
 
 fn run_or_name_the_case(workload: Workload, case: Case) -> bool {
@@ -73,16 +88,19 @@ fn run_or_name_the_case(workload: Workload, case: Case) -> bool {
 
 fn sweep(name: &str, workload: Workload, modes: &[QueueOptions], peers: bool) {
     let faults = [
-        Fault::Once(sys::ZE_RESULT_ERROR_UNKNOWN),
-        Fault::Once(sys::ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY),
+        Fault::Passing(sys::ZE_RESULT_ERROR_UNKNOWN, 1),
+        Fault::Passing(sys::ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY, 1),
         Fault::DeviceLost,
+        Fault::Passing(sys::ZE_RESULT_ERROR_UNKNOWN, 2),
+        Fault::Passing(sys::ZE_RESULT_ERROR_UNKNOWN, OUTLASTS_RETRIES),
+        Fault::Passing(sys::ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY, OUTLASTS_RETRIES),
     ];
     let all = env::var_os("ZECTX_FAULTS").is_some_and(|value| value == "all") || modes.len() == 1;
     let mut runs = 0;
     for (p, profile) in [Profile::Current, Profile::Old].into_iter().enumerate() {
         for (m, &options) in modes.iter().enumerate() {
             // Workloads differ in which combinations they leave out.
-            let chosen = |&(f, _): &(usize, Fault)| all || (f + m + 3 * p + name.len()).is_multiple_of(6);
+            let chosen = |&(f, _): &(usize, Fault)| all || (f + m + 4 * p + name.len()).is_multiple_of(8);
             for (_, fault) in faults.into_iter().enumerate().filter(chosen) {
                 let strikes = |&nth: &u64| run_or_name_the_case(workload, Case { profile, peers, options, fault, nth });
                 let struck = (1..).take_while(strikes).count();

@@ -2,6 +2,7 @@
 //!
 //! Each may stop at any `?`. Raw commands therefore touch only pooled blocks, which live until the context ends.
 
+use std::cell::RefCell;
 use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,12 +18,18 @@ const MIB: usize = 1 << 20;
 pub(crate) type Workload = fn(&Rig<'_>) -> Result<()>;
 
 pub(crate) struct Rig<'a> {
-    pub(crate) context: &'a Context,
-    pub(crate) options: QueueOptions,
-    pub(crate) kernels: &'static [u8],
+    context: &'a Context,
+    options: QueueOptions,
+    kernels: &'static [u8],
+    /// Host memory that the driver may have refused to let go of, so that no later run imports it again.
+    imported: RefCell<Vec<Vec<u8>>>,
 }
 
-impl Rig<'_> {
+impl<'a> Rig<'a> {
+    pub(crate) fn new(context: &'a Context, options: QueueOptions, kernels: &'static [u8]) -> Self {
+        Self { context, options, kernels, imported: RefCell::default() }
+    }
+
     fn device(&self, index: usize) -> &Device {
         &self.context.devices()[index]
     }
@@ -101,7 +108,8 @@ pub(crate) fn sharing(rig: &Rig<'_>) -> Result<()> {
         growable.resize(256)?;
         rig.expect_last_byte(growable.as_ptr(), 256, 6)?;
 
-        let mut pages = vec![0_u8; 3 * 4096];
+        let mut imported = rig.imported.borrow_mut();
+        let pages = imported.push_mut(vec![0_u8; 3 * 4096]);
         let page = pages.as_mut_ptr().add(pages.as_ptr().align_offset(4096));
         if_supported(context.import_host(page, 4096).map(drop))?;
         drop(export);
