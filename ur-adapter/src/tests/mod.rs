@@ -51,6 +51,7 @@ mod contexts;
 mod devices;
 mod events;
 mod faults;
+mod independence;
 mod kernels;
 mod library;
 mod memory;
