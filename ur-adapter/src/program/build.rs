@@ -54,13 +54,10 @@ fn source<'a>(program: &'a Program, target: &'a Target, constants: &[(u32, u64)]
         .fold(source.with_options(&target.options), |source, &(id, bits)| source.with_constant(id, bits)))
 }
 
-/// Builds the parts into one program: each is a program, its target on the device, and its constants.
-fn make(
-    context: &Context,
-    device: &Device,
-    parts: &[(&Program, Target, Vec<(u32, u64)>)],
-    flags: u32,
-) -> Result<Linked> {
+/// An input of a build: a program, its target on the device, and its constants.
+type Part<'a> = (&'a Program, Target, Vec<(u32, u64)>);
+
+fn make(context: &Context, device: &Device, parts: &[Part<'_>], flags: u32) -> Result<Linked> {
     let (mut spirv, mut native) = (Vec::new(), Vec::new());
     for (program, target, constants) in parts {
         if program.spirv.is_some() { &mut spirv } else { &mut native }.push(source(program, target, constants)?);
