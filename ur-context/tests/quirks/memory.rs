@@ -46,6 +46,25 @@ fn a_region_copy_reaches_a_block_that_is_made_where_a_huge_one_was() {
 }
 
 #[test]
+fn a_kernel_addresses_a_block_of_over_4_gib_or_its_launch_is_refused_with_the_remedy() -> Result<()> {
+    for card in [Card::A770, Card::Mtl] {
+        let bed = TestBed::soft(on(card));
+        let (queue, store) = (queue(&bed, Default::default())?, kernel(&bed, "store")?);
+        let target = on_device(&bed, 5 * GIB)?.wrapping_add(4 * GIB + MIB);
+        let arguments = [Arg::Pointer(target), Arg::value(&0x0707_0707_u32)];
+
+        // SAFETY: The kernel writes one element for each work-item.
+        match unsafe { queue.launch(&Launch::new(&store, [2, 1, 1], &arguments)) }.and_then(|()| queue.finish()) {
+            Ok(()) => assert_eq!(read(&bed, bed.device(), target)?, [7; 8]),
+            Err(refusal) => assert!(refusal.to_string().contains("4GB"), "{refusal}"),
+        }
+
+        assert_eq!(bed.monitor().take_breaches(), []);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_small_block_does_not_lie_in_an_allocation_that_kernels_cannot_address() -> Result<()> {
     let bed = TestBed::soft(on(Card::A770));
     let (queue, store) = (queue(&bed, Default::default())?, kernel(&bed, "store")?);
