@@ -36,6 +36,7 @@ struct Inner {
     raw: ze_context_handle_t,
     driver: Driver,
     owned: AtomicBool,
+    abandoned: AtomicBool,
     log: TeardownLog,
 }
 
@@ -68,7 +69,8 @@ impl Context {
     /// [`Ownership::Owned`].
     pub unsafe fn adopt(driver: &Driver, raw: ze_context_handle_t, ownership: Ownership) -> Self {
         let owned = AtomicBool::new(ownership == Ownership::Owned);
-        Self(Arc::new(Inner { api: driver.api(), raw, driver: driver.clone(), owned, log: TeardownLog::default() }))
+        let (abandoned, log) = Default::default();
+        Self(Arc::new(Inner { api: driver.api(), raw, driver: driver.clone(), owned, abandoned, log }))
     }
 
     /// Makes a borrowed context ours to destroy.
@@ -112,6 +114,13 @@ impl Context {
         self.0.log.clone()
     }
 
+    /// From now on, leaves the context and its objects for the end of the process to free, instead of destroying them.
+    ///
+    /// A driver that is linked into the process has no kernel to do that, and still gets each call.
+    pub fn abandon(&self) {
+        self.0.abandoned.store(self.driver().instance().is_none(), Ordering::Relaxed);
+    }
+
     /// Destroys one of the context's objects from a destructor, which has nobody to return an error to.
     ///
     /// A forked child skips the call, and a driver that has shut down has already freed the object. Any other failure
@@ -124,6 +133,7 @@ impl Context {
 impl Inner {
     fn release(&self, destroy: impl FnOnce(&'static Api) -> Result<()>) {
         if !self.driver.is_inherited()
+            && !self.abandoned.load(Ordering::Relaxed)
             && let Err(error) = destroy(self.api)
             && !error.is_uninitialized()
         {

@@ -161,6 +161,7 @@ void Streamer::run_memory_interface() {
       space_.store(address, c.wide(3));
     else
       space_.store(address, c[3]);
+    count_progress();
     break;
   case mi_load_register_imm:
     for (unsigned i = 1; i < c.length; i += 2)
@@ -260,6 +261,7 @@ void Streamer::run_atomic() {
   auto span = space_.find(c.address(1) + partition_offset(bit(c[1], 0)), true);
   uint64_t before = wide ? apply_atomic<uint64_t>(operation, span.data, operand)
                          : apply_atomic<uint32_t>(operation, span.data, operand);
+  count_progress();
   if (returns_data)
     set_general(4, before);
 }

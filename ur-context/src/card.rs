@@ -65,7 +65,7 @@ const OTHER_DRIVER: Family = Family {
 
 const PONTE_VECCHIO: Family = Family {
     name: "Ponte Vecchio",
-    copy_offload: Rule(true, "it makes a copy cheaper to submit, and keeps pageable memory off a second tile"),
+    copy_offload: Rule(true, "it makes a copy cheaper to submit"),
     converts_plain_events: true,
     ..OTHER_DRIVER
 };
@@ -200,8 +200,10 @@ impl Card {
         !self.is_intels
     }
 
-    /// Whether a barrier in an in-order list orders the tiles after the previous list only if it signals something.
-    pub(crate) fn skips_silent_barriers_across_tiles(&self) -> bool {
+    /// Whether each tile may put off a command that has a wait list, or is on an in-order list, and run a later list's
+    /// first. Two tiles that choose differently then wait for each other. An offloaded copy, which needs an in-order
+    /// list, would also signal a plain event for one tile only.
+    pub(crate) fn reorders_each_tile(&self) -> bool {
         self.is_intels && self.spans_tiles
     }
 
@@ -250,6 +252,11 @@ impl Card {
         self.family.needs_flag_for_large_buffers.0
     }
 
+    /// Whether destroying any object that a lost device has used takes half a second or more, to find the loss anew.
+    pub(crate) fn destroys_slowly_once_lost(&self) -> bool {
+        self.is_intels
+    }
+
     pub(crate) fn describe(&self, driver: &Driver, settings: &QueueSettings) -> Vec<CardChoice> {
         let line =
             |setting, Rule(on, reason), yes, no| CardChoice { setting, choice: if on { yes } else { no }, reason };
@@ -279,6 +286,7 @@ impl Card {
     fn in_order_rule(&self, driver: &Driver, settings: &QueueSettings) -> Rule {
         (self.family.in_order_lists)
             .only_if(driver.has_in_order_lists(), "the driver is older than version 1.7, and than Intel's build 32149")
+            .only_if(!self.reorders_each_tile(), "each tile would take waiting commands in its own order, and deadlock")
             .only_if(settings.in_order_lists, "a setting says so")
     }
 

@@ -133,7 +133,8 @@ impl Batches {
     }
 }
 
-/// How many commands make a batch. It grows while batches fill up, and shrinks while waits cut them short.
+/// How many commands make a batch. It doubles while batches fill up, and shrinks while waits cut them short. On Intel's
+/// driver, closing, running and resetting a list costs as much as dozens of appends.
 struct BatchSize {
     commands: u64,
     is_dynamic: bool,
@@ -145,7 +146,7 @@ struct BatchSize {
 
 impl BatchSize {
     const FIRST: u64 = 4;
-    const LARGEST: u64 = 64;
+    const LARGEST: u64 = 256;
     const FULL_TO_GROW: u64 = 8;
     const EARLY_TOLERATED: u64 = 3;
 
@@ -165,7 +166,7 @@ impl BatchSize {
         }
         let commands = if self.full > Self::FULL_TO_GROW {
             // With too many early batches the size stays, but the counts start again, so that it can grow later.
-            self.commands + u64::from(self.early <= Self::EARLY_TOLERATED)
+            if self.early <= Self::EARLY_TOLERATED { 2 * self.commands } else { self.commands }
         } else if self.early > Self::EARLY_TOLERATED * (self.full + 1) {
             commands.saturating_sub(1)
         } else {

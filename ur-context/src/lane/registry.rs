@@ -225,6 +225,7 @@ impl LaneRegistry {
     /// Closes a lane whose queue has gone: now or once its work has finished or, if `waits`, after waiting for that.
     pub(crate) fn take_over(self: &Arc<Self>, lane: &Arc<Lane>, waits: bool) {
         lane.detach_events();
+        self.abandon_if_lost();
         // A lane whose work may still run stays listed, so that the context's end leaks what that work uses.
         if waits && lane.wait_and_close().is_err() {
             return;
@@ -294,9 +295,27 @@ impl LaneRegistry {
     /// Waits for all work, and closes every lane. The watching thread still does its part meanwhile. It fails if the
     /// driver will not say whether some work has finished.
     pub(crate) fn drain(&self) -> Result<()> {
-        let outcomes: Vec<_> = self.all().iter().map(|lane| lane.wait_and_close()).collect();
+        self.abandon_if_lost();
+        let close = |lane: &Arc<Lane>| {
+            let outcome = lane.wait_and_close();
+            self.abandon_if_lost();
+            outcome
+        };
+        let outcomes: Vec<_> = self.all().iter().map(close).collect();
         self.watcher.close();
         outcomes.into_iter().collect()
+    }
+
+    /// Stops destroying driver objects if that would be slow and could help no device. It makes no driver call until a
+    /// lane has met a loss.
+    fn abandon_if_lost(&self) {
+        let is_lost = |device: Device| {
+            device.card().destroys_slowly_once_lost()
+                && (self.losses[device.slot()].get().is_some() || device.native().status().is_err())
+        };
+        if self.losses.iter().any(|loss| loss.get().is_some()) && self.scope.whole_devices().all(is_lost) {
+            self.scope.native().abandon();
+        }
     }
 }
 

@@ -124,14 +124,9 @@ impl Stream {
             return Ok(list);
         }
         // An in-order list orders only its own commands. A barrier also covers the earlier lists of the driver queue.
-        let needs_signal = self.is_in_order && self.device.card().skips_silent_barriers_across_tiles();
-        let tie = needs_signal.then(|| self.signals.for_append(false)).transpose()?;
-        let events = Events { signal: raw_or_null(tie.as_ref()), waits: &[] };
-        // SAFETY: The list is open and ours alone, and the event is kept below.
-        let begin = |list: Appender| if self.is_in_order { unsafe { list.barrier(events) } } else { Ok(()) };
-        let list = batches.open_next(&self.timeline, self.appended, begin)?;
-        self.kept_signals.extend(tie.map(|tie| (self.appended + 1, tie)));
-        Ok(list)
+        // SAFETY: The list is open and ours alone.
+        let begin = |list: Appender| if self.is_in_order { unsafe { list.barrier(Events::NONE) } } else { Ok(()) };
+        Ok(batches.open_next(&self.timeline, self.appended, begin)?)
     }
 
     /// Appends the next command, when none is held. `list` is from [`list`](Self::list), and the caller vouches for the
@@ -162,6 +157,11 @@ impl Stream {
         unsafe {
             if !orders_itself {
                 list.barrier(Events::NONE)?;
+                // A barrier is never put off, and the command then has no wait list to be put off for.
+                if !events.waits.is_empty() && self.device.card().reorders_each_tile() {
+                    list.barrier(Events { waits: events.waits, ..Events::NONE })?;
+                    return op.append(list, &self.device, Events { waits: &[], ..events });
+                }
             }
             op.append(list, &self.device, events)
         }

@@ -65,6 +65,7 @@ impl Lane {
 
     /// Waits on the list itself only under the lock, and so only once that takes next to no time.
     fn finish_between_appends(&self, number: u64) -> Result<()> {
+        self.timeline().check_known_loss()?;
         let is_finished = self.with_stream(|stream, ring| {
             let is_finished = stream.synchronise(Duration::ZERO);
             ring.shrink(MOST_EVENTS, self.timeline().retired() + 1, EVENTS_PASSED);
@@ -78,7 +79,10 @@ impl Lane {
         let is_over = |stream: &mut Stream| {
             Ok(stream.lists().waitable().is_none() || !stream.has_caught_up() || stream.synchronise(LOCKED_WAIT)?)
         };
-        while !self.with_stream(|stream, _| is_over(stream)).unwrap_or(Result::<bool>::Ok(true))? {}
+        while !self.with_stream(|stream, _| is_over(stream)).unwrap_or(Result::<bool>::Ok(true))? {
+            // So short a wait never finds a loss, and a loss retires the commands without finishing the list.
+            self.timeline().check_device()?;
+        }
         Ok(())
     }
 

@@ -86,10 +86,11 @@ pub(crate) enum Work {
 }
 
 impl Work {
-    pub(crate) const ON_THE_DEVICE: [Self; 6] =
-        [Self::Fill, Self::OddFill, Self::Launch, Self::DeviceCopy, Self::LargeCopy, Self::RegionCopy];
-    pub(crate) const TRANSFERS: [Self; 4] =
-        [Self::PinnedUpload, Self::PinnedDownload, Self::HeapUpload, Self::HeapDownload];
+    pub(crate) const ON_THE_DEVICE: [Self; 5] =
+        [Self::Fill, Self::Launch, Self::DeviceCopy, Self::LargeCopy, Self::RegionCopy];
+    /// The driver may do these on the host. An odd fill starts with an upload of its pattern.
+    const TRANSFERS: [Self; 5] =
+        [Self::OddFill, Self::PinnedUpload, Self::PinnedDownload, Self::HeapUpload, Self::HeapDownload];
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         Self::ON_THE_DEVICE.into_iter().chain(Self::TRANSFERS)

@@ -46,7 +46,7 @@ fn a_queue_that_is_never_waited_on_levels_off() {
 
 #[test]
 fn staging_memory_of_a_queue_that_is_never_waited_on_levels_off() {
-    in_each_controlled_mode(|bed, options| {
+    in_each_soft_mode(SoftOptions::new(), |bed, options| {
         let (queue, bytes) = (queue(bed, options), Bytes::host(bed.context(), 3));
         for _ in 0..500 {
             queue.run(bytes.fill(&[1, 2, 3]));
