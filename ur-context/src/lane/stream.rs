@@ -113,9 +113,10 @@ impl Stream {
         }
     }
 
-    /// The list for the next command.
+    /// The list for the next command. A lost device has none, since Intel's driver can block for ever in an append to it.
     #[inline]
     pub(super) fn list(&mut self) -> Result<Appender> {
+        self.timeline.check_known_loss()?;
         let batches = match &mut self.lists {
             Lists::Immediate { list, .. } => return Ok(list.appender()),
             Lists::Batched(batches) => batches,
@@ -336,6 +337,7 @@ impl Stream {
     pub(super) fn flush_through(&mut self, number: u64) -> Result<()> {
         match &mut self.lists {
             Lists::Batched(batches) if !self.timeline.is_flushed(number) => {
+                self.timeline.check_known_loss()?;
                 Ok(batches.submit(&self.timeline, self.appended)?)
             }
             _ => Ok(()),

@@ -35,7 +35,8 @@ fn levels_off(bed: &TestBed, usual: usize, round: impl Fn()) {
 fn a_queue_that_is_never_waited_on_levels_off() {
     in_each_soft_mode(SoftOptions::new(), |bed, options| {
         let [queue, other] = [(); 2].map(|()| queue(bed, options));
-        levels_off(bed, 20, || {
+        // So many that a batch reaches its largest size.
+        levels_off(bed, 35, || {
             for _ in 0..10 {
                 let event = queue.marker(&[other.marker(&[]).unwrap()]).unwrap();
                 queue.try_run(Command::Marker, &[event]).unwrap();

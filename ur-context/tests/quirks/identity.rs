@@ -33,7 +33,8 @@ fn meteor_lake_alone_gets_batches_by_default() -> Result<()> {
 #[test]
 fn the_driver_is_left_to_offload_copies_on_the_cards_where_that_is_safe() -> Result<()> {
     for &card in Card::ALL {
-        let is_safe = !matches!(card, Card::A770 | Card::Mtl | Card::Lnl);
+        // The two tiles of this one are one device here.
+        let is_safe = !matches!(card, Card::A770 | Card::Mtl | Card::Lnl | Card::Max1550);
         assert_eq!(default_list(on(card))?.copy_offload, is_safe, "{card:?}");
     }
     Ok(())
