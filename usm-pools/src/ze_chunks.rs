@@ -2,14 +2,39 @@
 
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use level_zero::{Context, Device, MemoryAccess, PhysicalMemory, VirtualMapping, VirtualRange};
 
 use crate::pool::LARGEST_CHUNK;
-use crate::{AddressRange, Chunk, Result};
+use crate::{AddressRange, Chunk, Error, Result};
 
 /// Smaller chunks would cost a device its large pages.
 const LEAST_PAGE: usize = 2 << 20;
+/// A driver takes reserved addresses from the process's own, of which all pools together leave it most.
+const MOST_ADDRESSES: usize = 16 << 40;
+
+static RESERVED_ADDRESSES: AtomicUsize = AtomicUsize::new(0);
+
+/// A part of [`MOST_ADDRESSES`], until it is dropped.
+struct Quota(usize);
+
+impl Quota {
+    fn take(size: usize) -> Result<Self> {
+        let within_limit = |reserved: usize| reserved.checked_add(size).filter(|&total| total <= MOST_ADDRESSES);
+        match RESERVED_ADDRESSES.fetch_update(Relaxed, Relaxed, within_limit) {
+            Ok(_) => Ok(Self(size)),
+            Err(_) => Err(Error::OutOfMemory("the pools have reserved all the addresses that they may".into())),
+        }
+    }
+}
+
+impl Drop for Quota {
+    fn drop(&mut self) {
+        RESERVED_ADDRESSES.fetch_sub(self.0, Relaxed);
+    }
+}
 
 pub(crate) struct DriverAddresses {
     shared: Arc<Shared>,
@@ -22,13 +47,15 @@ struct Shared {
     range: Arc<VirtualRange>,
     resident_on: Vec<Device>,
     context: Context,
+    _quota: Quota,
 }
 
 impl DriverAddresses {
     pub(crate) fn reserve(context: &Context, device: &Device, resident_on: &[Device], size: usize) -> Result<Self> {
+        let _quota = Quota::take(size)?;
         let page_size = context.page_size(device, LARGEST_CHUNK)?.max(LEAST_PAGE);
         let range = Arc::new(VirtualRange::reserve(context, ptr::null(), size)?);
-        let shared = Arc::new(Shared { range, resident_on: resident_on.to_vec(), context: context.clone() });
+        let shared = Arc::new(Shared { range, resident_on: resident_on.to_vec(), context: context.clone(), _quota });
         Ok(Self { shared, page_size, device: device.clone() })
     }
 }
@@ -59,7 +86,7 @@ impl Chunk for DriverChunk {
     unsafe fn map_at(&mut self, address: NonNull<u8>) -> Result<()> {
         // Intel's driver maps physical memory at one address at a time.
         self.mapping = None;
-        let Shared { range, resident_on, context } = &*self.shared;
+        let Shared { range, resident_on, context, .. } = &*self.shared;
         // SAFETY: The caller vouches for the addresses, and a pool moves or drops only a chunk that holds no block.
         let mapping =
             unsafe { VirtualMapping::new(range, address, self.size, &self.memory, 0, MemoryAccess::ReadWrite) };

@@ -76,7 +76,8 @@ pub(crate) struct Arena {
     base: usize,
     /// Each class has `1 << class_bits` bytes.
     class_bits: u32,
-    classes: [Class; CLASSES],
+    /// On the heap, since the first allocation may come from a thread with a tiny stack.
+    classes: Box<[Class]>,
 }
 
 impl Arena {
@@ -87,7 +88,7 @@ impl Arena {
 
     /// `base` is a multiple of `1 << class_bits`.
     pub(crate) fn new(base: usize, class_bits: u32) -> Self {
-        Self { base, class_bits, classes: Default::default() }
+        Self { base, class_bits, classes: (0..CLASSES).map(|_| Class::default()).collect() }
     }
 
     /// Takes `size` bytes, which is not 0, or gives `None` if their class is full.

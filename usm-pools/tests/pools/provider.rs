@@ -1,7 +1,7 @@
 //! The Level Zero provider, on the software driver.
 
 use level_zero::{Context, Driver, FreePolicy, sys};
-use usm_pools::{Error, LevelZeroProvider};
+use usm_pools::{Error, Growth, LevelZeroProvider};
 use zectx_drivers::{AllocationKind, Peers, Profile, SoftDriver, SoftOptions};
 
 use crate::{KIB, MIB, Rig};
@@ -57,4 +57,24 @@ fn a_free_policy_that_the_driver_lacks_is_refused_at_once() {
     let error = LevelZeroProvider::host(&context).free_policy(FreePolicy::Blocking).unwrap_err();
 
     assert!(error.to_string().contains("zeMemFreeExt"), "{error}");
+}
+
+/// The only test that maps on a driver, since the limit counts over the whole process.
+#[test]
+fn pools_beyond_the_limit_on_addresses_grow_plainly() {
+    let soft = SoftDriver::new(SoftOptions::new());
+    let (context, devices) = context_on(&soft);
+    let used_pool = || {
+        let provider = LevelZeroProvider::device(&context, &devices[0]);
+        let rig = Rig::with(provider, None, |options| options.growth = Growth::Mapped);
+        rig.allocate(100);
+        rig
+    };
+
+    let pools = [(); 20].map(|()| used_pool());
+    assert_eq!((soft.calls_to("zeVirtualMemReserve"), soft.calls_to("zeMemAllocDevice")), (15, 5));
+
+    drop(pools);
+    used_pool();
+    assert_eq!(soft.calls_to("zeVirtualMemReserve"), 16);
 }
