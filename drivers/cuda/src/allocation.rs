@@ -25,24 +25,24 @@ pub(crate) fn describe(kind: MemoryKind, device: Option<DeviceId>, base: Address
 pub(crate) struct Block {
     pub(crate) gpu: &'static Gpu,
     pub(crate) address: Address,
-    release: Release,
+    release: GiveBack,
 }
 
 /// The call that gives a block back. Those for host memory take a pointer, and the others a number.
-pub(crate) type Release = unsafe fn(&Calls, Address) -> Status;
+pub(crate) type GiveBack = unsafe fn(&Calls, Address) -> Status;
 
 // SAFETY: A block calls this once, with the address that `cuMemAlloc` or `cuMemAllocManaged` gave.
-const FREE: Release = |cu, address| unsafe { (cu.cuMemFree_v2)(address) };
+const FREE: GiveBack = |cu, address| unsafe { (cu.cuMemFree_v2)(address) };
 // SAFETY: A block calls this once, with the address that `cuMemHostAlloc` gave.
-const FREE_HOST: Release = |cu, address| unsafe { (cu.cuMemFreeHost)(sys::pointer(address)) };
+const FREE_HOST: GiveBack = |cu, address| unsafe { (cu.cuMemFreeHost)(sys::pointer(address)) };
 // SAFETY: A block calls this once, with the address that it registered.
-const UNREGISTER: Release = |cu, address| unsafe { (cu.cuMemHostUnregister)(sys::pointer(address)) };
+const UNREGISTER: GiveBack = |cu, address| unsafe { (cu.cuMemHostUnregister)(sys::pointer(address)) };
 
 impl Block {
     /// # Safety
     ///
     /// `release` is the call that gives `address` back, and nothing else will.
-    pub(crate) unsafe fn new(gpu: &'static Gpu, address: Address, release: Release) -> Self {
+    pub(crate) unsafe fn new(gpu: &'static Gpu, address: Address, release: GiveBack) -> Self {
         Self { gpu, address, release }
     }
 
