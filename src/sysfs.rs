@@ -24,8 +24,7 @@ fn read(path: &Path) -> Option<String> {
 
 /// The address as `lspci -D` writes it.
 pub(crate) fn pci_address(device: &Device) -> Option<String> {
-    let address = device.native().pci_properties().ok()?.address;
-    Some(format!("{:04x}:{:02x}:{:02x}.{:x}", address.domain, address.bus, address.device, address.function))
+    device.pci_address().map(|address| address.to_string())
 }
 
 /// A card's folder.

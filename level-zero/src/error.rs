@@ -1,7 +1,8 @@
 //! The error of a failed driver call.
 
 use std::fmt;
-use std::num::NonZeroU32;
+use std::num::NonZeroU64;
+use std::sync::OnceLock;
 
 use crate::sys::{self, ze_result_t};
 
@@ -9,12 +10,16 @@ use crate::sys::{self, ze_result_t};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A driver call that did not succeed, and what it returned.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Eq)]
 pub struct Error {
     // A thin pointer and a niche keep `Result<()>` in two registers.
     call: &'static &'static str,
-    result: NonZeroU32,
+    /// The result and, in the upper half, one more than the position of its note in [`NOTES`], or 0.
+    result_and_note: NonZeroU64,
 }
+
+/// The distinct notes so far. An error is `Copy`, so it cannot own its note.
+static NOTES: [OnceLock<Box<str>>; 256] = [const { OnceLock::new() }; 256];
 
 impl Error {
     /// Turns what `call` returned into a `Result`.
@@ -24,12 +29,26 @@ impl Error {
     /// `result` is anything but `ZE_RESULT_SUCCESS`.
     #[inline]
     pub fn check(call: &'static &'static str, result: ze_result_t) -> Result<()> {
-        NonZeroU32::new(result).map_or(Ok(()), |result| Err(Self { call, result }))
+        NonZeroU64::new(result.into()).map_or(Ok(()), |result_and_note| Err(Self { call, result_and_note }))
     }
 
     /// An error for a call that we refuse on the driver's behalf. `result` is not success.
     pub(crate) fn new(call: &'static &'static str, result: ze_result_t) -> Self {
-        Self { call, result: NonZeroU32::new(result).unwrap_or(NonZeroU32::MAX) }
+        Self::check(call, if result == 0 { sys::ZE_RESULT_ERROR_UNKNOWN } else { result })
+            .expect_err("it is not success")
+    }
+
+    /// The same error, whose message ends with `note`. After 256 different notes in a process, new ones are left out.
+    #[cold]
+    #[must_use]
+    pub fn with_note(self, note: &str) -> Self {
+        let position = NOTES.iter().position(|slot| **slot.get_or_init(|| note.into()) == *note);
+        let word = position.map_or(0, |position| (position as u64 + 1) << 32) | u64::from(self.result());
+        Self { result_and_note: NonZeroU64::new(word).unwrap_or(self.result_and_note), ..self }
+    }
+
+    fn note(&self) -> Option<&'static str> {
+        NOTES[(self.result_and_note.get() >> 32).checked_sub(1)? as usize].get().map(|note| &**note)
     }
 
     /// The name of the entry point, such as `zeMemAllocDevice`.
@@ -40,7 +59,7 @@ impl Error {
     /// The driver's result code.
     #[inline]
     pub fn result(&self) -> ze_result_t {
-        self.result.get()
+        self.result_and_note.get() as ze_result_t
     }
 
     /// Whether host or device memory ran out.
@@ -64,12 +83,19 @@ impl Error {
     }
 }
 
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        (self.call, self.result()) == (other.call, other.result())
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match name_of(self.result()) {
-            Some(name) => write!(f, "{} returned {name}", self.call),
-            None => write!(f, "{} returned {:#x}", self.call, self.result),
+            Some(name) => write!(f, "{} returned {name}", self.call)?,
+            None => write!(f, "{} returned {:#x}", self.call, self.result())?,
         }
+        self.note().map_or(Ok(()), |note| write!(f, ": {note}"))
     }
 }
 

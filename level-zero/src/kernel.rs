@@ -1,7 +1,8 @@
 //! Kernels, and the state that their next launch takes with it.
 
 use std::ffi::{CStr, c_char, c_void};
-use std::{fmt, ptr};
+use std::ptr::NonNull;
+use std::{fmt, mem, ptr};
 
 use crate::call::{sized_text, text};
 use crate::sys::{self, Api, ze_kernel_handle_t};
@@ -60,6 +61,20 @@ impl Kernel {
         let api = self.api;
         // SAFETY: The caller vouches for the value.
         unsafe { call!(api.zeKernelSetArgumentValue(self.raw, index, size, value)) }
+    }
+
+    /// The bytes that an argument takes, if the driver has Intel's `zexKernelGetArgumentSize` and the kernel has it.
+    pub fn argument_size(&self, index: u32) -> Option<u32> {
+        type GetArgumentSize = unsafe extern "C" fn(ze_kernel_handle_t, u32, *mut u32) -> sys::ze_result_t;
+        const KERNEL_HANDLE: u32 = 11;
+        let (driver, mut size) = (self.module.context().driver(), 0);
+        let get = driver.extension_function(c"zexKernelGetArgumentSize")?;
+        // SAFETY: This is the type that Intel's header gives the name. The handle is live, and the output writable.
+        let result = unsafe {
+            let get = mem::transmute::<NonNull<c_void>, GetArgumentSize>(get);
+            get(driver.unwrap_handle(KERNEL_HANDLE, self.raw), index, &raw mut size)
+        };
+        (result == sys::ZE_RESULT_SUCCESS).then_some(size)
     }
 
     /// Sets how many work-items a group has.

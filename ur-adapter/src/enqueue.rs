@@ -164,7 +164,7 @@ pub(crate) fn fill(
 }
 
 /// The specification refuses a hint about no bytes, but SYCL allows one, and its runtime passes that on as it is.
-fn check_hinted_range(context: &Context, start: *const u8, size: usize) -> Result {
+pub(crate) fn check_hinted_range(context: &Context, start: *const u8, size: usize) -> Result {
     if size == 0 { Ok(()) } else { check_range(context, start, size) }
 }
 
@@ -183,13 +183,7 @@ pub(crate) fn prefetch(
 }
 
 /// Advice that Level Zero has no word for is dropped, as any advice may be.
-pub(crate) fn advise(
-    queue: &Object<Queue>,
-    Memory(start): Memory,
-    size: usize,
-    flags: ur_usm_advice_flags_t,
-    event: Option<Out<ur_event_handle_t>>,
-) -> Result {
+pub(crate) fn advice_of(flags: ur_usm_advice_flags_t) -> Result<impl Iterator<Item = Advice>> {
     const ADVICE: [(ur_usm_advice_flags_t, Advice); 10] = [
         (UR_USM_ADVICE_FLAG_SET_READ_MOSTLY, Advice::SetReadMostly),
         (UR_USM_ADVICE_FLAG_CLEAR_READ_MOSTLY, Advice::ClearReadMostly),
@@ -203,8 +197,19 @@ pub(crate) fn advise(
         (UR_USM_ADVICE_FLAG_CLEAR_PREFERRED_LOCATION_HOST, Advice::ClearPreferHost),
     ];
     check_flags(flags, UR_USM_ADVICE_FLAGS_MASK)?;
+    Ok(ADVICE.into_iter().filter(move |(flag, _)| flags & flag != 0).map(|(_, advice)| advice))
+}
+
+pub(crate) fn advise(
+    queue: &Object<Queue>,
+    Memory(start): Memory,
+    size: usize,
+    flags: ur_usm_advice_flags_t,
+    event: Option<Out<ur_event_handle_t>>,
+) -> Result {
+    let advice = advice_of(flags)?;
     check_hinted_range(&queue.context, start, size)?;
-    for (_, advice) in ADVICE.into_iter().filter(|(flag, _)| flags & flag != 0) {
+    for advice in advice {
         // SAFETY: The caller's contract: the memory stays allocated.
         unsafe { queue.core.submit(Command::Advise { start, size, advice }, &[]) }?;
     }

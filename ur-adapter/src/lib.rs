@@ -15,6 +15,7 @@
 mod abi;
 mod adapter;
 mod buffer;
+mod command_buffer;
 mod context;
 mod device;
 mod enqueue;

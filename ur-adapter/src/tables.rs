@@ -10,6 +10,7 @@ use ur_sys::*;
 use crate::abi::{Failure, Slot, entry, guard, release, retain, unsupported};
 use crate::adapter::{self, Adapter};
 use crate::buffer::{self, Buffer};
+use crate::command_buffer::{self, CommandBuffer};
 use crate::context::{self, Context};
 use crate::kernel::{self, Kernel};
 use crate::pool::{self, Pool};
@@ -242,7 +243,7 @@ tables! {
         pfnUSMHostAllocExp = usm::enqueue_host_alloc,
         pfnUSMFreeExp = usm::enqueue_free,
         pfnTimestampRecordingExp = enqueue::timestamp,
-        pfnCommandBufferExp,
+        pfnCommandBufferExp = command_buffer::enqueue,
         pfnHostTaskExp = enqueue::host_task,
         pfnNativeCommandExp,
         pfnGraphExp,
@@ -300,29 +301,29 @@ tables! {
         pfnSignalExternalSemaphoreExp,
     }
     CommandBufferExp: ur_command_buffer_exp_dditable_t, urGetCommandBufferExpProcAddrTable {
-        pfnCreateExp,
-        pfnRetainExp,
-        pfnReleaseExp,
-        pfnFinalizeExp,
-        pfnAppendKernelLaunchExp,
-        pfnAppendKernelLaunchWithArgsExp,
-        pfnAppendUSMMemcpyExp,
-        pfnAppendUSMFillExp,
-        pfnAppendMemBufferCopyExp,
-        pfnAppendMemBufferWriteExp,
-        pfnAppendMemBufferReadExp,
-        pfnAppendMemBufferCopyRectExp,
-        pfnAppendMemBufferWriteRectExp,
-        pfnAppendMemBufferReadRectExp,
-        pfnAppendMemBufferFillExp,
-        pfnAppendUSMPrefetchExp,
-        pfnAppendUSMAdviseExp,
-        pfnAppendNativeCommandExp,
-        pfnUpdateKernelLaunchExp,
+        pfnCreateExp = command_buffer::create,
+        pfnRetainExp = retain::<CommandBuffer>,
+        pfnReleaseExp = release::<CommandBuffer>,
+        pfnFinalizeExp = command_buffer::finalize,
+        pfnAppendKernelLaunchExp = command_buffer::launch_as_set,
+        pfnAppendKernelLaunchWithArgsExp = command_buffer::launch,
+        pfnAppendUSMMemcpyExp = command_buffer::copy,
+        pfnAppendUSMFillExp = command_buffer::fill,
+        pfnAppendMemBufferCopyExp = command_buffer::copy_buffer,
+        pfnAppendMemBufferWriteExp = command_buffer::write_buffer,
+        pfnAppendMemBufferReadExp = command_buffer::read_buffer,
+        pfnAppendMemBufferCopyRectExp = command_buffer::copy_rect,
+        pfnAppendMemBufferWriteRectExp = command_buffer::write_rect,
+        pfnAppendMemBufferReadRectExp = command_buffer::read_rect,
+        pfnAppendMemBufferFillExp = command_buffer::fill_buffer,
+        pfnAppendUSMPrefetchExp = command_buffer::prefetch,
+        pfnAppendUSMAdviseExp = command_buffer::advise,
+        pfnAppendNativeCommandExp = command_buffer::native_command,
+        pfnUpdateKernelLaunchExp = command_buffer::update,
         pfnUpdateSignalEventExp,
         pfnUpdateWaitEventsExp,
-        pfnGetInfoExp,
-        pfnGetNativeHandleExp,
+        pfnGetInfoExp = command_buffer::get_info,
+        pfnGetNativeHandleExp = command_buffer::get_native_handle,
     }
     GraphExp: ur_graph_exp_dditable_t, urGetGraphExpProcAddrTable {
         pfnCreateExp,

@@ -24,6 +24,7 @@
 //! |---|---|---|
 //! | Memory | [`Buffer`] | [`Context::allocate`], [`Context::free`], [`Queue::allocate`], [`Queue::free`] |
 //! | Commands | [`Queue::copy`], [`Queue::fill`], [`Queue::write`], [`Queue::read`] | [`Queue::submit`] |
+//! | Repeated commands | [`Queue::capture`], [`GraphBuilder`], [`Graph::replay`] | [`GraphBuilder::add`] |
 //! | Order between queues | inserted wherever two uses of a buffer conflict | the caller's lists of [`Event`]s |
 //!
 //! Loading and launching kernels ([`Module`], [`Kernel`], [`Launch`]) and adopting native handles are `unsafe` in both.
@@ -72,11 +73,11 @@ pub use lane::{Advice, Engine, Event, EventStatus, NativeQueue, Order, Profile, 
 pub use level_zero::{self, DeviceProperties, FreePolicy, MemoryAccess, Ownership, Priority, QueueGroup};
 pub use memory::{MemoryStats, PlaceStats, PoolOptions};
 pub use memory_kind::MemoryKind;
-pub use platform::{Device, FreeMemory, FreeMemorySource, Place, Platform};
+pub use platform::{Capabilities, Device, FreeMemory, FreeMemorySource, PciAddress, Place, Platform};
 pub use resource::{
-    Access, Arg, BlockInfo, Buffer, BufferArg, BufferUse, CachePreference, Command, DmaBuf, GrowableBuffer,
-    ImportedHost, IpcExport, IpcHandle, IpcMemory, Kernel, KernelProperties, Launch, MigratingBuffer, Module,
-    ModuleSource, PhysicalMemory, Pool, Slice, SliceMut,
+    Access, Arg, BlockInfo, Buffer, BufferArg, BufferUse, CachePreference, Command, DmaBuf, Graph, GraphBuilder,
+    GrowableBuffer, ImportedHost, IpcExport, IpcHandle, IpcMemory, Kernel, KernelProperties, Launch, MigratingBuffer,
+    Module, ModuleSource, Node, PhysicalMemory, Pool, Slice, SliceMut,
 };
 pub use size_text::{SizeError, parse_size};
 pub use submit::Region;

@@ -7,6 +7,8 @@ use process_sync::Rank;
 // The adapter's handles.
 /// A migrating buffer's replicas and mappings.
 pub(crate) const REPLICAS: Rank = Rank::CLIENTS.plus(8);
+/// The graph that a queue is being captured into.
+pub(crate) const CAPTURE: Rank = Rank::CLIENTS.plus(9);
 /// Held while a buffer's zeros are submitted, which every other use of the buffer has to follow.
 pub(crate) const ZEROS: Rank = Rank::RESOURCES;
 pub(crate) const BUFFER_USES: Rank = Rank::RESOURCES.plus(1);

@@ -171,6 +171,18 @@ impl Appender {
         unsafe { call!(api.zeCommandListAppendMemAdvise(list, device.raw(), start.cast(), size, advice)) }
     }
 
+    /// Runs a closed regular list on this one, which is immediate.
+    ///
+    /// # Safety
+    ///
+    /// See [`Appender`]. Both lists are for one group of engines, and the regular one has finished any earlier run.
+    #[inline]
+    pub unsafe fn run_list(self, mut regular: ze_command_list_handle_t, events: Events<'_>) -> Result<()> {
+        let (Self { api, list }, signal, count, waits) = (self, events.signal, events.count(), events.list());
+        // SAFETY: The caller keeps the type's contract.
+        unsafe { call!(api.zeCommandListImmediateAppendCommandListsExp(list, 1, &mut regular, signal, count, waits)) }
+    }
+
     /// Launches a kernel, with the arguments and the group size that it has now.
     ///
     /// # Safety

@@ -24,6 +24,12 @@ impl Driver {
             || (self.has_extension("ZE_intel_get_driver_version_string") && self.release().numbers() >= (1, 6, 32149))
     }
 
+    /// Whether an immediate list can run a regular one, with [`Appender::run_list`].
+    pub fn has_nested_lists(&self) -> bool {
+        self.has_extension(sys::ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME)
+            && self.api().zeCommandListImmediateAppendCommandListsExp.is_some()
+    }
+
     /// Whether [`CommandList::wait`] exists, which needs version 1.6 of both the driver and the loader.
     pub fn has_list_waits(&self) -> bool {
         self.has_api(6) && self.api().zeCommandListHostSynchronize.is_some()

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "graphs.hpp"
 #include "groups.hpp"
 #include "memory.hpp"
 #include "modules.hpp"
@@ -16,7 +17,7 @@ int main(int count, char **arguments) {
       PROGRAM(usm),        PROGRAM(buffers),   PROGRAM(offsets),        PROGRAM(reductions),     PROGRAM(local_memory),
       PROGRAM(constants),  PROGRAM(bundles),   PROGRAM(linking),        PROGRAM(device_global),  PROGRAM(host_tasks),
       PROGRAM(profiling),  PROGRAM(devices),   PROGRAM(exit_in_flight), PROGRAM(launch_at_exit), PROGRAM(threads),
-      PROGRAM(signals),
+      PROGRAM(signals),    PROGRAM(graph_replays), PROGRAM(graph_updates),
   };
   if (count > 1) return programs.at(arguments[1])(), EXIT_SUCCESS;
   for (const auto &[name, program] : programs) std::cout << name << '\n';

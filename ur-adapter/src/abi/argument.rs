@@ -26,6 +26,20 @@ pub(crate) trait Tail<X, Y, Z>: Sized {
     unsafe fn check(x: X, y: Y, z: Z) -> Result<Self>;
 }
 
+/// The checked form of the seven C arguments that end each call which adds to a command buffer.
+pub(crate) trait LongTail: Sized {
+    /// # Safety
+    ///
+    /// As [`Tail::check`].
+    unsafe fn check(
+        sync_points: (u32, *const ur_exp_command_buffer_sync_point_t),
+        waits: (u32, *const ur_event_handle_t),
+        sync_point: *mut ur_exp_command_buffer_sync_point_t,
+        event: *mut ur_event_handle_t,
+        command: *mut ur_exp_command_buffer_command_handle_t,
+    ) -> Result<Self>;
+}
+
 #[cold]
 fn null_pointer() -> Failure {
     Failure::new(UR_RESULT_ERROR_INVALID_NULL_POINTER, "a required pointer is null")

@@ -7,8 +7,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ur_sys::*;
 
-use super::argument::{Argument, Tail};
+use super::argument::{Argument, LongTail, Tail};
 use super::failure::{Failure, Result};
+
+type Waits = *const ur_event_handle_t;
+type NewEvent = *mut ur_event_handle_t;
+type NewCommand = *mut ur_exp_command_buffer_command_handle_t;
 
 /// Names a table slot at compile time.
 pub(crate) trait Slot {
@@ -95,6 +99,34 @@ macro_rules! implement {
                     enter::<S, F>(|function| unsafe { function($($Checked::check($name)?,)* T::check(x, y, z)?) })
                 }
                 call::<S, F, T, X, Y, Z, $($Checked, $Raw),*>
+            };
+        }
+
+        impl<S: Slot, F, T: LongTail, $($Checked: Argument<$Raw>, $Raw),*> Entry<
+            S,
+            [(T, $($Checked),*); 2],
+            unsafe extern "C" fn($($Raw,)* u32, *const u32, u32, Waits, *mut u32, NewEvent, NewCommand) -> ur_result_t,
+        > for F
+        where
+            F: Fn($($Checked,)* T) -> Result + Copy,
+        {
+            const POINTER:
+                unsafe extern "C" fn($($Raw,)* u32, *const u32, u32, Waits, *mut u32, NewEvent, NewCommand) -> ur_result_t =
+            {
+                unsafe extern "C" fn call<S: Slot, F, T: LongTail, $($Checked: Argument<$Raw>, $Raw),*>(
+                    $($name: $Raw,)* point_count: u32, points: *const u32, wait_count: u32, waits: Waits,
+                    point: *mut u32, event: NewEvent, command: NewCommand,
+                ) -> ur_result_t
+                where
+                    F: Fn($($Checked,)* T) -> Result + Copy,
+                {
+                    // SAFETY: The caller's contract.
+                    enter::<S, F>(|function| unsafe {
+                        let (points, waits) = ((point_count, points), (wait_count, waits));
+                        function($($Checked::check($name)?,)* T::check(points, waits, point, event, command)?)
+                    })
+                }
+                call::<S, F, T, $($Checked, $Raw),*>
             };
         }
 

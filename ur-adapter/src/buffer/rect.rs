@@ -12,17 +12,22 @@ use crate::enqueue::Order;
 use crate::queue::Queue;
 
 /// Where the box lies in one of a copy's two arrays.
-struct Side {
+pub(crate) struct Side {
     /// The width, the height and the depth.
     extent: [usize; 3],
     row_pitch: usize,
     slice_pitch: usize,
     /// From the box's first byte to its last.
-    span: Range<usize>,
+    pub(crate) span: Range<usize>,
 }
 
 impl Side {
-    fn new(origin: ur_rect_offset_t, extent: ur_rect_region_t, row_pitch: usize, slice_pitch: usize) -> Result<Self> {
+    pub(crate) fn new(
+        origin: ur_rect_offset_t,
+        extent: ur_rect_region_t,
+        row_pitch: usize,
+        slice_pitch: usize,
+    ) -> Result<Self> {
         let ur_rect_region_t { width, height, depth } = extent;
         ensure(width > 0 && height > 0 && depth > 0, UR_RESULT_ERROR_INVALID_SIZE, "the region is empty")?;
         let row_pitch = if row_pitch == 0 { width as usize } else { row_pitch };
@@ -56,7 +61,7 @@ impl Side {
 }
 
 /// The box for pointers to its first byte in each array.
-fn region(to: &Side, from: &Side) -> Region {
+pub(crate) fn region(to: &Side, from: &Side) -> Region {
     Region::new(to.extent).with_dst([0; 3], to.row_pitch, to.slice_pitch).with_src(
         [0; 3],
         from.row_pitch,
@@ -67,7 +72,7 @@ fn region(to: &Side, from: &Side) -> Region {
 impl Buffer {
     /// One use for each run, so that work on the bytes between them neither migrates nor waits for this. A box of
     /// very many runs is one use of its whole span, which is as right and bounds the cost of the call.
-    fn uses(&self, side: &Side, access: Access) -> Result<Vec<BufferUse<'_>>> {
+    pub(crate) fn uses(&self, side: &Side, access: Access) -> Result<Vec<BufferUse<'_>>> {
         const MOST_RUNS: usize = 1 << 14;
         let whole = self.core.using(side.span.clone(), if access == Access::Read { access } else { Access::Modify })?;
         let (length, starts) = side.runs();

@@ -56,7 +56,7 @@ pub(super) fn get_info(name: ur_device_info_t, info: Info) -> Result {
     }
 }
 
-/// Images, samplers, command buffers and all else that the adapter lacks.
+/// Images, samplers and all else that the adapter lacks.
 fn absent(name: ur_device_info_t, info: Info) -> Result {
     match name {
         UR_DEVICE_INFO_IMAGE_SUPPORT
@@ -67,7 +67,6 @@ fn absent(name: ur_device_info_t, info: Info) -> Result {
         | UR_DEVICE_INFO_ASYNC_BARRIER
         | UR_DEVICE_INFO_MEM_CHANNEL_SUPPORT
         | UR_DEVICE_INFO_HOST_PIPE_READ_WRITE_SUPPORT
-        | UR_DEVICE_INFO_COMMAND_BUFFER_SUPPORT_EXP
         | UR_DEVICE_INFO_COMMAND_BUFFER_EVENT_SUPPORT_EXP
         | UR_DEVICE_INFO_COMMAND_BUFFER_SUBGRAPH_SUPPORT_EXP
         | UR_DEVICE_INFO_BINDLESS_IMAGES_SUPPORT_EXP
@@ -103,8 +102,7 @@ fn absent(name: ur_device_info_t, info: Info) -> Result {
         | UR_DEVICE_INFO_MAX_SAMPLERS
         | UR_DEVICE_INFO_IMAGE_PITCH_ALIGN_EXP
         | UR_DEVICE_INFO_MIPMAP_MAX_ANISOTROPY_EXP
-        | UR_DEVICE_INFO_QUEUE_ON_DEVICE_PROPERTIES
-        | UR_DEVICE_INFO_COMMAND_BUFFER_UPDATE_CAPABILITIES_EXP => info.value(0_u32),
+        | UR_DEVICE_INFO_QUEUE_ON_DEVICE_PROPERTIES => info.value(0_u32),
         UR_DEVICE_INFO_IMAGE2D_MAX_WIDTH
         | UR_DEVICE_INFO_IMAGE2D_MAX_HEIGHT
         | UR_DEVICE_INFO_IMAGE3D_MAX_WIDTH

@@ -32,6 +32,10 @@ pub(crate) fn get_info(device: &Object<Device>, name: ur_device_info_t, info: In
         UR_DEVICE_INFO_DRIVER_VERSION | UR_DEVICE_INFO_BACKEND_RUNTIME_VERSION => {
             info.text(driver.release().to_string())
         }
+        UR_DEVICE_INFO_COMMAND_BUFFER_SUPPORT_EXP => info.value(driver.has_nested_lists()),
+        UR_DEVICE_INFO_COMMAND_BUFFER_UPDATE_CAPABILITIES_EXP => {
+            info.value(if driver.has_nested_lists() { crate::command_buffer::UPDATE_CAPABILITIES } else { 0 })
+        }
         UR_DEVICE_INFO_IP_VERSION => info.value(core.native().ip_version()?.unwrap_or(0)),
         UR_DEVICE_INFO_VERSION => {
             let version = core.native().ip_version()?.unwrap_or(0);

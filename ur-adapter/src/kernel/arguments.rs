@@ -18,19 +18,19 @@ use crate::device::Device;
 const MAX_ARGUMENTS: usize = 1 << 16;
 
 /// The arguments of one launch.
-pub(super) struct Arguments<'a> {
-    pub(super) positional: SmallVec<[Arg<'a>; 16]>,
-    pub(super) buffers: Vec<BufferUse<'a>>,
+pub(crate) struct Arguments<'a> {
+    pub(crate) positional: SmallVec<[Arg<'a>; 16]>,
+    pub(crate) buffers: Vec<BufferUse<'a>>,
 }
 
 impl<'a> Arguments<'a> {
     #[inline(always)]
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { positional: SmallVec::new(), buffers: Vec::new() }
     }
 
     #[inline(always)]
-    pub(super) fn add(&mut self, given: &'a ur_exp_kernel_arg_properties_t, device: &Device) -> Result {
+    pub(crate) fn add(&mut self, given: &'a ur_exp_kernel_arg_properties_t, device: &Device) -> Result {
         // SAFETY: The caller's contract: the type says which member of the union is set, a value has `size` bytes, and
         // a buffer's handle is live.
         let arg = unsafe {
@@ -59,7 +59,7 @@ impl<'a> Arguments<'a> {
     }
 
     #[cold]
-    fn place(&mut self, index: usize, arg: Arg<'a>) -> Result {
+    pub(crate) fn place(&mut self, index: usize, arg: Arg<'a>) -> Result {
         ensure(
             index < MAX_ARGUMENTS,
             UR_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX,
@@ -71,7 +71,12 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline(never)]
-    fn use_buffer(&mut self, buffer: &'a Object<Buffer>, flags: ur_mem_flags_t, device: &Device) -> Result<Arg<'a>> {
+    pub(crate) fn use_buffer(
+        &mut self,
+        buffer: &'a Object<Buffer>,
+        flags: ur_mem_flags_t,
+        device: &Device,
+    ) -> Result<Arg<'a>> {
         // A kernel that only writes may still leave bytes as they were.
         let access = if flags == UR_MEM_FLAG_READ_ONLY { Access::Read } else { Access::Modify };
         self.buffers.push(buffer.core.using(0..buffer.core.size(), access)?);
@@ -105,7 +110,7 @@ fn settings(kernel: &Object<Kernel>) -> Result<MutexGuard<'_, Vec<Setting>>> {
 }
 
 /// Calls `launch` with the arguments as they have been set.
-pub(super) fn with_settings(
+pub(crate) fn with_settings(
     kernel: &Object<Kernel>,
     device: &Device,
     launch: impl FnOnce(&Arguments<'_>) -> Result,

@@ -1,6 +1,6 @@
 //! Launches, and the sizes that suit them.
 
-use ur_context::{Command, Launch};
+use ur_context::{Arg, Command, Launch};
 use ur_sys::layouts::{
     UR_KERNEL_LAUNCH_PROPERTY_ID_COOPERATIVE, UR_KERNEL_LAUNCH_PROPERTY_ID_IGNORE, ur_kernel_launch_property_t,
 };
@@ -45,7 +45,8 @@ fn is_cooperative(properties: Option<&ur_kernel_launch_ext_properties_t>) -> Res
 }
 
 /// The work-items of a launch.
-struct Shape {
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
     global: [usize; 3],
     offset: [usize; 3],
     group: Option<[u32; 3]>,
@@ -57,7 +58,7 @@ impl Shape {
     ///
     /// The caller passed each array with that many dimensions.
     #[inline(always)]
-    unsafe fn new(
+    pub(crate) unsafe fn new(
         dimensions: u32,
         offset: Option<Array<usize>>,
         global: Array<usize>,
@@ -73,14 +74,40 @@ impl Shape {
         Ok(Self { global, offset: offset.map_or(Ok([0; 3]), |offset| padded(offset, 0))?, group, cooperative })
     }
 
+    /// This shape with the arrays that are given. A new global size without a group size leaves that to the driver.
+    ///
+    /// # Safety
+    ///
+    /// As [`new`](Self::new).
+    pub(crate) unsafe fn updated(
+        self,
+        dimensions: u32,
+        offset: Option<Array<usize>>,
+        global: Option<Array<usize>>,
+        group: Option<Array<usize>>,
+    ) -> Result<Self> {
+        // SAFETY: As this method requires.
+        let padded = |sizes, unused| unsafe { padded(dimensions, sizes, unused) };
+        let group = group.map(|group| group_size(padded(group, 1)?)).transpose()?;
+        Ok(Self {
+            global: global.map_or(Ok(self.global), |global| padded(global, 1))?,
+            offset: offset.map_or(Ok(self.offset), |offset| padded(offset, 0))?,
+            group: group.or(self.group.filter(|_| global.is_none())),
+            ..self
+        })
+    }
+
     #[inline(always)]
-    fn launch(self, queue: &Queue, kernel: &Kernel, arguments: &Arguments<'_>, order: Order<'_>) -> Result {
-        let mut launch = Launch::new(kernel.on(queue.device)?, self.global, &arguments.positional)
+    pub(crate) fn of<'a>(self, kernel: &'a Kernel, device: &Device, args: &'a [Arg<'a>]) -> Result<Launch<'a>> {
+        let launch = Launch::new(kernel.on(device)?, self.global, args)
             .with_offset(self.offset)
             .with_cooperative(self.cooperative);
-        if let Some(group) = self.group {
-            launch = launch.with_group_size(group);
-        }
+        Ok(self.group.map_or(launch, |group| launch.with_group_size(group)))
+    }
+
+    #[inline(always)]
+    fn launch(self, queue: &Queue, kernel: &Kernel, arguments: &Arguments<'_>, order: Order<'_>) -> Result {
+        let launch = self.of(kernel, queue.device, &arguments.positional)?;
         if arguments.buffers.is_empty() {
             order.submit(queue, UR_COMMAND_KERNEL_LAUNCH, Command::Launch(&launch))
         } else {

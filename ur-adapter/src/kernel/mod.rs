@@ -9,9 +9,9 @@ use ur_context::{CachePreference, Ownership};
 use ur_sys::*;
 
 use self::arguments::Settings;
-pub(crate) use self::arguments::{set_buffer, set_local, set_pointer, set_value};
+pub(crate) use self::arguments::{Arguments, set_buffer, set_local, set_pointer, set_value, with_settings};
 pub(crate) use self::launch::{
-    get_suggested_local_work_size, get_suggested_local_work_size_with_args, launch, launch_as_set,
+    Shape, get_suggested_local_work_size, get_suggested_local_work_size_with_args, launch, launch_as_set,
     launch_as_set_with_list, suggest_max_cooperative_group_count,
 };
 use crate::abi::{Failure, Info, Memory, Object, Out, Owned, Result, ensure, handled};

@@ -28,7 +28,7 @@ pub(super) fn another_module() -> Vec<u8> {
 }
 
 /// The test kernels, built from the form that the bed's driver loads.
-fn test_program(bed: &Bed<TestDriver>) -> ur_program_handle_t {
+pub(super) fn test_program(bed: &Bed<TestDriver>) -> ur_program_handle_t {
     let module = bed.driver.test_kernels();
     let program = match module.format {
         ur_context::level_zero::sys::ZE_MODULE_FORMAT_NATIVE => program_of(bed, module.bytes),
@@ -45,11 +45,11 @@ pub(super) fn kernel_of(program: ur_program_handle_t, name: &CStr) -> ur_kernel_
     kernel
 }
 
-fn argument(index: u32, type_: ur_exp_kernel_arg_type_t, size: usize, pointer: *const c_void) -> Argument {
+pub(super) fn argument(index: u32, type_: ur_exp_kernel_arg_type_t, size: usize, pointer: *const c_void) -> Argument {
     Argument { index, type_, size, value: ur_exp_kernel_arg_value_t { pointer }, ..Default::default() }
 }
 
-fn pointer(block: *mut c_void) -> Argument {
+pub(super) fn pointer(block: *mut c_void) -> Argument {
     argument(0, UR_EXP_KERNEL_ARG_TYPE_POINTER, 8, block)
 }
 

@@ -47,6 +47,7 @@ macro_rules! text {
 }
 
 mod buffers;
+mod command_buffers;
 mod contexts;
 mod devices;
 mod events;

@@ -32,7 +32,7 @@ fn the_documented_entry_points_are_those_of_the_tables() {
 fn a_missing_call_says_that_it_is_unsupported() {
     assert_eq!(ur!(Sampler.pfnRetain(null_mut())), UR_RESULT_ERROR_UNSUPPORTED_FEATURE);
     assert_eq!(last_error().0, "urSamplerRetain: zectx does not support this call");
-    assert_eq!(ur!(CommandBufferExp.pfnFinalizeExp(null_mut())), UR_RESULT_ERROR_UNSUPPORTED_FEATURE);
+    assert_eq!(ur!(GraphExp.pfnDestroyExp(null_mut())), UR_RESULT_ERROR_UNSUPPORTED_FEATURE);
 }
 
 #[test]

@@ -157,6 +157,13 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn cannot_be_captured() -> Self {
+        let reason = "a graph holds only copies, fills, hints and launches: waits, events, callbacks, raw frees and \
+                      copies of host slices belong before or after the capture";
+        Self::invalid("call during a capture", reason)
+    }
+
+    #[cold]
     pub(crate) fn system(operation: impl Into<Box<str>>, error: impl Into<std::io::Error>) -> Self {
         Self::System { operation: operation.into(), errno: error.into().raw_os_error().unwrap_or(libc::EIO) }
     }

@@ -10,7 +10,7 @@ use super::context::Context;
 use crate::memory::{PoolSet, Wish};
 use crate::submit::{QueueLanes, Request};
 use crate::timeline::{end_running_task, next_id};
-use crate::{AllocOptions, Place, Result};
+use crate::{AllocOptions, Error, Place, Result};
 
 /// Runs commands on one device. Clones share the queue, and any thread may use it.
 ///
@@ -44,6 +44,8 @@ pub(crate) struct WeakQueue(Weak<Shared>);
 #[repr(C)]
 struct Shared {
     lanes: ManuallyDrop<QueueLanes>,
+    /// The graph that takes its commands instead, if it stands for a queue that is being captured.
+    capture: Option<Box<dyn Any + Send + Sync>>,
     context: Context,
     id: u64,
     tag: AtomicUsize,
@@ -51,8 +53,12 @@ struct Shared {
 
 impl Queue {
     pub(crate) fn over(context: &Context, lanes: QueueLanes) -> Self {
+        Self::capturing(context, lanes, None)
+    }
+
+    pub(crate) fn capturing(context: &Context, lanes: QueueLanes, capture: Option<Box<dyn Any + Send + Sync>>) -> Self {
         let (lanes, context) = (ManuallyDrop::new(lanes), context.clone());
-        let shared = Arc::new(Shared { lanes, context, id: next_id(), tag: AtomicUsize::new(0) });
+        let shared = Arc::new(Shared { lanes, capture, context, id: next_id(), tag: AtomicUsize::new(0) });
         shared.lanes.owner().set(shared.id, Arc::downgrade(&shared) as Weak<dyn Any + Send + Sync>);
         Self(shared)
     }
@@ -66,10 +72,19 @@ impl Queue {
         WeakQueue(Arc::downgrade(&self.0))
     }
 
-    /// Its lanes, which a forked child cannot have.
+    /// Its lanes, which neither a forked child nor a capture can have.
     #[inline]
     pub(crate) fn lanes(&self) -> Result<&QueueLanes> {
-        self.0.context.scope().check_process().map(|()| self.lanes_unchecked())
+        self.0.context.scope().check_process()?;
+        match self.0.capture {
+            None => Ok(self.lanes_unchecked()),
+            Some(_) => Err(Error::cannot_be_captured()),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn capture_target(&self) -> Option<&(dyn Any + Send + Sync)> {
+        self.0.capture.as_deref()
     }
 
     /// Its lanes, for calls that take no lock or that check for a fork themselves.

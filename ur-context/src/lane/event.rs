@@ -2,11 +2,13 @@
 
 use std::cell::UnsafeCell;
 use std::fmt;
+use std::pin::Pin;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use futures_channel::oneshot;
 use level_zero::sys::ze_event_handle_t;
 
 use super::origin::{AnyHandle, Maker, Origin};
@@ -198,6 +200,16 @@ impl Event {
         Ok(())
     }
 
+    /// What a wait would give, once that is known.
+    fn outcome_later(&self) -> Result<oneshot::Receiver<Result<()>>> {
+        self.send_on_its_way(Patience::GiveUp)?;
+        let (watcher, (sender, receiver)) = (&self.0.body().origin.watcher, oneshot::channel());
+        // Nobody minds if the future has been dropped.
+        let send = Box::new(move |outcome| drop(sender.send(outcome)));
+        watcher.watch(self.dependency(), Until::Finished, Action::Wake(watcher.promise()?, send));
+        Ok(receiver)
+    }
+
     /// When the command was submitted, started and ended, or `None` while it is unfinished.
     ///
     /// # Errors
@@ -330,5 +342,21 @@ impl Eq for Event {}
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Event").field("queue", &self.queue_id()).field("number", &self.number()).finish()
+    }
+}
+
+/// `event.await` gives what [`wait`](Event::wait) would, under any executor. One thread wakes all of a context's futures.
+impl IntoFuture for Event {
+    type Output = Result<()>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Result<()>> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            if self.wait_timeout(Duration::ZERO)? {
+                return Ok(());
+            }
+            // The watch is only dropped unanswered with its context.
+            self.outcome_later()?.await.unwrap_or_else(|_| self.wait())
+        })
     }
 }

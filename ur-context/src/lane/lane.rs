@@ -169,6 +169,10 @@ impl Lane {
         self.engine
     }
 
+    pub(crate) fn kind(&self) -> ListKind {
+        self.waiter.kind
+    }
+
     pub(super) fn watcher(&self) -> &Arc<Watcher> {
         &self.origin.watcher
     }

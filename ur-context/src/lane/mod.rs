@@ -32,12 +32,13 @@ pub use event::{Event, EventStatus};
 pub(crate) use lane::{Lane, Placed, Step, Wanted};
 pub use lists::NativeQueue;
 pub use op::Advice;
-pub(crate) use op::{Launcher, Op};
+pub(crate) use op::{Launcher, Op, SavedOp};
 pub use options::{Engine, Order, QueueOptions, Submission};
 pub(crate) use origin::{AnyHandle, Owner};
 pub use profile::Profile;
 pub(crate) use profile::Timing;
 pub(crate) use registry::{LaneRegistry, LaneSpec};
+pub(crate) use stream::Resource;
 pub(crate) use waits::Waits;
 
 /// The idle events that a lane or a supply keeps for good, and the idle lists of one kind.

@@ -31,7 +31,7 @@ pub enum Advice {
     ClearPreferHost = sys::ZE_MEMORY_ADVICE_CLEAR_SYSTEM_MEMORY_PREFERRED_LOCATION,
 }
 
-/// A kernel with its size and its arguments.
+/// A kernel with its size and its arguments, or a recorded list of commands.
 pub(crate) trait Launcher {
     /// Appends the launch, under the contract of [`Appender`]. The arguments must suit the kernel.
     unsafe fn append(&self, list: Appender, events: Events<'_>) -> Result<()>;
@@ -69,7 +69,7 @@ pub(crate) enum Op<'a> {
 }
 
 /// An [`Op`] that owns its arguments.
-pub(super) enum SavedOp {
+pub(crate) enum SavedOp {
     Plain(Op<'static>),
     Fill { dst: *mut u8, pattern: Box<[u8]>, size: usize },
     Launch(Box<dyn Launcher + Send>),
@@ -81,7 +81,7 @@ unsafe impl Send for SavedOp {}
 impl Op<'_> {
     /// Appends this to a list of `device`, under the contract of [`Appender`].
     #[inline]
-    pub(super) unsafe fn append(&self, list: Appender, device: &Device, events: Events<'_>) -> Result<()> {
+    pub(crate) unsafe fn append(&self, list: Appender, device: &Device, events: Events<'_>) -> Result<()> {
         // SAFETY: The caller keeps the contract.
         unsafe {
             match *self {
@@ -109,7 +109,7 @@ impl Op<'_> {
     }
 
     /// See [`Launcher::save`].
-    pub(super) unsafe fn save(&self) -> Result<Option<SavedOp>> {
+    pub(crate) unsafe fn save(&self) -> Result<Option<SavedOp>> {
         Ok(Some(match *self {
             Self::Copy { dst, src, size } => SavedOp::Plain(Op::Copy { dst, src, size }),
             Self::CopyRegion { dst, src, shape } => SavedOp::Plain(Op::CopyRegion { dst, src, shape }),
@@ -123,7 +123,7 @@ impl Op<'_> {
 }
 
 impl SavedOp {
-    pub(super) fn as_op(&self) -> Op<'_> {
+    pub(crate) fn as_op(&self) -> Op<'_> {
         match *self {
             Self::Plain(op) => op,
             Self::Fill { dst, ref pattern, size } => Op::Fill { dst, pattern, size },

@@ -3,9 +3,11 @@
 use smallvec::SmallVec;
 
 use super::buffer::{BlockUse, submit_using_blocks};
+use super::graph::Capture;
 use super::kernel::Launch;
 use crate::submit::{Plan, QueueLanes, Request, Tracked};
-use crate::{Advice, Event, Queue, Region, Result};
+use crate::timeline::SharedStamps;
+use crate::{Advice, Context, Event, Queue, Region, Result};
 
 /// Work for a queue, on raw pointers. Sizes are in bytes, and a command of size 0 only waits and signals.
 #[derive(Clone, Copy)]
@@ -85,13 +87,17 @@ impl<'a> Command<'a> {
     /// Submits it, for whose memory the caller vouches. Buffers among a kernel's arguments order themselves.
     #[inline]
     pub(crate) unsafe fn submit(&self, queue: &Queue, request: Request<'_>) -> Result<Option<Event>> {
+        if let Some(capture) = Capture::of(queue) {
+            // SAFETY: The caller vouches for the memory.
+            return unsafe { capture.take(self, &self.buffer_uses(), &request) };
+        }
         if matches!(self, Self::Launch(launch) if launch.has_buffers()) {
             // SAFETY: The caller vouches for the memory.
             return unsafe { self.submit_tracked(queue, request) }.outcome;
         }
         let lanes = queue.lanes()?;
         // It is matched in place: moving a plan that has just been written stalls the processor.
-        match self.plan(queue, lanes, &request) {
+        match self.plan(queue.context(), lanes, !request.waits.is_empty()) {
             // SAFETY: The caller vouches for the memory.
             Ok(ref plan) => unsafe { lanes.submit(plan, &self.complete(queue, request)) },
             Err(error) => Err(error),
@@ -100,29 +106,34 @@ impl<'a> Command<'a> {
 
     /// As [`submit`](Self::submit), for a caller who tracks the uses of other memory.
     pub(crate) unsafe fn submit_tracked(&self, queue: &Queue, request: Request<'_>) -> Tracked {
-        let uses: SmallVec<[BlockUse<'_>; 8]> = match self {
+        // SAFETY: The caller vouches for the command, and `Arg::write` borrows its buffer exclusively.
+        unsafe { self.submit_using(queue, &self.buffer_uses(), request) }
+    }
+
+    /// Submits it under the contract of [`submit_using_blocks`].
+    pub(super) unsafe fn submit_using(&self, queue: &Queue, uses: &[BlockUse<'_>], request: Request<'_>) -> Tracked {
+        let plan = |lanes: &QueueLanes| self.plan(queue.context(), lanes, !request.waits.is_empty());
+        // SAFETY: The caller keeps the contract.
+        unsafe { submit_using_blocks(queue, plan, uses, self.complete(queue, request)) }
+    }
+
+    pub(super) fn buffer_uses(&self) -> SmallVec<[BlockUse<'a>; 8]> {
+        match self {
             Self::Launch(launch) => launch.buffer_uses().collect(),
             _ => SmallVec::new(),
-        };
-        let plan = |lanes: &QueueLanes| self.plan(queue, lanes, &request);
-        // SAFETY: The caller vouches for the command, and `Arg::write` borrows its buffer exclusively.
-        unsafe { submit_using_blocks(queue, plan, &uses, self.complete(queue, request)) }
+        }
     }
 
     /// Adds to a request what this kind of command asks for.
     #[inline]
     fn complete<'r>(&self, queue: &'r Queue, request: Request<'r>) -> Request<'r> {
-        let record_in = match self {
-            Self::Launch(launch) if launch.is_indirect() && queue.context().config().memory.track_indirect_access => {
-                queue.context().work().ok().and_then(|work| work.releases().indirect_launches())
-            }
-            _ => None,
-        };
+        let is_indirect = matches!(self, Self::Launch(launch) if launch.is_indirect());
+        let record_in = indirect_launches(queue.context(), is_indirect);
         Request { record_in, wants_profile: matches!(self, Self::Timestamp), ..request }
     }
 
     #[inline]
-    fn plan(&self, queue: &Queue, lanes: &QueueLanes, request: &Request<'_>) -> Result<Plan<'a>> {
+    pub(super) fn plan(&self, context: &Context, lanes: &QueueLanes, has_waits: bool) -> Result<Plan<'a>> {
         match *self {
             Self::Copy { dst, src, size } => lanes.plan_copy(dst, src, size),
             Self::CopyRegion { dst, src, region } => lanes.plan_region(dst, src, region),
@@ -130,10 +141,19 @@ impl<'a> Command<'a> {
             Self::Prefetch { start, size } => lanes.plan_hint(start, size, None),
             Self::Advise { start, size, advice } => lanes.plan_hint(start, size, Some(advice)),
             Self::Barrier => Ok(lanes.plan_barrier()),
-            Self::Marker | Self::Timestamp => Ok(lanes.plan_marker(!request.waits.is_empty())),
-            Self::Launch(launch) => launch.check(queue).and_then(|()| lanes.plan_launch(launch, launch.is_empty())),
+            Self::Marker | Self::Timestamp => Ok(lanes.plan_marker(has_waits)),
+            Self::Launch(launch) => {
+                launch.check(context, lanes.device()).and_then(|()| lanes.plan_launch(launch, launch.is_empty()))
+            }
         }
     }
+}
+
+/// Where a command that may follow pointers in memory is recorded, if frees are to wait for those.
+#[inline]
+pub(super) fn indirect_launches(context: &Context, is_indirect: bool) -> Option<&SharedStamps> {
+    let is_tracked = is_indirect && context.config().memory.track_indirect_access;
+    is_tracked.then(|| context.work().ok()?.releases().indirect_launches())?
 }
 
 impl Queue {
@@ -150,8 +170,28 @@ impl Queue {
     /// with [`Arg::write`](crate::Arg::write). Any other memory that it touches is live and free of conflicting uses
     /// until it ends.
     pub unsafe fn launch(&self, launch: &Launch<'_>) -> Result<()> {
-        launch.buffer_uses().try_for_each(|used| used.block().check_reach(self))?;
         // SAFETY: The caller vouches for the kernel.
-        unsafe { Command::Launch(launch).submit(self, Request::default()) }.map(drop)
+        unsafe { self.launch_for(launch, Request::default()) }.map(drop)
+    }
+
+    /// As [`launch`](Self::launch), with an event that has the kernel's own profile if the queue has profiling.
+    ///
+    /// # Errors
+    ///
+    /// As [`launch`](Self::launch).
+    ///
+    /// # Safety
+    ///
+    /// As [`launch`](Self::launch).
+    pub unsafe fn launch_with_event(&self, launch: &Launch<'_>) -> Result<Event> {
+        // SAFETY: The caller vouches for the kernel.
+        unsafe { self.launch_for(launch, Request::with_event()) }.map(Request::expect_event)
+    }
+
+    #[inline]
+    unsafe fn launch_for(&self, launch: &Launch<'_>, request: Request<'_>) -> Result<Option<Event>> {
+        launch.buffer_uses().try_for_each(|used| used.block().check_reach(self.context(), self.device()))?;
+        // SAFETY: The caller vouches for the kernel.
+        unsafe { Command::Launch(launch).submit(self, request) }
     }
 }

@@ -1,4 +1,5 @@
-//! Commands that take several appends: fills that the engine cannot do, and copies that it cannot do at once.
+//! Commands that take several appends: fills that the engine cannot do, copies that it cannot do at once, and replays
+//! that the home lane cannot run.
 //!
 //! Their steps are all submitted before the call returns, and each waits for those before it.
 
@@ -7,10 +8,11 @@ use std::sync::{Arc, Weak};
 
 use process_sync::Mutex;
 
+use super::recording::Recording;
 use super::region::{End, Transfer};
 use crate::lane::{EngineId, Op};
 use crate::memory::{Address, Memory};
-use crate::timeline::{SharedStamps, Stamp};
+use crate::timeline::SharedStamps;
 use crate::{Device, Place, Result, ranks};
 
 /// A copy through the host moves so many bytes at a time, through two buffers so that both devices are busy.
@@ -73,6 +75,8 @@ impl Staging {
 pub(super) enum Runner {
     Home,
     Side(Device, EngineId),
+    /// An immediate list on the queue's device, whatever the queue's own kind.
+    Immediate(EngineId),
 }
 
 pub(crate) struct Composite {
@@ -84,6 +88,7 @@ enum Steps {
     Copy { transfer: Transfer, runner: Runner },
     StagedCopy { transfer: Transfer, reader: Runner, writer: Runner },
     Fill { dst: *mut u8, size: usize, runner: Runner },
+    Replay { recording: Arc<Recording>, runner: Runner },
 }
 
 impl Composite {
@@ -93,6 +98,10 @@ impl Composite {
 
     pub(super) fn staged_copy(transfer: Transfer, reader: Runner, writer: Runner, stages: Arc<Scratch>) -> Box<Self> {
         Box::new(Self { steps: Steps::StagedCopy { transfer, reader, writer }, scratch: Some(stages) })
+    }
+
+    pub(super) fn replay(recording: &Arc<Recording>, runner: Runner) -> Box<Self> {
+        Box::new(Self { steps: Steps::Replay { recording: Arc::clone(recording), runner }, scratch: None })
     }
 
     /// The pattern's length divides `size`.
@@ -115,14 +124,14 @@ impl Composite {
         self.scratch.as_ref()
     }
 
-    /// Has `step` submit each step after some stamps, the first after `start`. Gives the one that ends last.
+    /// Has `step` submit each step after some earlier ones, the first after `start`. Gives the one that ends last.
     ///
     /// Each step stays within the command's memory and the scratch.
-    pub(super) fn submit(
+    pub(super) fn submit<S: Clone>(
         &self,
-        start: Stamp,
-        mut step: impl FnMut(&Runner, Op<'_>, &[Stamp]) -> Result<Stamp>,
-    ) -> Result<Stamp> {
+        start: S,
+        mut step: impl FnMut(&Runner, Op<'_>, &[S]) -> Result<S>,
+    ) -> Result<S> {
         let piece_op = |piece: Transfer| piece.op().expect("a piece takes one append");
         let scratch = || self.scratch.as_ref().expect("these steps are made with scratch");
         let mut last = start;
@@ -142,6 +151,7 @@ impl Composite {
                     emptied[stage] = last.clone();
                 }
             }
+            Steps::Replay { ref recording, ref runner } => last = step(runner, Op::Launch(recording), &[last])?,
             Steps::Fill { dst, size, ref runner } => {
                 let mut filled = scratch().size;
                 last = step(runner, Op::Copy { dst, src: scratch().start.0.as_ptr(), size: filled }, &[last])?;

@@ -1,17 +1,20 @@
 //! From a command to its lanes.
 //!
 //! A command is checked and given a [`Plan`] (`plan`), which says where it runs and in how many steps. The plan is
-//! ordered against the queue's other lanes (`sequence`), and each step goes to a lane, which appends or holds it.
+//! ordered against the queue's other lanes (`sequence`), and each step goes to a lane, which appends or holds it. A
+//! graph gives its plans to a regular list instead (`recording`).
 
 mod composite;
 mod plan;
 mod queue_lanes;
+mod recording;
 mod region;
 mod sequence;
 mod spares;
 
 pub(crate) use plan::Plan;
 pub(crate) use queue_lanes::QueueLanes;
+pub(crate) use recording::{Recorder, Recording, SavedPlan};
 pub use region::Region;
 pub(crate) use sequence::{Request, Tracked};
 pub(crate) use spares::Spares;

@@ -1,10 +1,13 @@
 //! Checks a command, and decides where it runs and in how many steps. It takes no lock of the queue's, since it may
 //! allocate.
 
+use std::sync::Arc;
+
 use level_zero::ListKind;
 
 use super::composite::{Composite, Runner};
 use super::queue_lanes::QueueLanes;
+use super::recording::Recording;
 use super::region::{End, Region, Transfer};
 use crate::lane::{EngineId, Launcher, Op, engine_for_transfers};
 use crate::memory::Route;
@@ -52,6 +55,16 @@ impl QueueLanes {
             return Err(Error::invalid("queue", "it is on a copy engine, which runs no kernels"));
         }
         Ok(if is_empty { Plan::NOTHING } else { Plan::Home(Op::Launch(launch)) })
+    }
+
+    /// The recording is of the queue's device.
+    #[inline]
+    pub(crate) fn plan_replay<'a>(&self, recording: &'a Arc<Recording>) -> Plan<'a> {
+        if self.kind() == ListKind::Immediate && self.engine().ordinal == recording.engine().ordinal {
+            Plan::Home(Op::Launch(recording))
+        } else {
+            Plan::Composite(Composite::replay(recording, Runner::Immediate(recording.engine())))
+        }
     }
 
     #[inline]

@@ -304,12 +304,19 @@ impl QueueLanes {
         Ok(self.home[position].get_or_init(|| lane))
     }
 
-    pub(super) fn open_side(&self, _: &OrderLock<'_>, device: &Device, engine: EngineId) -> Result<&Arc<Lane>> {
-        if let Some(side) = self.sides().find(|side| side.lane.device() == device && side.lane.engine() == engine) {
-            return Ok(&side.lane);
+    pub(super) fn open_side(
+        &self,
+        _: &OrderLock<'_>,
+        device: &Device,
+        engine: EngineId,
+        kind: ListKind,
+    ) -> Result<&Arc<Lane>> {
+        let suits = |lane: &&Arc<Lane>| lane.device() == device && lane.engine() == engine && lane.kind() == kind;
+        if let Some(lane) = self.sides().map(|side| &side.lane).find(suits) {
+            return Ok(lane);
         }
-        let side =
-            Box::new(Side { lane: self.registry.open(self.spec(device, engine, false))?, next: OnceLock::new() });
+        let lane = self.registry.open(LaneSpec { kind, ..self.spec(device, engine, false) })?;
+        let side = Box::new(Side { lane, next: OnceLock::new() });
         Ok(&self.sides().last().map_or(&self.sides, |last| &last.next).get_or_init(|| side).lane)
     }
 

@@ -8,6 +8,7 @@
 
 use std::sync::Arc;
 
+use level_zero::ListKind;
 use smallvec::SmallVec;
 
 use super::composite::{Composite, Runner};
@@ -29,6 +30,16 @@ pub(crate) struct Request<'a> {
     pub(crate) wants_profile: bool,
     /// Where its stamp is recorded before the driver sees it.
     pub(crate) record_in: Option<&'a SharedStamps>,
+}
+
+impl Request<'_> {
+    pub(crate) fn with_event() -> Self {
+        Self { wants_event: true, ..Self::default() }
+    }
+
+    pub(crate) fn expect_event(event: Option<Event>) -> Event {
+        event.expect("the request wants an event")
+    }
 }
 
 /// The outcome of a submission, and the commands until whose end it may touch memory. A submission that failed may have
@@ -144,7 +155,7 @@ impl QueueLanes {
             match plan {
                 Plan::Home(op) => sequence.end_at_home(op, &[]),
                 Plan::Offload(op, engine) => {
-                    sequence.end(self.open_side(&sequence.order, self.device(), *engine)?, op, &[])
+                    sequence.end(self.open_side(&sequence.order, self.device(), *engine, self.kind())?, op, &[])
                 }
                 Plan::Join { is_barrier } => sequence.join(*is_barrier),
                 Plan::Composite(composite) => sequence.run(composite),
@@ -273,7 +284,12 @@ impl<'q, 'r> Sequence<'q, 'r> {
         let last = composite.submit(start, |runner, op, after| {
             let lane = match runner {
                 Runner::Home => self.home()?,
-                Runner::Side(device, engine) => self.lanes.open_side(&self.order, device, *engine)?,
+                Runner::Side(device, engine) => {
+                    self.lanes.open_side(&self.order, device, *engine, self.lanes.kind())?
+                }
+                Runner::Immediate(engine) => {
+                    self.lanes.open_side(&self.order, self.lanes.device(), *engine, ListKind::Immediate)?
+                }
             };
             // SAFETY: Each step stays within the caller's memory and the scratch, which is kept below.
             unsafe { self.step(lane, &op, after, false) }.map(|step| step.stamp())

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{io, iter, thread};
 
 use process_sync::{Condvar, Mutex};
 
@@ -30,6 +30,8 @@ struct Staff {
     /// Jobs that commands wait for.
     tasks: VecDeque<Job>,
     callbacks: VecDeque<Job>,
+    /// Jobs that do not block, which one task runs in turn. `None` while there is no such task.
+    brief_jobs: Option<VecDeque<Job>>,
     threads: usize,
     busy: usize,
     busy_with_callbacks: usize,
@@ -99,6 +101,12 @@ impl Workers {
         }
     }
 
+    fn next_brief_job(&self) -> Option<Job> {
+        let mut staff = self.staff.lock();
+        staff.brief_jobs.take_if(|jobs| jobs.is_empty());
+        staff.brief_jobs.as_mut()?.pop_front()
+    }
+
     fn work(&self) {
         let mut staff = self.staff.lock();
         let mut deadline = Instant::now() + LINGER;
@@ -146,6 +154,18 @@ impl Promise {
     pub(crate) fn run_task(self, job: Job) {
         let mut staff = self.0.staff.lock();
         staff.tasks.push_back(job);
+        self.0.hire_enough(&mut staff);
+    }
+
+    /// Runs a job that does not block. However many there are, they share one thread.
+    pub(crate) fn run_brief(self, job: Job) {
+        let mut staff = self.0.staff.lock();
+        if let Some(jobs) = &mut staff.brief_jobs {
+            return jobs.push_back(job);
+        }
+        staff.brief_jobs = Some([job].into());
+        let workers = Arc::clone(&self.0);
+        staff.tasks.push_back(Box::new(move || iter::from_fn(|| workers.next_brief_job()).for_each(run_guarded)));
         self.0.hire_enough(&mut staff);
     }
 

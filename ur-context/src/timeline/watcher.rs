@@ -42,6 +42,8 @@ pub(crate) enum Action {
     Task(Promise, Callback, u64),
     /// Runs a completion callback. It alone gives up on work that cannot be polled, since no command follows it.
     Notify(Promise, Callback),
+    /// The same for a callback that only wakes a future, and so needs no thread of its own.
+    Wake(Promise, Callback),
     /// Signals a gate: a plain event that this command waits for on the device. The command inherits any failure.
     Open(Arc<Signal>, Stamp),
 }
@@ -206,7 +208,9 @@ impl Watcher {
 
     /// A failed poll says nothing about the work, so whatever comes after that work goes on waiting.
     fn gives_up_after_failed_poll(&self, key: Key, error: &Error) -> bool {
-        if let Some(Watch { action: Action::Notify(..), failed_polls, .. }) = self.agenda.lock().watches.get_mut(&key) {
+        if let Some(Watch { action: Action::Notify(..) | Action::Wake(..), failed_polls, .. }) =
+            self.agenda.lock().watches.get_mut(&key)
+        {
             *failed_polls += 1;
             return *failed_polls >= ATTEMPTS;
         }
@@ -235,6 +239,10 @@ impl Watcher {
             Action::Notify(thread, callback) => {
                 drop(awaited);
                 thread.run_callback(Box::new(move || callback(polled.and_then(|()| timeline.report(number)))));
+            }
+            Action::Wake(thread, callback) => {
+                drop(awaited);
+                thread.run_brief(Box::new(move || callback(polled.and_then(|()| timeline.report(number)))));
             }
             Action::Open(gate, behind) => is_done = self.open(awaited, gate, behind),
         }

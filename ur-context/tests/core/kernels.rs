@@ -15,11 +15,11 @@ pub(crate) fn add_one(queue: &Queue, kernel: &Kernel, buffer: &mut Buffer<u32>) 
     unsafe { queue.launch(&Launch::new(kernel, [buffer.len(), 1, 1], &[Arg::write(buffer)])) }
 }
 
-fn kernel(bed: &TestBed, name: &str) -> Result<Kernel> {
+pub(crate) fn kernel(bed: &TestBed, name: &str) -> Result<Kernel> {
     test_kernel(bed, bed.context(), bed.device(), name)
 }
 
-fn buffer_of(queue: &Queue, values: &[u32]) -> Result<Buffer<u32>> {
+pub(crate) fn buffer_of(queue: &Queue, values: &[u32]) -> Result<Buffer<u32>> {
     let mut buffer = Buffer::new(queue.context(), Place::Device(queue.device()), values.len())?;
     queue.write(&mut buffer, values)?;
     Ok(buffer)

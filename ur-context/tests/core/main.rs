@@ -2,9 +2,11 @@
 
 mod buffers;
 mod context;
+mod graphs;
 mod kernels;
 mod ordered;
 mod spirv;
+mod tensors;
 
 use ur_context::{Context, Device, Kernel, Module, Order, Queue, QueueOptions, Result, Submission};
 use zectx_testkit::TestBed;

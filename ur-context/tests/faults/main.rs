@@ -141,6 +141,7 @@ sweeps! {
     raw_commands_survive_every_fault: raw_commands, every_mode, peers: false;
     events_survive_every_fault: events, every_mode, peers: false;
     kernels_survive_every_fault: kernels, every_mode, peers: false;
+    graphs_survive_every_fault: graphs, every_mode, peers: false;
     work_across_devices_survives_every_fault: across_devices, every_mode, peers: false;
     work_across_peers_survives_every_fault: across_devices, every_mode, peers: true;
 }

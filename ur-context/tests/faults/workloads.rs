@@ -190,6 +190,30 @@ pub(crate) fn kernels(rig: &Rig<'_>) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn graphs(rig: &Rig<'_>) -> Result<()> {
+    let replay = || {
+        let (queue, mut data, mut copy) = (rig.queue(0)?, rig.buffer(0, 2)?, rig.buffer(0, 2)?);
+        // SAFETY: The driver's own test module.
+        let module = unsafe { Module::new(rig.context, rig.device(0), &ModuleSource::native(rig.kernels)) }?;
+        let add_one = Kernel::new(&module, "add_one")?;
+        let mut graph = queue.capture(|queue| {
+            // SAFETY: The kernel touches one element for each work-item.
+            unsafe { queue.launch(&Launch::new(&add_one, [2, 1, 1], &[Arg::write(&mut data)])) }?;
+            queue.copy(&mut copy, &data)
+        })?;
+        graph.replay(&queue)?;
+        graph.replay(&queue)?;
+        let (first, args) = (graph.nodes().next().expect("it has two"), [Arg::write(&mut data)]);
+        // SAFETY: The kernel touches one element.
+        unsafe { graph.update(first, Command::Launch(&Launch::new(&add_one, [1; 3], &args))) }?;
+        graph.replay(&queue)?;
+        drop((graph, add_one, module, data));
+        assert_eq!(queue.read_to_vec(&copy)?, [3, 2]);
+        Ok(())
+    };
+    if_supported(replay())
+}
+
 pub(crate) fn across_devices(rig: &Rig<'_>) -> Result<()> {
     let (near_queue, far_queue) = (rig.queue(0)?, rig.queue(1)?);
     let (mut near, mut far) = (rig.buffer(0, 4)?, rig.buffer(1, 4)?);

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{self, AtomicBool, Ordering};
 
 use process_sync::Mutex;
 
@@ -19,9 +20,13 @@ pub(crate) struct Block {
     device: Option<Device>,
     /// False while the memory holds whatever its last owner left there.
     is_initialised: AtomicBool,
+    /// Whether a graph has ever used it.
+    has_been_recorded: AtomicBool,
     /// Held while the zeros are submitted. It has the queue whose earlier commands may still use the memory.
     zeroing: Mutex<Option<WeakQueue>>,
     uses: Mutex<Uses>,
+    /// What keeps the memory alive, if that is not ours to free.
+    owner: Option<Box<dyn Send + Sync>>,
     context: Context,
 }
 
@@ -33,11 +38,11 @@ unsafe impl Sync for Block {}
 /// What a command does to some bytes of a block.
 #[derive(Clone)]
 pub(crate) struct BlockUse<'a> {
-    pub(super) block: &'a Block,
-    pub(super) range: Range<usize>,
-    pub(super) touch: Touch,
+    pub(crate) block: &'a Arc<Block>,
+    pub(crate) range: Range<usize>,
+    pub(crate) touch: Touch,
     /// Whether it writes every byte of the block and reads none, so that the zeros are not needed.
-    pub(super) replaces_all: bool,
+    pub(crate) replaces_all: bool,
 }
 
 impl Block {
@@ -60,10 +65,26 @@ impl Block {
             kind: place.kind(),
             device: place.device().cloned(),
             is_initialised: AtomicBool::new(size == 0),
+            has_been_recorded: AtomicBool::new(false),
             zeroing: Mutex::new(ranks::ZEROS, from.map(Queue::downgrade)),
             uses: Mutex::new(ranks::BUFFER_USES, uses),
+            owner: None,
             context: context.clone(),
         }
+    }
+
+    /// `base` has `size` initialised bytes at `place`, for as long as `owner` lives.
+    pub(super) unsafe fn over(
+        context: &Context,
+        place: Place<'_>,
+        base: NonNull<u8>,
+        size: usize,
+        owner: Box<dyn Send + Sync>,
+    ) -> Self {
+        // SAFETY: A block with an owner does not free its memory.
+        let mut block = unsafe { Self::new(context, place, base, size, None) };
+        (block.owner, block.is_initialised) = (Some(owner), AtomicBool::new(true));
+        block
     }
 
     pub(super) fn base(&self) -> NonNull<u8> {
@@ -87,9 +108,19 @@ impl Block {
     }
 
     /// Waits for every use, and returns the initialised memory.
-    pub(super) fn claim_for_host(&mut self) -> Result<NonNull<u8>> {
+    ///
+    /// Its buffer is borrowed exclusively, and `idle_holders` of the other references are of a graph that cannot be
+    /// replayed meanwhile. It fails if there are any more.
+    pub(super) unsafe fn claim_for_host(self: &Arc<Self>, idle_holders: usize) -> Result<NonNull<u8>> {
+        if Arc::strong_count(self) > 1 + idle_holders {
+            let reason =
+                "a graph could write it during the view; use Graph::host_view on its only graph, or Queue::read";
+            return Err(Error::invalid("buffer", reason));
+        }
+        // The last replay of a graph that has just gone is now among the uses.
+        atomic::fence(Ordering::Acquire);
         self.wait_for_host()?;
-        if !std::mem::replace(self.is_initialised.get_mut(), true) {
+        if !self.is_initialised.swap(true, Ordering::Relaxed) {
             // SAFETY: The memory is the host's to touch, and idle.
             unsafe { self.base.write_bytes(0, self.size) };
         }
@@ -106,7 +137,8 @@ impl Block {
         Ok(())
     }
 
-    fn wait_for_host(&mut self) -> Result<()> {
+    /// No use is added meanwhile.
+    fn wait_for_host(&self) -> Result<()> {
         self.context.scope().check_process()?;
         if self.kind == MemoryKind::Device {
             return Err(Error::invalid(
@@ -114,21 +146,32 @@ impl Block {
                 "the host cannot view device memory; use Queue::read or Queue::write",
             ));
         }
-        self.uses.get_mut().all().wait()?;
-        *self.uses.get_mut() = Uses::default();
+        let uses = self.uses.lock().all();
+        uses.wait()?;
+        *self.uses.lock() = Uses::default();
         Ok(())
     }
 
-    /// Whether a command of `queue` can touch the memory where it is.
-    fn is_reachable_from(&self, queue: &Queue) -> bool {
-        let base = self.base.as_ptr();
-        self.size == 0 || self.context.memory().route(queue.device(), base, base).is_direct()
+    /// A reference for a graph, made while the buffer is borrowed.
+    pub(crate) fn share_with_graph(self: &Arc<Self>) -> Arc<Self> {
+        self.has_been_recorded.store(true, Ordering::Relaxed);
+        Arc::clone(self)
     }
 
-    /// Refuses a queue of this context whose device cannot touch the memory.
-    pub(crate) fn check_reach(&self, queue: &Queue) -> Result<()> {
-        queue.lanes()?;
-        if self.context != *queue.context() || self.is_reachable_from(queue) {
+    /// Refuses a queue's context that is not the block's.
+    pub(crate) fn check_context(&self, context: &Context) -> Result<()> {
+        if self.context == *context {
+            return Ok(());
+        }
+        Err(Error::invalid("buffer", "it belongs to another context than the queue"))
+    }
+
+    /// Refuses a queue's context and device, if its commands cannot touch the memory where it is.
+    pub(crate) fn check_reach(&self, context: &Context, device: &Device) -> Result<()> {
+        context.scope().check_process()?;
+        self.check_context(context)?;
+        let base = self.base.as_ptr();
+        if self.size == 0 || self.context.memory().route(device, base, base).is_direct() {
             return Ok(());
         }
         Err(Error::invalid("buffer", "the queue's device has no access to it; enable peer access, or copy it over"))
@@ -176,6 +219,13 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         let Some(work) = self.context.work().ok().filter(|_| self.size > 0) else { return };
+        if self.owner.is_some() {
+            if !self.uses.get_mut().all().wait_out() {
+                tracing::warn!("leaking the owner of a buffer's memory, which the device may still use");
+                std::mem::forget(self.owner.take());
+            }
+            return;
+        }
         // SAFETY: The block is ours, and stays out of use until all that may touch it has retired.
         match unsafe { self.context.memory().defer_free(self.base.as_ptr()) } {
             Ok(block) => work.releases().free_after(block, &self.uses.get_mut().all()),
@@ -191,9 +241,7 @@ impl BlockUse<'_> {
 
     /// Adds what it must wait for to `after`, first submitting the block's zeros if it could see them.
     fn prepare(&self, queue: &Queue, after: &mut Stamps) -> Result<()> {
-        if self.block.context != *queue.context() {
-            return Err(Error::invalid("buffer", "it belongs to another context than the queue"));
-        }
+        self.block.check_context(queue.context())?;
         if !self.replaces_all {
             self.block.initialise(|_| self.block.submit_zeros(queue))?;
         }
@@ -203,11 +251,15 @@ impl BlockUse<'_> {
 
     fn record(&self, submitted: &Tracked) {
         let mut uses = self.block.uses.lock();
-        if self.touch == Touch::Write && submitted.outcome.is_ok() {
+        let is_written = self.touch == Touch::Write && submitted.outcome.is_ok();
+        // A graph's replay needs no borrow, so another thread may have added a use that this one does not follow.
+        if is_written && !self.block.has_been_recorded.load(Ordering::Relaxed) {
             uses.supersede(&self.range, &submitted.stamps);
-            self.block.is_initialised.store(true, Ordering::Release);
         } else {
             uses.add(&self.range, self.touch, &submitted.stamps);
+        }
+        if is_written {
+            self.block.is_initialised.store(true, Ordering::Release);
         }
     }
 }
@@ -215,7 +267,7 @@ impl BlockUse<'_> {
 /// Submits a command after the uses that conflict with it, and records it in each block.
 ///
 /// The command touches only these bytes, as stated, or memory that the caller vouches for. Each block that it writes
-/// is borrowed exclusively.
+/// is borrowed exclusively, or shared with the graph that it replays.
 pub(crate) unsafe fn submit_using_blocks<'a>(
     queue: &Queue,
     plan: impl FnOnce(&QueueLanes) -> Result<Plan<'a>>,

@@ -60,3 +60,45 @@
 //!     queue.host_callback(&[], || println!("{}", a.len()))
 //! }
 //! ```
+//!
+//! A graph shares its buffers, so a view of one borrows the graph too. This compiles:
+//!
+//! ```
+//! # use ur_context::*;
+//! fn sound(queue: &Queue, mut graph: Graph, mut a: Buffer<u32>) -> Result<u32> {
+//!     graph.replay(queue)?;
+//!     let view = graph.host_view(&mut a)?;
+//!     Ok(view[0])
+//! }
+//! ```
+//!
+//! A replay while the host has a view:
+//!
+//! ```compile_fail,E0502
+//! # use ur_context::*;
+//! fn racing(queue: &Queue, mut graph: Graph, mut a: Buffer<u32>) -> Result<u32> {
+//!     let view = graph.host_view(&mut a)?;
+//!     graph.replay(queue)?;
+//!     Ok(view[0])
+//! }
+//! ```
+//!
+//! A capture of a buffer that the host already views:
+//!
+//! ```compile_fail,E0499
+//! # use ur_context::*;
+//! fn smuggling(queue: &Queue, mut a: Buffer<u32>) -> Result<u32> {
+//!     let view = a.host_view()?;
+//!     queue.capture(|queue| queue.fill(&mut a, 1))?.replay(queue)?;
+//!     Ok(view[0])
+//! }
+//! ```
+//!
+//! A second handle to a graph, which could replay it during a view:
+//!
+//! ```compile_fail,E0599
+//! # use ur_context::*;
+//! fn cloning(queue: &Queue, graph: Graph, mut a: Buffer<u32>) -> Result<()> {
+//!     graph.clone().replay(queue)
+//! }
+//! ```

@@ -1,24 +1,31 @@
 //! Borrowed parts of a buffer.
 
+use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use bytemuck::Pod;
 
 use super::Buffer;
 use super::block::{Block, BlockUse};
 use crate::track::Touch;
+use crate::{Error, Result};
 
 /// Bytes of a block that a command touches.
 #[derive(Clone, Copy)]
 pub(super) struct Span<'a> {
-    pub(super) block: &'a Block,
+    pub(super) block: &'a Arc<Block>,
     offset: usize,
     pub(super) size: usize,
 }
 
 impl<'a> Span<'a> {
+    /// Some of its elements of type `T`.
     #[track_caller]
-    fn new<T>(buffer: &'a Buffer<T>, range: impl RangeBounds<usize>) -> Self {
+    fn elements<T>(self, range: impl RangeBounds<usize>) -> Self {
+        let len = self.size / size_of::<T>();
         let start = match range.start_bound() {
             Bound::Included(&start) => Some(start),
             Bound::Excluded(&before) => before.checked_add(1),
@@ -27,17 +34,17 @@ impl<'a> Span<'a> {
         let end = match range.end_bound() {
             Bound::Included(&last) => last.checked_add(1),
             Bound::Excluded(&end) => Some(end),
-            Bound::Unbounded => Some(buffer.len),
+            Bound::Unbounded => Some(len),
         };
         match (start, end) {
-            (Some(start), Some(end)) if start <= end && end <= buffer.len => {
-                Self { block: &buffer.block, offset: start * size_of::<T>(), size: (end - start) * size_of::<T>() }
+            (Some(start), Some(end)) if start <= end && end <= len => {
+                self.part(start * size_of::<T>(), (end - start) * size_of::<T>())
             }
-            _ => panic!("the range is out of bounds for a buffer of {} elements", buffer.len),
+            _ => panic!("the range is out of bounds for a buffer of {len} elements"),
         }
     }
 
-    pub(super) fn whole(block: &'a Block) -> Self {
+    pub(super) fn whole(block: &'a Arc<Block>) -> Self {
         Self { block, offset: 0, size: block.size() }
     }
 
@@ -45,6 +52,15 @@ impl<'a> Span<'a> {
     pub(super) fn part(self, offset: usize, size: usize) -> Self {
         assert!(offset <= self.size && size <= self.size - offset);
         Self { offset: self.offset + offset, size, ..self }
+    }
+
+    /// Itself, if it can be read as elements of type `U`.
+    fn checked_for<U>(self) -> Result<Self> {
+        let is_aligned = self.size == 0 || self.address().cast::<U>().is_aligned();
+        if size_of::<U>() > 0 && self.size.is_multiple_of(size_of::<U>()) && is_aligned {
+            return Ok(self);
+        }
+        Err(Error::invalid("cast", format!("{self:?} are not whole, aligned elements of {}", type_name::<U>())))
     }
 
     pub(super) fn address(self) -> *mut u8 {
@@ -88,14 +104,98 @@ pub struct SliceMut<'a, T> {
 impl<'a, T> Slice<'a, T> {
     #[track_caller]
     pub(super) fn new(buffer: &'a Buffer<T>, range: impl RangeBounds<usize>) -> Self {
-        Self { span: Span::new(buffer, range), _borrow: PhantomData }
+        Self { span: Span::whole(&buffer.block).elements::<T>(range), _borrow: PhantomData }
     }
 }
 
 impl<'a, T> SliceMut<'a, T> {
     #[track_caller]
     pub(super) fn new(buffer: &'a mut Buffer<T>, range: impl RangeBounds<usize>) -> Self {
-        Self { span: Span::new(buffer, range), _borrow: PhantomData }
+        Self { span: Span::whole(&buffer.block).elements::<T>(range), _borrow: PhantomData }
+    }
+}
+
+impl<'a, T: Pod> Slice<'a, T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.span.size / size_of::<T>()
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.span.size == 0
+    }
+
+    /// Some of its elements.
+    ///
+    /// # Panics
+    ///
+    /// If the range is out of bounds.
+    #[track_caller]
+    #[must_use]
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Self {
+        Self { span: self.span.elements::<T>(range), _borrow: PhantomData }
+    }
+
+    /// The same bytes as elements of another type.
+    ///
+    /// # Errors
+    ///
+    /// They are not a whole number of `U`, or are not aligned for it.
+    pub fn cast<U: Pod>(self) -> Result<Slice<'a, U>> {
+        Ok(Slice { span: self.span.checked_for::<U>()?, _borrow: PhantomData })
+    }
+}
+
+impl<'a, T: Pod> SliceMut<'a, T> {
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.span.size / size_of::<T>()
+    }
+
+    /// Whether it has no elements.
+    pub fn is_empty(&self) -> bool {
+        self.span.size == 0
+    }
+
+    /// Some of its elements, for a command to read.
+    ///
+    /// # Panics
+    ///
+    /// If the range is out of bounds.
+    #[track_caller]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Slice<'_, T> {
+        Slice { span: self.span.elements::<T>(range), _borrow: PhantomData }
+    }
+
+    /// Some of its elements, for a command to write.
+    ///
+    /// # Panics
+    ///
+    /// If the range is out of bounds.
+    #[track_caller]
+    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> SliceMut<'_, T> {
+        SliceMut { span: self.span.elements::<T>(range), _borrow: PhantomData }
+    }
+
+    /// The elements before `middle` and the rest, so that one command can read one part and write the other.
+    ///
+    /// # Panics
+    ///
+    /// If `middle` is out of bounds.
+    #[track_caller]
+    pub fn split_at(self, middle: usize) -> (Self, Self) {
+        let (first, rest) = (self.span.elements::<T>(..middle), self.span.elements::<T>(middle..));
+        (Self { span: first, _borrow: PhantomData }, Self { span: rest, _borrow: PhantomData })
+    }
+
+    /// The same bytes as elements of another type.
+    ///
+    /// # Errors
+    ///
+    /// They are not a whole number of `U`, or are not aligned for it.
+    pub fn cast<U: Pod>(self) -> Result<SliceMut<'a, U>> {
+        Ok(SliceMut { span: self.span.checked_for::<U>()?, _borrow: PhantomData })
     }
 }
 
@@ -117,19 +217,30 @@ pub struct BufferArg<'a> {
     address: *const u8,
     span: Span<'a>,
     touch: Touch,
+    overwrites: bool,
 }
 
 impl<'a> BufferArg<'a> {
-    pub(super) fn new(span: Span<'a>, touch: Touch) -> Self {
-        Self { address: if span.size == 0 { std::ptr::null() } else { span.address() }, span, touch }
+    fn new(span: Span<'a>, touch: Touch, overwrites: bool) -> Self {
+        Self { address: if span.size == 0 { std::ptr::null() } else { span.address() }, span, touch, overwrites }
+    }
+
+    pub(crate) fn read<T>(slice: Slice<'a, T>) -> Self {
+        Self::new(slice.span, Touch::Read, false)
+    }
+
+    #[expect(clippy::needless_pass_by_value, reason = "the exclusive borrow moves into the argument")]
+    pub(crate) fn write<T>(slice: SliceMut<'a, T>, overwrites: bool) -> Self {
+        Self::new(slice.span, Touch::Write, overwrites)
     }
 
     pub(crate) fn address(&self) -> &*const u8 {
         &self.address
     }
 
-    pub(crate) fn used(&self) -> BlockUse<'a> {
-        self.span.used(self.touch)
+    /// A launch of no work-items overwrites nothing.
+    pub(crate) fn used(&self, has_work_items: bool) -> BlockUse<'a> {
+        if self.overwrites && has_work_items { self.span.written() } else { self.span.used(self.touch) }
     }
 }
 

@@ -4,13 +4,16 @@
 //! holds the address of a borrowed slice, whatever fails. Two pieces take turns, so that the host's copy of one
 //! overlaps the device's copy of the other.
 
+use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytemuck::Pod;
 
-use super::commands::{check_lengths, copy_span};
+use super::commands::{BufferCommand, check_lengths};
 use super::slice::Span;
 use super::{Buffer, Slice, SliceMut};
+use crate::submit::Request;
 use crate::{Place, Queue, Result};
 
 /// Large enough to reach the bus's full speed, and small enough to stay in the host's cache.
@@ -35,7 +38,7 @@ impl Queue {
         let mut stages = self.stages(src.len())?;
         for (index, piece) in src.chunks(PIECE).enumerate() {
             let stage = &mut stages[index % 2].block;
-            stage.stage(piece)?;
+            Arc::get_mut(stage).expect("no graph has staging memory").stage(piece)?;
             // SAFETY: The spans are of one size, and `dst` came from an exclusive borrow.
             unsafe { copy_span(self, dst.part(index * PIECE, piece.len()), Span::whole(stage).part(0, piece.len())) }?;
         }
@@ -80,6 +83,25 @@ impl Queue {
         Ok(elements)
     }
 
+    /// As [`read_to_vec`](Self::read_to_vec), for any executor. The copy is submitted now, into pinned memory of the
+    /// whole size, so the buffer is free for later commands at once.
+    ///
+    /// # Errors
+    ///
+    /// As [`read`](Self::read), now or from the future.
+    pub fn read_async<'a, T: Pod + Send>(
+        &self,
+        src: impl Into<Slice<'a, T>>,
+    ) -> Result<Pin<Box<dyn Future<Output = Result<Vec<T>>> + Send>>> {
+        let src = src.into();
+        let mut stage = Buffer::new(self.context(), Place::Host, src.len())?;
+        let copied = self.copy_with_event(&mut stage, src)?;
+        Ok(Box::pin(async move {
+            copied.await?;
+            Ok(stage.host_view()?.to_vec())
+        }))
+    }
+
     /// Counts a write, and now and then looks at how much staging memory still awaits the device.
     fn is_far_behind(&self, written: usize) -> Result<bool> {
         let (context, written) = (self.context(), written.next_multiple_of(256));
@@ -96,4 +118,10 @@ impl Queue {
         let stage = |size: usize| Buffer::new(self.context(), Place::Host, size.min(PIECE));
         Ok([stage(size)?, stage(size.saturating_sub(PIECE))?])
     }
+}
+
+/// The spans are of one size, and `dst` is borrowed exclusively.
+unsafe fn copy_span(queue: &Queue, dst: Span<'_>, src: Span<'_>) -> Result<()> {
+    // SAFETY: The caller vouches for the spans.
+    unsafe { BufferCommand::copy_span(dst, src) }.submit(queue, Request::default()).map(drop)
 }

@@ -6,6 +6,7 @@
 
 use std::ptr;
 
+use level_zero::sys;
 use smallvec::SmallVec;
 
 use crate::Result;
@@ -43,8 +44,25 @@ impl RawArg<'_> {
             Self::Local(size) => (size, ptr::null()),
         };
         // SAFETY: `value` is null or has `size` bytes, which the caller vouches for.
-        Ok(unsafe { kernel.set_argument(index as u32, size, value) }?)
+        unsafe { kernel.set_argument(index as u32, size, value) }
+            .map_err(|error| explain(error, kernel, index, size).into())
     }
+}
+
+/// Says which argument of which kernel the driver has refused.
+#[cold]
+fn explain(error: level_zero::Error, kernel: &level_zero::Kernel, index: usize, size: usize) -> level_zero::Error {
+    let expected = match error.result() {
+        sys::ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX => {
+            kernel.properties().ok().map(|kernel| format!(", but it has {} arguments", kernel.numKernelArgs))
+        }
+        sys::ZE_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_SIZE => {
+            kernel.argument_size(index as u32).map(|size| format!(", but takes {size}"))
+        }
+        _ => return error,
+    };
+    let (name, expected) = (kernel.name().unwrap_or_default(), expected.unwrap_or_default());
+    error.with_note(&format!("argument {index} of kernel {name:?} was given {size} bytes{expected}"))
 }
 
 impl SavedArg {

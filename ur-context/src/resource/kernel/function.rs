@@ -49,7 +49,8 @@ impl Kernel {
     ///
     /// The module has no such kernel, or is not linked yet.
     pub fn new(module: &Module, name: &str) -> Result<Self> {
-        Ok(Self::wrap(module, level_zero::Kernel::new(module.live()?, &c_string("kernel name", name)?)?, false))
+        let made = level_zero::Kernel::new(module.live()?, &c_string("kernel name", name)?);
+        Ok(Self::wrap(module, made.map_err(|error| explain(error, module, name))?, false))
     }
 
     /// Wraps a Level Zero kernel that was made elsewhere. If this fails, the handle stays the caller's.
@@ -185,6 +186,16 @@ impl Kernel {
         self.0.state.context().scope().check_process()?;
         Ok(self.0.state.lock())
     }
+}
+
+/// Lists the module's kernels, for a name that it lacks.
+fn explain(error: level_zero::Error, module: &Module, name: &str) -> level_zero::Error {
+    const MOST_LISTED: usize = 20;
+    let is_unknown = error.result() == sys::ZE_RESULT_ERROR_INVALID_KERNEL_NAME;
+    let Some(Ok(names)) = is_unknown.then(|| module.kernel_names()) else { return error };
+    let more = names.len().saturating_sub(MOST_LISTED);
+    let rest = if more > 0 { format!(" and {more} more") } else { String::new() };
+    error.with_note(&format!("there is no kernel {name:?}; the module has {:?}{rest}", &names[..names.len() - more]))
 }
 
 impl fmt::Debug for Kernel {

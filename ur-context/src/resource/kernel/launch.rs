@@ -11,10 +11,9 @@ use super::arguments::{RawArg, SavedArg};
 use super::function::Kernel;
 use super::large_buffers;
 use super::state::{Shape, State};
-use crate::lane::Launcher;
-use crate::resource::buffer::{BlockUse, Buffer, BufferArg};
-use crate::track::Touch;
-use crate::{Error, Queue, Result};
+use crate::lane::{Launcher, Resource};
+use crate::resource::buffer::{BlockUse, Buffer, BufferArg, Slice, SliceMut};
+use crate::{Context, Device, Error, Result};
 
 /// One argument of a kernel.
 #[derive(Clone, Copy, Debug)]
@@ -40,12 +39,29 @@ impl<'a> Arg<'a> {
 
     /// A buffer that the kernel only reads.
     pub fn read<T: Pod>(buffer: &'a Buffer<T>) -> Self {
-        Self::Buffer(buffer.as_arg(Touch::Read))
+        Self::read_slice(buffer.into())
     }
 
     /// A buffer that the kernel writes, and may read.
     pub fn write<T: Pod>(buffer: &'a mut Buffer<T>) -> Self {
-        Self::Buffer(buffer.as_arg(Touch::Write))
+        Self::write_slice(buffer.into())
+    }
+
+    /// A part of a buffer that the kernel only reads. The kernel gets the address of its first element, and follows
+    /// only the commands that write those elements.
+    pub fn read_slice<T: Pod>(slice: Slice<'a, T>) -> Self {
+        Self::Buffer(BufferArg::read(slice))
+    }
+
+    /// A part of a buffer that the kernel writes, and may read.
+    pub fn write_slice<T: Pod>(slice: SliceMut<'a, T>) -> Self {
+        Self::Buffer(BufferArg::write(slice, false))
+    }
+
+    /// A buffer, or a part of one, of which the kernel writes every element before it reads any. That is part of what
+    /// the launch vouches for. A new buffer that is overwritten whole needs no zeros, which saves a command.
+    pub fn overwrite<T: Pod>(slice: impl Into<SliceMut<'a, T>>) -> Self {
+        Self::Buffer(BufferArg::write(slice.into(), true))
     }
 
     /// As the driver takes it, unless it is kept.
@@ -81,6 +97,14 @@ impl<'a> Launch<'a> {
         Self { kernel, args, shape: Shape { global, group: None, offset: [0; 3], cooperative: false } }
     }
 
+    /// A launch of so many groups along each axis, each of `group` work-items. A kernel that checks its own bounds can
+    /// thus have full groups for any number of elements.
+    #[inline]
+    pub fn of_groups(kernel: &'a Kernel, groups: [u32; 3], group: [u32; 3], args: &'a [Arg<'a>]) -> Self {
+        let global = [0, 1, 2].map(|axis| groups[axis] as usize * group[axis].max(1) as usize);
+        Self::new(kernel, global, args).with_group_size(group)
+    }
+
     /// Sets the work-items in each group, which must divide the global size. The default is
     /// [`Kernel::suggest_group_size`].
     #[inline]
@@ -103,11 +127,11 @@ impl<'a> Launch<'a> {
         Self { shape: Shape { cooperative, ..self.shape }, ..self }
     }
 
-    /// Refuses a queue that the kernel was not built for.
+    /// Refuses a queue's context and device, if the kernel was not built for them.
     #[inline]
-    pub(crate) fn check(&self, queue: &Queue) -> Result<()> {
-        let (module, device) = (self.kernel.module(), queue.lanes_unchecked().device());
-        if module.context() != queue.context() {
+    pub(crate) fn check(&self, context: &Context, device: &Device) -> Result<()> {
+        let module = self.kernel.module();
+        if module.context() != context {
             return Err(Error::invalid("kernel", "it belongs to another context than the queue"));
         }
         if module.device().slot() != device.slot() && !device.is_within(module.device()) {
@@ -141,7 +165,15 @@ impl<'a> Launch<'a> {
     }
 
     pub(crate) fn buffer_uses(&self) -> impl Iterator<Item = BlockUse<'a>> + use<'a> {
-        self.args.iter().filter_map(|arg| if let Arg::Buffer(buffer) = arg { Some(buffer.used()) } else { None })
+        let runs = !self.is_empty();
+        self.args
+            .iter()
+            .filter_map(move |arg| if let Arg::Buffer(buffer) = arg { Some(buffer.used(runs)) } else { None })
+    }
+
+    /// What keeps the driver's kernel alive, but not the context.
+    pub(crate) fn native_kernel(&self) -> Resource {
+        Arc::clone(self.kernel.state()) as Resource
     }
 
     /// The arguments must suit the kernel.

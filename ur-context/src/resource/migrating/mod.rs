@@ -175,6 +175,42 @@ impl MigratingBuffer {
     }
 }
 
+impl<'a> BufferUse<'a> {
+    /// The buffer that it is a use of.
+    pub fn buffer(&self) -> &'a MigratingBuffer {
+        self.buffer
+    }
+
+    /// What the command does with the bytes.
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    pub(super) fn kept(&self) -> KeptBufferUse {
+        let buffer = MigratingBuffer { storage: Arc::clone(&self.buffer.storage), range: self.range.clone() };
+        KeptBufferUse { buffer, access: self.access }
+    }
+}
+
+/// A [`BufferUse`] that keeps its bytes alive.
+#[derive(Clone)]
+pub(super) struct KeptBufferUse {
+    /// Just the bytes that are used.
+    buffer: MigratingBuffer,
+    access: Access,
+}
+
+impl KeptBufferUse {
+    pub(super) fn borrowed(&self) -> BufferUse<'_> {
+        BufferUse { buffer: &self.buffer, range: self.buffer.range.clone(), access: self.access }
+    }
+
+    /// It is the same for equal uses.
+    pub(super) fn key(&self) -> (usize, Range<usize>, u8) {
+        (Arc::as_ptr(&self.buffer.storage).addr(), self.buffer.range.clone(), self.access as u8)
+    }
+}
+
 impl fmt::Debug for MigratingBuffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MigratingBuffer").field("range", &self.range).finish_non_exhaustive()
@@ -204,6 +240,19 @@ impl Queue {
         uses: &[BufferUse<'_>],
         waits: &[Event],
     ) -> Result<Tracked> {
+        // SAFETY: The caller vouches for the command, and the replicas outlive the stamps that are recorded.
+        self.with_migrations(uses, waits, |after| unsafe {
+            command.submit_tracked(self, Request { waits, after: after.as_slice(), ..Request::with_event() })
+        })
+    }
+
+    /// Submits the migrations for these uses, has `submit` submit their command after those, and records it.
+    pub(super) fn with_migrations(
+        &self,
+        uses: &[BufferUse<'_>],
+        waits: &[Event],
+        submit: impl FnOnce(Stamps) -> Tracked,
+    ) -> Result<Tracked> {
         if uses.iter().any(|used| used.buffer.context() != self.context()) {
             return Err(Error::invalid("buffer", "it belongs to another context than the queue"));
         }
@@ -217,9 +266,7 @@ impl Queue {
             claims.push(storage.claim(storage.base_on(self.device())?, parts.collect())?);
         }
         claims.iter().try_for_each(|claim| claim.migrate(self, waits, &mut after))?;
-        let request = Request { waits, after: after.as_slice(), wants_event: true, ..Request::default() };
-        // SAFETY: The caller vouches for the command, and the replicas outlive the stamps recorded below.
-        let submitted = unsafe { command.submit_tracked(self, request) };
+        let submitted = submit(after);
         claims.iter().for_each(|claim| claim.record(&submitted));
         Ok(submitted)
     }

@@ -1,0 +1,220 @@
+//! A graph that takes nodes.
+
+use std::fmt;
+
+use bytemuck::Pod;
+use level_zero::Events;
+use level_zero::sys::ze_command_list_handle_t;
+
+use super::nodes::{Node, NodeBody, Nodes, Writer};
+use super::replay::Graph;
+use crate::lane::Launcher;
+use crate::resource::buffer::{BlockUse, BufferCommand};
+use crate::{BufferUse, Command, Context, Device, Launch, Order, Result, Slice, SliceMut};
+
+/// Collects the commands of a [`Graph`]. Nothing runs until that is replayed.
+///
+/// A node follows the nodes that it names, and earlier ones with which it shares a buffer that either writes. In an
+/// in-order graph it follows all earlier ones. A node that is refused is left out, and the builder stays usable.
+///
+/// ```
+/// # let bed = zectx_testkit::TestBed::soft(Default::default());
+/// # let (context, device) = (bed.context(), bed.device());
+/// use ur_context::{Buffer, GraphBuilder, Order, Place, Queue, QueueOptions};
+///
+/// let mut a = Buffer::<u32>::new(context, Place::Device(device), 2)?;
+/// let mut b = Buffer::<u32>::new(context, Place::Host, 2)?;
+/// let mut builder = GraphBuilder::new(context, device, Order::OutOfOrder)?;
+/// let filled = builder.fill(&mut a, 7, &[])?;
+/// builder.copy(&mut b, &a, &[filled])?;
+/// let mut graph = builder.finish()?;
+///
+/// graph.replay(&Queue::new(context, device, &QueueOptions::new())?)?;
+/// assert_eq!(graph.host_view(&mut b)?, [7, 7]);
+/// # Ok::<(), ur_context::Error>(())
+/// ```
+pub struct GraphBuilder {
+    /// It has all nodes. It is `None` after a failed append, which may have left a part of a command there.
+    writer: Option<Writer>,
+    nodes: Nodes,
+}
+
+impl GraphBuilder {
+    /// Starts a graph for the queues of one device.
+    ///
+    /// # Errors
+    ///
+    /// The device is not the context's, or the driver cannot run one list from another.
+    pub fn new(context: &Context, device: &Device, order: Order) -> Result<Self> {
+        let nodes = Nodes::new(context, device, order)?;
+        Ok(Self { writer: Some(nodes.write()?), nodes })
+    }
+
+    /// Adds a copy between two buffers, or parts of them.
+    ///
+    /// # Errors
+    ///
+    /// As [`add`](Self::add), or the lengths differ.
+    pub fn copy<'a, T: Pod>(
+        &mut self,
+        dst: impl Into<SliceMut<'a, T>>,
+        src: impl Into<Slice<'a, T>>,
+        after: &[Node],
+    ) -> Result<Node> {
+        let copy = BufferCommand::copy(&dst.into(), &src.into())?;
+        // SAFETY: The command touches only these buffers, which the graph keeps.
+        unsafe { self.add_node(&copy.command, &copy.uses, &[], after) }
+    }
+
+    /// Adds a fill of a buffer, or of a part of one.
+    ///
+    /// # Errors
+    ///
+    /// As [`add`](Self::add).
+    pub fn fill<'a, T: Pod>(&mut self, dst: impl Into<SliceMut<'a, T>>, value: T, after: &[Node]) -> Result<Node> {
+        let fill = BufferCommand::fill(&dst.into(), &value, (self.context(), self.device()))?;
+        // SAFETY: The command touches only this buffer, which the graph keeps.
+        unsafe { self.add_node(&fill.command, &fill.uses, &[], after) }
+    }
+
+    /// Adds a launch, with a copy of its arguments.
+    ///
+    /// # Errors
+    ///
+    /// As [`add`](Self::add).
+    ///
+    /// # Safety
+    ///
+    /// As [`Queue::launch`](crate::Queue::launch), for every replay.
+    pub unsafe fn launch(&mut self, launch: &Launch<'_>, after: &[Node]) -> Result<Node> {
+        // SAFETY: The caller vouches for the kernel.
+        unsafe { self.add(Command::Launch(launch), after) }
+    }
+
+    /// Adds any command but a timestamp. Patterns and arguments are copied now, and memory is read at each replay.
+    ///
+    /// # Errors
+    ///
+    /// The command is malformed, names memory that the graph's device cannot reach, or is refused by the driver. Or a
+    /// node is of another graph.
+    ///
+    /// # Safety
+    ///
+    /// As [`Queue::submit`](crate::Queue::submit), for every replay. The memory stays allocated until the last one has
+    /// finished, or the node has been [updated](Graph::update).
+    pub unsafe fn add(&mut self, command: Command<'_>, after: &[Node]) -> Result<Node> {
+        // SAFETY: The caller vouches for the command.
+        unsafe { self.add_using(command, &[], after) }
+    }
+
+    /// As [`add`](Self::add), for a command that uses migrating buffers. Each replay first brings their bytes to the
+    /// device. The caller orders the nodes that share one.
+    ///
+    /// # Errors
+    ///
+    /// As [`add`](Self::add), or a buffer is another context's.
+    ///
+    /// # Safety
+    ///
+    /// As [`Queue::submit_using`](crate::Queue::submit_using), for every replay.
+    pub unsafe fn add_using(&mut self, command: Command<'_>, uses: &[BufferUse<'_>], after: &[Node]) -> Result<Node> {
+        // SAFETY: The caller vouches for the command.
+        unsafe { self.add_node(&command, &command.buffer_uses(), uses, after) }
+    }
+
+    /// The command touches these bytes of blocks, and memory that the caller vouches for.
+    pub(super) unsafe fn add_node(
+        &mut self,
+        command: &Command<'_>,
+        uses: &[BlockUse<'_>],
+        migrating: &[BufferUse<'_>],
+        after: &[Node],
+    ) -> Result<Node> {
+        // SAFETY: The caller vouches for the command.
+        let body = unsafe { self.nodes.prepare(command, uses, migrating, after) }?;
+        let mut writer = self.take_writer()?;
+        writer.start(&body)?;
+        // SAFETY: The caller vouches for the command, and the list keeps its kernel.
+        unsafe {
+            match (&body.plan, command) {
+                (Some(plan), _) => writer.recorder.append(plan)?,
+                (None, Command::Launch(launch)) => {
+                    launch.append(writer.recorder.appender(Some(launch.native_kernel())), Events::NONE)?;
+                }
+                (None, _) => unreachable!("only a launch cannot be saved"),
+            }
+        }
+        self.writer = Some(writer);
+        Ok(self.nodes.push(body))
+    }
+
+    /// Has `append` put commands of its own on the [native](Self::native) list, after all nodes so far and before all
+    /// later ones. Such a graph cannot be updated, and a replay of it first waits on the host for the one before.
+    ///
+    /// # Errors
+    ///
+    /// The driver refuses a barrier.
+    ///
+    /// # Safety
+    ///
+    /// `append` leaves the list open, and vouches for its commands as for those of [`add`](Self::add).
+    pub unsafe fn add_native(&mut self, append: impl FnOnce(ze_command_list_handle_t)) -> Result<Node> {
+        let body = NodeBody {
+            plan: None,
+            uses: Vec::new(),
+            migrating: Vec::new(),
+            latest_dependency: Some(usize::MAX),
+            is_indirect: true,
+        };
+        let mut writer = self.take_writer()?;
+        writer.start(&body)?;
+        writer.recorder.appender(None);
+        append(writer.recorder.native());
+        // It counts as a node before the barrier, so that a list without it is never replayed.
+        let node = self.nodes.push(body);
+        writer.recorder.fence()?;
+        self.writer = Some(writer);
+        Ok(node)
+    }
+
+    /// The regular list that has the nodes so far. It stays the graph's, and changes only after a refused node.
+    ///
+    /// # Errors
+    ///
+    /// The driver refuses to make a new one.
+    pub fn native(&mut self) -> Result<ze_command_list_handle_t> {
+        let writer = self.take_writer()?;
+        Ok(self.writer.insert(writer).recorder.native())
+    }
+
+    fn take_writer(&mut self) -> Result<Writer> {
+        self.context().scope().check_process()?;
+        self.writer.take().map_or_else(|| self.nodes.write(), Ok)
+    }
+
+    /// Makes the graph ready to replay.
+    ///
+    /// # Errors
+    ///
+    /// The driver refuses.
+    pub fn finish(mut self) -> Result<Graph> {
+        let recording = self.take_writer()?.close()?;
+        Ok(Graph::new(self.nodes, recording))
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        self.nodes.context()
+    }
+
+    /// The device whose queues can replay it.
+    pub fn device(&self) -> &Device {
+        self.nodes.device()
+    }
+}
+
+impl fmt::Debug for GraphBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphBuilder").field("device", self.device()).field("nodes", &self.nodes.all().len()).finish()
+    }
+}

@@ -1,0 +1,235 @@
+//! A finished graph, and the lists that run it.
+//!
+//! A list cannot be submitted while it runs. So a graph that is replayed ahead of the device has a few equal lists, and
+//! takes them in turn. An update writes new ones, and leaves the old ones to finish.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use level_zero::sys::ze_command_list_handle_t;
+use smallvec::SmallVec;
+
+use super::nodes::{KeptUse, Node, Nodes};
+use crate::resource::buffer::{BlockUse, submit_using_blocks};
+use crate::resource::command::indirect_launches;
+use crate::resource::migrating::KeptBufferUse;
+use crate::submit::{QueueLanes, Recording, Request, Tracked};
+use crate::timeline::Stamps;
+use crate::{Buffer, BufferUse, Command, Context, Device, Error, Event, EventStatus, Queue, Result};
+
+/// With so many replays on the device, the next waits for the first of them.
+const MOST_IN_FLIGHT: usize = 4;
+
+/// Commands that are submitted together, as often as needed, for the price of about one.
+///
+/// It comes from [`Queue::capture`] or a [`GraphBuilder`](crate::GraphBuilder), and keeps its kernels and buffers
+/// alive. Its replays follow each other on whatever queues, and order themselves against other commands on its buffers.
+/// It may be dropped with replays in flight.
+pub struct Graph {
+    /// The one that ran longest ago comes first.
+    lists: VecDeque<List>,
+    /// What the latest replay may still be running.
+    latest: Stamps,
+    /// `None` after an update, until the next replay.
+    summary: Option<Summary>,
+    nodes: Nodes,
+}
+
+/// What a replay needs to know of the nodes.
+struct Summary {
+    uses: Vec<KeptUse>,
+    migrating: Vec<KeptBufferUse>,
+    is_indirect: bool,
+}
+
+struct List {
+    recording: Arc<Recording>,
+    /// Its last run, and the event of that if it was accepted.
+    run: Stamps,
+    event: Option<Event>,
+}
+
+impl List {
+    fn new(recording: Recording) -> Self {
+        Self { recording: Arc::new(recording), run: Stamps::default(), event: None }
+    }
+
+    fn is_idle(&self) -> Result<bool> {
+        let has_ended = |event: &Event| event.status().map(|status| status == EventStatus::Complete);
+        Ok(self.run.are_retired() || self.event.as_ref().map_or(Ok(false), has_ended)?)
+    }
+
+    fn is_held(&self) -> bool {
+        self.run.iter().any(|stamp| stamp.timeline().is_held(stamp.number()))
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.event.as_ref().map_or_else(|| self.run.wait(), Event::wait)
+    }
+}
+
+impl Graph {
+    pub(super) fn new(nodes: Nodes, recording: Recording) -> Self {
+        Self { lists: [List::new(recording)].into(), latest: Stamps::default(), summary: None, nodes }
+    }
+
+    /// Submits all of its commands, as one command of `queue`. It waits for the device only when four earlier replays
+    /// are still there.
+    ///
+    /// # Errors
+    ///
+    /// The queue is of another device or context, or the driver refuses.
+    pub fn replay(&mut self, queue: &Queue) -> Result<()> {
+        self.replay_with_event(queue, &[]).map(drop)
+    }
+
+    /// As [`replay`](Self::replay), after `waits`, and with an event for its end. A profile covers the whole graph.
+    ///
+    /// # Errors
+    ///
+    /// As [`replay`](Self::replay).
+    pub fn replay_with_event(&mut self, queue: &Queue, waits: &[Event]) -> Result<Event> {
+        queue.lanes()?;
+        if queue.context() != self.context() || queue.device().slot() != self.device().slot() {
+            return Err(Error::invalid("queue", "it is of another device or context than the graph"));
+        }
+        let nodes = &self.nodes;
+        let summary = &*self.summary.get_or_insert_with(|| Summary {
+            uses: nodes.merged_uses(),
+            migrating: nodes.migrating_uses(),
+            is_indirect: nodes.is_indirect(),
+        });
+        let mut list = take_idle(&mut self.lists, nodes)?;
+
+        let uses: SmallVec<[BlockUse<'_>; 8]> = summary.uses.iter().map(KeptUse::borrowed).collect();
+        let record_in = indirect_launches(queue.context(), summary.is_indirect);
+        let migrating: SmallVec<[BufferUse<'_>; 8]> = summary.migrating.iter().map(KeptBufferUse::borrowed).collect();
+        let submit = |mut after: Stamps| {
+            after.merge(&self.latest);
+            let request = Request { waits, after: after.as_slice(), record_in, ..Request::with_event() };
+            let plan = |lanes: &QueueLanes| Ok(lanes.plan_replay(&list.recording));
+            // SAFETY: The list is idle, and is kept until this run has ended. Whoever added a node vouched for it.
+            unsafe { submit_using_blocks(queue, plan, &uses, request) }
+        };
+        let submitted = (queue.with_migrations(&migrating, waits, submit))
+            .unwrap_or_else(|error| Tracked { outcome: Err(error), stamps: Stamps::default() });
+
+        if submitted.outcome.is_ok() {
+            self.latest = Stamps::default();
+        }
+        self.latest.merge(&submitted.stamps);
+        (list.run, list.event) = (submitted.stamps, submitted.outcome.as_ref().ok().cloned().flatten());
+        self.lists.push_back(list);
+        submitted.outcome.map(Request::expect_event)
+    }
+
+    /// Gives a node another command, such as its launch with other arguments, sizes or kernel. Its dependencies stay.
+    /// Replays so far are not changed or waited for, and the next one records the graph again.
+    ///
+    /// # Errors
+    ///
+    /// As [`GraphBuilder::add`](crate::GraphBuilder::add). Or the graph has a native command, or a launch of a kernel
+    /// whose native handle others have. The graph is then as it was.
+    ///
+    /// # Safety
+    ///
+    /// As [`GraphBuilder::add`](crate::GraphBuilder::add).
+    pub unsafe fn update(&mut self, node: Node, command: Command<'_>) -> Result<()> {
+        // SAFETY: The caller vouches for the command.
+        unsafe { self.update_using(node, command, &[]) }
+    }
+
+    /// As [`update`](Self::update), for a command that uses migrating buffers.
+    ///
+    /// # Errors
+    ///
+    /// As [`update`](Self::update), or a buffer is another context's.
+    ///
+    /// # Safety
+    ///
+    /// As [`GraphBuilder::add_using`](crate::GraphBuilder::add_using).
+    pub unsafe fn update_using(&mut self, node: Node, command: Command<'_>, uses: &[BufferUse<'_>]) -> Result<()> {
+        // SAFETY: The caller vouches for the command.
+        let body = unsafe { self.nodes.prepare(&command, &command.buffer_uses(), uses, &[]) }?;
+        self.nodes.replace(node, body)?;
+        self.summary = None;
+        self.release_lists();
+        Ok(())
+    }
+
+    /// Leaves the lists to be destroyed once they have finished.
+    fn release_lists(&mut self) {
+        for List { recording, run, .. } in self.lists.drain(..) {
+            match self.nodes.context().work() {
+                Ok(work) => work.releases().drop_after(recording, run),
+                Err(_) => std::mem::forget(recording),
+            }
+        }
+    }
+
+    /// As [`Buffer::host_view`], for a buffer that this graph uses. It cannot be replayed while the view lives.
+    ///
+    /// # Errors
+    ///
+    /// As [`Buffer::host_view`], or another graph uses the buffer too.
+    pub fn host_view<'a, T: Pod>(&'a self, buffer: &'a mut Buffer<T>) -> Result<&'a mut [T]> {
+        let merged = self.summary.iter().flat_map(|summary| &summary.uses);
+        let holders = self.nodes.uses().chain(merged).filter(|used| used.is_of(buffer.block())).count();
+        // SAFETY: A replay needs this graph exclusively, and it stays borrowed.
+        unsafe { buffer.host_view_beside(holders) }
+    }
+
+    /// Its nodes, in the order in which they were added or captured.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = Node> + ExactSizeIterator + use<> {
+        self.nodes.all()
+    }
+
+    /// A closed regular list that has its commands. It stays the graph's, and is valid until an update.
+    ///
+    /// # Errors
+    ///
+    /// The driver refuses to record the graph again after an update.
+    pub fn native(&mut self) -> Result<ze_command_list_handle_t> {
+        self.context().scope().check_process()?;
+        if self.lists.is_empty() {
+            self.lists.push_back(List::new(self.nodes.write()?.close()?));
+        }
+        Ok(self.lists[0].recording.native())
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        self.nodes.context()
+    }
+
+    /// The device whose queues can replay it.
+    pub fn device(&self) -> &Device {
+        self.nodes.device()
+    }
+}
+
+/// The oldest list if it has finished, or else a new one, or else the oldest after a wait.
+fn take_idle(lists: &mut VecDeque<List>, nodes: &Nodes) -> Result<List> {
+    if let Some(oldest) = lists.front() {
+        // A held replay may be waiting for this very thread, through a host callback.
+        let may_grow = nodes.can_be_rewritten() && (lists.len() < MOST_IN_FLIGHT || oldest.is_held());
+        if oldest.is_idle()? || (!may_grow && oldest.wait().map(|()| true)?) {
+            return Ok(lists.pop_front().expect("it has just been seen"));
+        }
+    }
+    Ok(List::new(nodes.write()?.close()?))
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        self.release_lists();
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph").field("device", self.device()).field("nodes", &self.nodes().len()).finish()
+    }
+}

@@ -1,0 +1,147 @@
+//! Plans that go into a regular list, which is then run many times.
+//!
+//! The list holds no event. What must be ordered in it is ordered by the list itself, or by a barrier.
+
+use std::sync::Arc;
+
+use level_zero::sys::ze_command_list_handle_t;
+use level_zero::{Appender, CommandList, Events, QueueDescriptor};
+
+use super::composite::Runner;
+use super::plan::Plan;
+use super::queue_lanes::QueueLanes;
+use crate::lane::{EngineId, Launcher, Op, Resource, SavedOp};
+use crate::{Device, Error, Order, Result};
+
+/// A plan whose steps own their arguments.
+#[derive(Default)]
+pub(crate) struct SavedPlan {
+    steps: Vec<SavedOp>,
+    /// What a list that has the steps must keep alive.
+    kept: Option<Resource>,
+}
+
+/// A regular list that takes commands.
+pub(crate) struct Recorder {
+    recording: Recording,
+    device: Device,
+    /// Whether the list orders its commands itself.
+    is_in_order: bool,
+    /// Whether a command has been appended since the last barrier.
+    is_unfenced: bool,
+}
+
+/// A closed list. It must not be run again before its last run has finished: Intel's driver rewrites its end each time.
+///
+/// The list comes first, so that it is gone before what it names.
+pub(crate) struct Recording {
+    list: CommandList,
+    kept: Vec<Resource>,
+    engine: EngineId,
+}
+
+impl SavedPlan {
+    /// Gives `None` for a launch that depends on what only the driver knows. The caller vouches for its arguments.
+    pub(crate) unsafe fn of(plan: &Plan<'_>, device: &Device, kernel: Option<Resource>) -> Result<Option<Self>> {
+        let (mut steps, mut kept) = (Vec::new(), kernel);
+        // SAFETY: The caller vouches for the arguments.
+        let mut save = |op: &Op<'_>| unsafe { op.save() }.map(|saved| steps.push(saved));
+        match plan {
+            Plan::Home(Op::Nothing) | Plan::Join { .. } => {}
+            Plan::Home(op) | Plan::Offload(op, _) => save(op)?,
+            Plan::Composite(composite) => {
+                kept = composite.scratch().map(|scratch| Arc::clone(scratch) as Resource);
+                composite.submit((), |runner, op, _| match runner {
+                    Runner::Side(other, _) if other != device => {
+                        Err(Error::invalid("memory", "the graph's device cannot reach it; enable peer access"))
+                    }
+                    _ => save(&op),
+                })?;
+            }
+        }
+        Ok(steps.into_iter().collect::<Option<_>>().map(|steps| Self { steps, kept }))
+    }
+}
+
+impl QueueLanes {
+    /// Opens a list for the engine of the home lanes, which computes.
+    pub(crate) fn start_recording(&self, order: Order) -> Result<Recorder> {
+        let (context, device, engine) = (self.memory().scope().native(), self.device(), self.engine());
+        if !context.driver().has_nested_lists() {
+            return Err(Error::Unsupported { feature: "replaying a graph" });
+        }
+        let mut descriptor = QueueDescriptor::default();
+        descriptor.ordinal = engine.ordinal;
+        descriptor.in_order =
+            order == Order::InOrder && device.card().uses_in_order_lists(context.driver(), self.settings());
+        let list = CommandList::regular(context, device.native(), &descriptor)?;
+        let recording = Recording { list, kept: Vec::new(), engine };
+        Ok(Recorder { recording, device: device.clone(), is_in_order: descriptor.in_order, is_unfenced: false })
+    }
+}
+
+impl Recorder {
+    /// Makes later commands follow all so far.
+    pub(crate) fn fence(&mut self) -> Result<()> {
+        if self.is_unfenced && !self.is_in_order {
+            // SAFETY: The list is open and ours alone.
+            unsafe { self.recording.list.appender().barrier(Events::NONE) }?;
+        }
+        self.is_unfenced = false;
+        Ok(())
+    }
+
+    /// Appends the steps, each after the one before. The caller vouches for their memory, for as long as the list runs.
+    pub(crate) unsafe fn append(&mut self, plan: &SavedPlan) -> Result<()> {
+        self.recording.kept.extend(plan.kept.clone());
+        for (position, step) in plan.steps.iter().enumerate() {
+            if position > 0 {
+                self.fence()?;
+            }
+            self.is_unfenced = true;
+            // SAFETY: The list is open and ours alone, and the caller vouches for the step.
+            unsafe { step.as_op().append(self.recording.list.appender(), &self.device, Events::NONE) }?;
+        }
+        Ok(())
+    }
+
+    /// The list, for appends that cannot be saved. It keeps `kept` alive.
+    pub(crate) fn appender(&mut self, kept: Option<Resource>) -> Appender {
+        self.recording.kept.extend(kept);
+        self.is_unfenced = true;
+        self.recording.list.appender()
+    }
+
+    pub(crate) fn native(&self) -> ze_command_list_handle_t {
+        self.recording.native()
+    }
+
+    pub(crate) fn close(mut self) -> Result<Recording> {
+        self.fence()?;
+        self.recording.list.close()?;
+        Ok(self.recording)
+    }
+}
+
+impl Recording {
+    pub(crate) fn native(&self) -> ze_command_list_handle_t {
+        self.list.raw()
+    }
+
+    #[inline]
+    pub(super) fn engine(&self) -> EngineId {
+        self.engine
+    }
+}
+
+impl Launcher for Arc<Recording> {
+    /// The list is an immediate one of the recording's engines.
+    unsafe fn append(&self, list: Appender, events: Events<'_>) -> Result<()> {
+        // SAFETY: The caller vouches for the list, and that the recording's last run has finished.
+        Ok(unsafe { list.run_list(self.list.raw(), events) }?)
+    }
+
+    unsafe fn save(&self) -> Result<Option<Box<dyn Launcher + Send>>> {
+        Ok(Some(Box::new(Arc::clone(self))))
+    }
+}
