@@ -131,10 +131,10 @@ pub(crate) fn copy_engines(device: &Device) -> u32 {
     device.queue_groups().iter().filter(|group| group.copy && !group.compute).map(|group| group.engines).sum()
 }
 
-/// The environment's settings, for a command that exercises the devices itself. `ZECTX_TRACE` is left out: it is
-/// exported to record the user's program, whose trace would be overwritten.
+/// The environment's settings, for a command that exercises the devices itself. The trace and the timeline are
+/// left out: they are exported to record the user's program, whose files would be overwritten.
 pub(crate) fn config_without_trace() -> Result<Config> {
-    Ok(Config::from_env()?.with_trace_file(None))
+    Ok(Config::from_env()?.with_trace_file(None).with_timeline_file(None).with_summary(false))
 }
 
 /// Makes a driver that has not started yet list cards with their tiles as sub-devices, which it hides by default.

@@ -51,7 +51,7 @@ enum Command {
     /// Run a SYCL program on zectx; with --driver soft it needs no GPU
     Run(start::Arguments),
     /// Print the variables that `run` sets, for a job script: eval "$(zectx env)"
-    Env,
+    Env(start::Recording),
     /// Show the tree of devices, with their engines, their memory and their place in the machine
     Devices,
     /// Test every device and pair, and exit with 1 if anything is wrong
@@ -76,9 +76,10 @@ enum Command {
 fn main() -> ExitCode {
     let Arguments { driver, json, command } = Arguments::parse();
     let format = if json { Format::Json } else { Format::Text };
+    ur_context::print_messages(|_, _| ());
     let outcome = match command {
         Command::Run(arguments) => start::run(&arguments, driver, format),
-        Command::Env => start::print(driver, format),
+        Command::Env(recording) => start::print(&recording, driver, format),
         Command::Devices => devices::run(driver, format),
         Command::Replay(arguments) => replay::run(&arguments, driver, format),
         Command::Bench(arguments) => bench::run(&arguments, driver, format),

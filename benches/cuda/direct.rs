@@ -1,6 +1,6 @@
 //! The CUDA calls that a program would make without zectx, on the same GPU and context.
 
-use std::ffi::{c_int, c_uint};
+use std::ffi::{c_char, c_int, c_uint};
 
 use anyhow::{Result, ensure};
 use libloading::Library;
@@ -26,6 +26,7 @@ macro_rules! calls {
             ///
             /// As for the CUDA call.
             #[inline]
+            #[allow(clippy::too_many_arguments, reason = "they are those of the CUDA call")]
             pub(crate) unsafe fn $method(&self, $($argument: $type),*) -> Result<()> {
                 // SAFETY: By this function's contract.
                 let status = unsafe { (self.$method)($($argument),*) };
@@ -50,6 +51,16 @@ calls! {
     allocate_async = cuMemAllocAsync(block: *mut usize, size: usize, stream: usize);
     free_async = cuMemFreeAsync(block: usize, stream: usize);
     copy = cuMemcpyAsync(destination: *mut u8, source: *const u8, size: usize, stream: usize);
+    load_module = cuModuleLoadData(module: *mut usize, code: *const u8);
+    function = cuModuleGetFunction(function: *mut usize, module: usize, name: *const c_char);
+    launch = cuLaunchKernel(
+        function: usize, groups_x: c_uint, groups_y: c_uint, groups_z: c_uint, items_x: c_uint, items_y: c_uint,
+        items_z: c_uint, shared_bytes: c_uint, stream: usize, values: *const *const u8, extra: usize
+    );
+    begin_capture = cuStreamBeginCapture_v2(stream: usize, mode: c_uint);
+    end_capture = cuStreamEndCapture(stream: usize, graph: *mut usize);
+    instantiate = cuGraphInstantiateWithFlags(executable: *mut usize, graph: usize, flags: u64);
+    launch_graph = cuGraphLaunch(executable: usize, stream: usize);
 }
 
 impl Cuda {

@@ -3,6 +3,7 @@
 //! `cargo bench --bench cuda`
 
 mod direct;
+mod graph;
 mod table;
 
 use std::hint::black_box;
@@ -63,7 +64,8 @@ fn main() -> Result<()> {
     for (name, size) in [("4 KiB", 4 << 10), ("16 MiB", 16 << 20)] {
         rig.allocation(name, size)?;
     }
-    rig.copies()
+    rig.copies()?;
+    rig.graph()
 }
 
 impl Rig {

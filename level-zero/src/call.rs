@@ -10,10 +10,15 @@ use crate::Result;
 /// Any result but success is an error that names the call, and so is an entry point that the table lacks.
 macro_rules! call {
     ($api:ident . $name:ident ( $($argument:expr),* $(,)? )) => {{
+        let is_costly = const { $crate::costly_calls::is_costly(stringify!($name)) };
+        let start = if is_costly { $crate::costly_calls::begin() } else { None };
         let result = match $api.$name {
             Some(function) => function($($argument),*),
             None => $crate::sys::ZE_RESULT_ERROR_UNSUPPORTED_FEATURE,
         };
+        if let Some(start) = start {
+            $crate::costly_calls::end(stringify!($name), start);
+        }
         $crate::Error::check(&stringify!($name), result)
     }};
 }

@@ -19,6 +19,7 @@
 #[macro_use]
 mod call;
 mod context;
+mod costly_calls;
 mod device;
 mod device_extensions;
 mod driver;
@@ -32,6 +33,7 @@ mod sysman;
 mod work;
 
 pub use context::{Context, Ownership, TeardownLog};
+pub use costly_calls::observe_costly_calls;
 pub use device::{Device, DeviceProperties, QueueGroup};
 pub use device_extensions::{BlockAccess, XeTopology};
 pub use driver::{ApiVersion, DiscoveryError, Driver};

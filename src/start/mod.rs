@@ -4,6 +4,7 @@
 //! is told to list nothing. Unlike `UR_ADAPTERS_FORCE_LOAD`, that leaves the other adapters, such as OpenCL's, alone.
 
 mod installation;
+mod recording;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -16,6 +17,7 @@ use serde::Serialize;
 use zectx_drivers::DriverName;
 
 use self::installation::Installation;
+pub(crate) use self::recording::Recording;
 use crate::affinity::CannotRun;
 use crate::output::Format;
 
@@ -29,6 +31,9 @@ const SPIRV: &str = "ZECTX_SOFT_SPIRV";
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
+    #[command(flatten)]
+    recording: Recording,
+
     /// The program and its arguments
     #[arg(trailing_var_arg = true, required = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -49,15 +54,15 @@ struct Listing {
 
 pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> Result<()> {
     ensure!(format == Format::Text, "the output of `run` is the program's own; `zectx env --json` lists the variables");
-    let (changes, program) = (changes(driver)?, &arguments.command[0]);
+    let (changes, program) = (changes(driver, &arguments.recording)?, &arguments.command[0]);
     let mut command = Command::new(program);
     command.args(&arguments.command[1..]).envs(changes.set);
     changes.unset.iter().for_each(|name| _ = command.env_remove(name));
     Err(CannotRun { program: program.clone(), source: command.exec() }.into())
 }
 
-pub(crate) fn print(driver: DriverName, format: Format) -> Result<()> {
-    let Changes { set, unset } = changes(driver)?;
+pub(crate) fn print(recording: &Recording, driver: DriverName, format: Format) -> Result<()> {
+    let Changes { set, unset } = changes(driver, recording)?;
     let (mut listing, mut script) = (Listing { set: serde_json::Map::new(), unset }, String::new());
     for (name, value) in set {
         let value = value.to_str().with_context(|| format!("{name} would not be UTF-8 text; use `zectx run`"))?;
@@ -67,7 +72,7 @@ pub(crate) fn print(driver: DriverName, format: Format) -> Result<()> {
     format.print(&listing, |listing| format!("{script}unset {}", listing.unset.join(" ")))
 }
 
-fn changes(driver: DriverName) -> Result<Changes> {
+fn changes(driver: DriverName, recording: &Recording) -> Result<Changes> {
     let installation = Installation::holding(ADAPTER)?;
     let mut adapters = list(ADAPTER_PATH, b',');
     adapters.retain(|folder| !Installation::is_alias_folder(folder));
@@ -77,6 +82,7 @@ fn changes(driver: DriverName) -> Result<Changes> {
         // The first would turn the search off, and the second would wake Intel's other adapter.
         unset: vec!["UR_ADAPTERS_FORCE_LOAD", "SYCL_UR_USE_LEVEL_ZERO_V2"],
     };
+    changes.set.extend(recording.variables()?);
     if ![DriverName::Auto, DriverName::System].contains(&driver) {
         changes.use_own_driver(driver)?;
     }

@@ -65,7 +65,7 @@ fn each_trace_takes_no_more_memory_than_pytorch_and_at_most_twice_its_driver_all
 }
 
 #[test]
-fn each_trace_fits_a_device_a_tenth_above_its_peak_with_half_of_intels_driver_allocations() {
+fn each_trace_fits_a_device_a_tenth_above_its_peak_with_half_of_intels_allocations() {
     for workload in WORKLOADS {
         let capacity = (workload.peak + workload.peak / 10 + (64 << 20)).to_string();
         let variables = [("ZECTX_SOFT_CAPACITY", &*capacity)];
@@ -74,7 +74,7 @@ fn each_trace_fits_a_device_a_tenth_above_its_peak_with_half_of_intels_driver_al
 }
 
 #[test]
-fn mapped_growth_reserves_little_above_each_peak_with_a_quarter_of_intels_driver_allocations() {
+fn mapped_growth_reserves_little_above_each_peak_with_a_quarter_of_intels_allocations() {
     for workload in WORKLOADS {
         let ratio = if workload.peak > 1 << 30 { 1.06 } else { workload.expandable };
         workload.stays_within(zectx, &[("ZECTX_GROWTH", "mapped")], ratio, workload.intel_allocations / 4);

@@ -2,14 +2,17 @@
 //!
 //! Its last release tears nothing down: programs release it while contexts, queues and memory are still alive.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_void};
 
-use process_sync::{Mutex, PerProcess, Rank};
+use process_sync::PerProcess;
+use process_sync::unranked::Mutex;
+use tracing::{Level, Metadata};
 use ur_sys::*;
 
 use crate::abi::{Array, Info, Object, Out, Owned, Result, ensure, handled, last_error, report_list};
 
 pub(crate) struct Adapter {
+    /// It has no rank, since messages come from under any lock. None is taken under it.
     logger: Mutex<Logger>,
 }
 
@@ -27,10 +30,32 @@ type LoggerCallback = unsafe extern "C" fn(ur_logger_level_t, *const c_char, *mu
 pub(crate) fn adapter() -> &'static Object<Adapter> {
     static ADAPTER: PerProcess<Owned<Adapter>> = PerProcess::new();
     let silent = Logger { callback: None, data: 0, level: UR_LOGGER_LEVEL_QUIET };
-    ADAPTER.get_or_init(|| Object::new(Adapter { logger: Mutex::new(Rank::LEAVES, silent) }))
+    ADAPTER.get_or_init(|| {
+        ur_context::print_messages(copy_to_logger);
+        Object::new(Adapter { logger: Mutex::new(silent) })
+    })
 }
 
-pub(crate) fn log(level: ur_logger_level_t, message: &CStr) {
+/// The target of the events for refused calls. Many are mere questions, so they are printed only on request.
+const REFUSALS: &str = "refused call";
+
+pub(crate) fn log_refusal(message: &CStr) {
+    log(UR_LOGGER_LEVEL_ERROR, message);
+    tracing::info!(target: REFUSALS, "{}", message.to_string_lossy());
+}
+
+fn copy_to_logger(event: &Metadata<'_>, message: &str) {
+    let level = match *event.level() {
+        _ if event.target() == REFUSALS => return,
+        Level::ERROR => UR_LOGGER_LEVEL_ERROR,
+        Level::WARN => UR_LOGGER_LEVEL_WARN,
+        Level::INFO => UR_LOGGER_LEVEL_INFO,
+        _ => UR_LOGGER_LEVEL_DEBUG,
+    };
+    log(level, &CString::new(message.replace('\0', "")).unwrap_or_default());
+}
+
+fn log(level: ur_logger_level_t, message: &CStr) {
     let logger = *adapter().logger.lock();
     if let Some(callback) = logger.callback.filter(|_| level >= logger.level) {
         // SAFETY: The caller registered this function with this data.

@@ -39,6 +39,10 @@ mod memory_kind;
 
 mod error;
 
+mod messages;
+
+mod output_file;
+
 mod threads;
 
 mod config;
@@ -50,6 +54,8 @@ mod platform;
 mod scope;
 
 mod timeline;
+
+mod profiler;
 
 mod memory;
 
@@ -66,13 +72,14 @@ mod resource;
 mod api;
 
 pub use card::CardChoice;
-pub use config::{Config, CopyEngines, ResidentOn, Setting, SettingSource};
+pub use config::{Config, CopyEngines, ResidentOn, Setting, SettingSource, TraceDetail};
 pub use error::{ConfigError, Error, ErrorKind, OutOfMemory, Result};
 pub use handles::{Context, Queue};
 pub use lane::{Advice, Engine, Event, EventStatus, NativeQueue, Order, Profile, QueueOptions, Submission};
 pub use level_zero::{self, DeviceProperties, FreePolicy, MemoryAccess, Ownership, Priority, QueueGroup};
 pub use memory::{MemoryStats, PlaceStats, PoolOptions};
 pub use memory_kind::MemoryKind;
+pub use messages::print_messages;
 pub use platform::{Capabilities, Device, FreeMemory, FreeMemorySource, PciAddress, Place, Platform};
 pub use resource::{
     Access, Arg, BlockInfo, Buffer, BufferArg, BufferUse, CachePreference, Command, DmaBuf, Graph, GraphBuilder,

@@ -209,6 +209,34 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
+    fn entry(&self) -> Handle {
+        self.function.with_offset.filter(|_| self.offset != [0; 3]).unwrap_or(self.function.raw)
+    }
+
+    /// The address of each parameter's value, and of the offset.
+    fn values(&self) -> SmallVec<[*const u8; 16]> {
+        let values = self.function.parameters.iter().map(|place| self.bytes[place.clone()].as_ptr());
+        values.chain([self.offset.as_ptr().cast()]).collect()
+    }
+
+    pub(crate) fn fits_a_graph(&self) -> bool {
+        !self.cooperative && !self.groups.contains(&0)
+    }
+
+    /// Gives `add` the launch as a graph takes it.
+    pub(crate) fn as_node<T>(&self, add: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> T) -> T {
+        let mut values = self.values();
+        let mut node = sys::CUDA_KERNEL_NODE_PARAMS {
+            func: self.entry(),
+            sharedMemBytes: self.local_memory,
+            kernelParams: values.as_mut_ptr().cast(),
+            ..Default::default()
+        };
+        [node.gridDimX, node.gridDimY, node.gridDimZ] = self.groups;
+        [node.blockDimX, node.blockDimY, node.blockDimZ] = self.group_size;
+        add(&node)
+    }
+
     /// # Safety
     ///
     /// `stream` is a live stream of the current GPU, and the kernel's memory stays valid until it has run.
@@ -216,9 +244,7 @@ impl Launch {
         if self.groups.contains(&0) {
             return Ok(());
         }
-        let function = self.function.with_offset.filter(|_| self.offset != [0; 3]).unwrap_or(self.function.raw);
-        let values = self.function.parameters.iter().map(|place| self.bytes[place.clone()].as_ptr());
-        let mut values: SmallVec<[_; 16]> = values.chain([self.offset.as_ptr().cast()]).collect();
+        let (function, mut values) = (self.entry(), self.values());
         let ([gx, gy, gz], [sx, sy, sz]) = (self.groups, self.group_size);
         let (cu, local, values) = (current.gpu.cu, self.local_memory, values.as_mut_ptr().cast());
         // SAFETY: There is a value of the right size for each parameter, and the caller vouches for the rest.

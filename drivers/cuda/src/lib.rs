@@ -17,6 +17,7 @@ mod builtin;
 mod context;
 mod event;
 mod gpu;
+mod graph;
 mod ipc;
 mod kernel;
 mod list;

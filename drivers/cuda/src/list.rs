@@ -9,6 +9,7 @@ use zectx_front::{Command, Error, ListDesc, Result};
 use crate::context::Context;
 use crate::event::{Event, Signal};
 use crate::gpu::Gpu;
+use crate::graph;
 use crate::kernel::Kernel;
 use crate::mark::Deadline;
 use crate::stream::{CudaStream, Step};
@@ -18,6 +19,19 @@ use crate::work::Work;
 struct Recording {
     steps: Vec<Step>,
     is_closed: bool,
+    /// How often it has been executed since it was reset.
+    runs: u64,
+}
+
+impl Recording {
+    /// The steps for one more run. A list that is run again is worth the making of graphs.
+    fn run(&mut self, gpu: &'static Gpu) -> &[Step] {
+        self.runs += 1;
+        if self.runs == 2 {
+            self.steps = graph::with_graphs(gpu, &self.steps);
+        }
+        &self.steps
+    }
 }
 
 enum Target {
@@ -65,7 +79,7 @@ impl List {
     pub(crate) fn reset(&self) {
         if let Some(mut recording) = self.recording().map(Mutex::lock) {
             recording.steps.clear();
-            recording.is_closed = false;
+            (recording.is_closed, recording.runs) = (false, 0);
         }
     }
 
@@ -173,7 +187,7 @@ pub(crate) unsafe fn execute(
         stream.submit_all(|steps| {
             steps.extend((!waits.is_empty()).then(|| Step::link(capture(waits), None)));
             for recording in lists.iter().filter_map(|list| list.recording()) {
-                for step in &recording.lock().steps {
+                for step in recording.lock().run(stream.gpu) {
                     // Each run of a list signals its counter-based events afresh.
                     if let Some(signal) = step.signal.as_ref().filter(|signal| signal.is_counter) {
                         signal.clear();

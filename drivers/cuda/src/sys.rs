@@ -8,7 +8,7 @@ use std::ffi::{c_uint, c_void};
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use zectx_front::{Address, Error, Result};
 
-/// A context, stream, event, module, function or linker. CUDA lets any thread use them.
+/// A context, stream, event, module, function, graph or linker. CUDA lets any thread use them.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(transparent)]
 pub(crate) struct Handle(usize);
@@ -85,6 +85,7 @@ macro_rules! calls {
 mod bindings {
     use super::{Address as CUdeviceptr, Library, Status, Status as CUresult};
     use super::{Handle as CUlinkState, Handle as CUmodule, Handle as CUstream};
+    use super::{Handle as CUgraph, Handle as CUgraphExec, Handle as CUgraphNode, Handle as CUkernel};
     use super::{Handle as CUarray, Handle as CUcontext, Handle as CUevent, Handle as CUfunction};
 
     include!("bindings.rs");

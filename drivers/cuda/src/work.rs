@@ -12,6 +12,7 @@ use zectx_front::{Address, Error, Region, Result};
 use crate::builtin::MAX_PATTERN;
 use crate::event::Signal;
 use crate::gpu::Current;
+use crate::graph::Graph;
 use crate::kernel::Launch;
 use crate::stream::read_clock;
 use crate::sys::{self, CUDA_MEMCPY2D, Handle};
@@ -48,6 +49,7 @@ pub(crate) enum Work {
         destination: Address,
     },
     Launch(Box<Launch>),
+    Graph(Arc<Graph>),
 }
 
 impl Work {
@@ -85,6 +87,10 @@ impl Work {
         Self::Advise { address, size, advice, device }
     }
 
+    pub(crate) fn launch(&self) -> Option<&Launch> {
+        if let Self::Launch(launch) = self { Some(launch) } else { None }
+    }
+
     /// Whether the work may use an allocation. A kernel may use any.
     pub(crate) fn may_touch(&self, allocation: &Range<Address>) -> bool {
         match self {
@@ -93,7 +99,7 @@ impl Work {
             Self::CopyRegion(sides) => sides.iter().any(|side| allocation.contains(&side.row(0, 0))),
             Self::Fill { destination, .. } | Self::Timestamp { destination } => allocation.contains(destination),
             Self::Prefetch { address, .. } | Self::Advise { address, .. } => allocation.contains(address),
-            Self::Launch(_) => true,
+            Self::Launch(_) | Self::Graph(_) => true,
         }
     }
 
@@ -125,6 +131,7 @@ impl Work {
                 }
                 Self::Timestamp { destination } => write_clock(current, stream, destination),
                 Self::Launch(ref launch) => launch.issue(current, stream),
+                Self::Graph(ref graph) => graph.issue(current, stream),
             }
         }
     }

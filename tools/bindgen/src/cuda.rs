@@ -12,7 +12,7 @@ pub(crate) const CREDIT: &str = "\
 ";
 
 /// The driver defines these itself: handles that threads may share, addresses as numbers, a result that must be used.
-const OWN_TYPES: &str = "CU(result|deviceptr|array|context|event|function|linkState|module|stream)|cudaError_enum";
+const OWN_TYPES: &str = "CU(result|deviceptr|array|context|event|function|graph|graphExec|graphNode|kernel|linkState|module|stream)|cudaError_enum";
 
 /// `source` is the driver's folder of that name.
 pub(crate) fn generate(source: &Path, header: &Path) -> Result<String> {
@@ -26,7 +26,7 @@ pub(crate) fn generate(source: &Path, header: &Path) -> Result<String> {
         // The calls take these flags as plain numbers.
         .allowlist_type("CU(stream_flags|event_flags|memAttach_flags|ipcMem_flags)")
         .blocklist_type(OWN_TYPES)
-        .blocklist_type("CU(array|ctx|event|func|linkState|mod|stream)_st|CUdeviceptr_v2")
+        .blocklist_type("CU(array|ctx|event|func|graph|graphExec|graphNode|kern|linkState|mod|stream)_st|CUdeviceptr_v2")
         .merge_extern_blocks(true)
         .generate_comments(false)
         .disable_header_comment()

@@ -81,7 +81,7 @@ impl Failure {
     pub(crate) fn report(self, slot: (&str, &str)) -> ur_result_t {
         let text = format!("{}: {}", tables::call_name(slot), self.0.message).replace('\0', "");
         let text = CString::new(text).unwrap_or_default();
-        adapter::log(UR_LOGGER_LEVEL_ERROR, &text);
+        adapter::log_refusal(&text);
         // A thread whose destructors have run keeps no text.
         let _ = LAST_ERROR.try_with(|last| last.replace((text, self.0.driver_code)));
         self.0.code

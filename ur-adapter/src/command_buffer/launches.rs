@@ -104,13 +104,16 @@ struct NewLaunch<'a> {
     shape: Shape,
 }
 
+/// The dimensions, the offset, the global size and the group size, as a call passes them.
+type RawShape = (u32, Option<Array<usize>>, Array<usize>, Option<Array<usize>>);
+
 impl<'a> NewLaunch<'a> {
     /// # Safety
     ///
     /// The caller passed the shape's arrays with that many dimensions, and the alternatives with their count.
     unsafe fn new(
         kernel: &'a Object<Kernel>,
-        (dimensions, offset, global, group): (u32, Option<Array<usize>>, Array<usize>, Option<Array<usize>>),
+        (dimensions, offset, global, group): RawShape,
         (count, alternatives): (u32, Option<Array<ur_kernel_handle_t>>),
     ) -> Result<Self> {
         ensure(count == 0 || alternatives.is_some(), UR_RESULT_ERROR_INVALID_VALUE, "the alternatives are null")?;

@@ -102,6 +102,13 @@ impl Context {
         self.memory().find_block(start).map(|block| block.base.addr().get() + block.size - start.addr())
     }
 
+    /// Names the block that holds a byte, until its free. `zectx explain` and out-of-memory reports then list it under
+    /// that name. It does nothing unless a [trace](crate::Config::with_trace_file) is being recorded, nor for memory that
+    /// is no block of this context's pools.
+    pub fn label(&self, any_byte: *const u8, name: &str) {
+        self.memory().name_block(any_byte, name);
+    }
+
     /// Returns idle memory to the driver until all pools together reserve at most `keep` bytes, or nothing more can
     /// go. Gives the number of bytes that the driver got back.
     ///

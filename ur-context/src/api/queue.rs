@@ -5,6 +5,7 @@ use std::{fmt, hint};
 use level_zero::{Appender, CommandList, CommandQueue, Events, ListKind, Ownership};
 
 use crate::lane::{Lane, Op};
+use crate::profiler::Profiler;
 use crate::submit::Request;
 use crate::{Command, Context, Device, Error, Event, NativeQueue, Queue, QueueOptions, Result, Submission};
 
@@ -185,7 +186,12 @@ impl Queue {
     ///
     /// The driver refuses it, or no thread can be started. The callback is then dropped.
     pub fn host_callback(&self, waits: &[Event], callback: impl FnOnce() + Send + 'static) -> Result<Event> {
-        self.lanes()?.submit_host_task(waits, Box::new(callback), self.id())
+        let _call = Profiler::host_call("submit host task");
+        let task = move || {
+            let _call = Profiler::host_call("host task");
+            callback();
+        };
+        self.lanes()?.submit_host_task(waits, Box::new(task), self.id())
     }
 
     /// Gives the open batches to the device.
@@ -204,6 +210,7 @@ impl Queue {
     /// The driver refuses a batch or the wait, or has refused a command that was held since the last call. Or the
     /// device, or one that a command waited for, is lost.
     pub fn finish(&self) -> Result<()> {
+        let _call = Profiler::host_call("finish");
         self.cover_callers_work()?;
         let (lanes, releases, memory) = (self.lanes()?, self.context().work()?.releases(), self.context().memory());
         lanes.finish()?;

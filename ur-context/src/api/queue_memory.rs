@@ -56,6 +56,7 @@ impl Queue {
     /// waits for. No other thread frees it at the same time.
     #[inline(always)]
     pub unsafe fn free(&self, block: *mut u8) -> Result<()> {
+        let _recorded = self.context().memory().in_order_of(self.id());
         let is_idle = || self.lanes_unchecked().timelines().all(|timeline| timeline.is_idle());
         if block.is_null() || (is_idle() && self.capture_target().is_none()) {
             // SAFETY: The caller gives the block up, and no command of this queue is unfinished.

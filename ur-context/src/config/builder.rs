@@ -7,7 +7,7 @@ use std::time::Duration;
 use level_zero::FreePolicy;
 use usm_pools::Growth;
 
-use super::{Config, CopyEngines, QueueSettings, ResidentOn};
+use super::{Config, CopyEngines, QueueSettings, ResidentOn, TraceDetail};
 use crate::MemoryKind;
 
 macro_rules! setters {
@@ -37,7 +37,14 @@ impl Config {
         /// How driver allocations are freed. (`ZECTX_FREE_POLICY`)
         with_free_policy(policy: FreePolicy) => memory.free_policy = policy;
         /// The file in which allocations are recorded for `zectx replay`. Default: none. (`ZECTX_TRACE`)
-        with_trace_file(path: Option<PathBuf>) => memory.trace_file = path;
+        with_trace_file(path: Option<PathBuf>) => recording.trace_file = path;
+        /// What the trace records. Default: no times and no stacks. (`ZECTX_TRACE_DETAIL`)
+        with_trace_detail(detail: TraceDetail) => recording.trace_detail = detail;
+        /// The file in which calls and commands are recorded for Perfetto. A process has one, which the first context
+        /// that asks for it or for the summary chooses. Default: none. (`ZECTX_TIMELINE`)
+        with_timeline_file(path: Option<PathBuf>) => recording.timeline_file = path;
+        /// Whether time by kernel and the caches' hit rates are printed at exit. Default: off. (`ZECTX_SUMMARY`)
+        with_summary(on: bool) => recording.summary = on;
         /// How many mappings of other processes' memory are kept after their last close. Default: 16.
         /// (`ZECTX_IPC_CACHE`)
         with_ipc_cache(mappings: u32) => sharing.ipc_cache = mappings;

@@ -19,8 +19,8 @@ use process_sync::PerProcess;
 
 use self::describe::Given;
 pub use self::describe::{Setting, SettingSource};
-pub use self::settings::{CopyEngines, ResidentOn};
-pub(crate) use self::settings::{MemorySettings, PoolLimits, QueueSettings, SharingSettings};
+pub use self::settings::{CopyEngines, ResidentOn, TraceDetail};
+pub(crate) use self::settings::{MemorySettings, PoolLimits, QueueSettings, RecordingSettings, SharingSettings};
 use self::variables::{VARIABLES, Variable};
 use crate::error::{ConfigError, Fault, Result};
 
@@ -42,6 +42,7 @@ pub struct Config {
     pub(crate) memory: MemorySettings,
     pub(crate) queues: QueueSettings,
     pub(crate) sharing: SharingSettings,
+    pub(crate) recording: RecordingSettings,
     /// The variables that were set, in the order in which they were applied.
     given: Vec<Given>,
 }
@@ -126,7 +127,8 @@ impl Config {
 
 impl PartialEq for Config {
     fn eq(&self, other: &Self) -> bool {
-        (&self.memory, &self.queues, &self.sharing) == (&other.memory, &other.queues, &other.sharing)
+        (&self.memory, &self.queues, &self.sharing, &self.recording)
+            == (&other.memory, &other.queues, &other.sharing, &other.recording)
     }
 }
 

@@ -35,8 +35,31 @@ pub(crate) struct MemorySettings {
     pub(crate) relaxed_allocation_limits: bool,
     /// Prints each pool's settings and counts.
     pub(crate) print_pools: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct RecordingSettings {
     /// Where allocations are recorded.
     pub(crate) trace_file: Option<PathBuf>,
+    pub(crate) trace_detail: TraceDetail,
+    /// Where calls and commands are recorded.
+    pub(crate) timeline_file: Option<PathBuf>,
+    /// Prints time by kernel and the caches' hit rates at exit.
+    pub(crate) summary: bool,
+}
+
+/// What a trace records of each allocation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TraceDetail {
+    /// Its address, size and place.
+    #[default]
+    Plain,
+    /// Also its time, thread, queue and native stack, and the driver allocations around it.
+    Stacks,
+    /// Also its Python stack. A Python thread takes the interpreter's lock for that, so no other thread may hold it while
+    /// it waits for one that is allocating.
+    Python,
 }
 
 /// One section of the pool string. `None` leaves the choice to the pool.
@@ -95,7 +118,6 @@ impl Default for MemorySettings {
             native_copy_2d: false,
             relaxed_allocation_limits: false,
             print_pools: false,
-            trace_file: None,
         }
     }
 }

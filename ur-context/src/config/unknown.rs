@@ -1,9 +1,9 @@
 //! Warns of variables that look like settings and are none: misspelt ones, and those of Intel's adapters that we lack.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
 
 use super::variables::VARIABLES;
+use crate::messages;
 
 const PREFIXES: [&str; 3] = ["ZECTX_", "UR_L0_", "SYCL_PI_LEVEL_ZERO_"];
 /// How the variables of the software driver, the command and the tests begin.
@@ -15,14 +15,14 @@ const MAX_SLIPS: usize = 2;
 pub(super) fn warn(variables: impl Iterator<Item = (OsString, OsString)>) {
     let set = variables.filter(|(_, value)| !value.to_string_lossy().trim().is_empty());
     for line in set.filter_map(|(name, _)| warning(&name.to_string_lossy())) {
-        // If this fails there is nowhere left to say so.
-        drop(io::stderr().write_all(format!("zectx: warning: {line}\n").as_bytes()));
+        messages::announce(format_args!("warning: {line}"));
     }
 }
 
 fn warning(name: &str) -> Option<String> {
     let capitals = name.to_ascii_uppercase();
-    let known = || VARIABLES.iter().flat_map(|variable| [Some(variable.name), variable.alias]).flatten();
+    let settings = || VARIABLES.iter().flat_map(|variable| [Some(variable.name), variable.alias]).flatten();
+    let known = || settings().chain([messages::LEVEL_VARIABLE]);
     let is_ours = PREFIXES.iter().any(|prefix| capitals.starts_with(prefix));
     if !is_ours || READ_ELSEWHERE.iter().any(|prefix| name.starts_with(prefix)) || known().any(|known| known == name) {
         return None;

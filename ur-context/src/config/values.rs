@@ -7,7 +7,7 @@ use std::time::Duration;
 use level_zero::FreePolicy;
 use usm_pools::Growth;
 
-use super::{CopyEngines, ResidentOn};
+use super::{CopyEngines, ResidentOn, TraceDetail};
 use crate::error::Fault;
 
 pub(super) type Read<'a, T> = Result<T, Fault<'a>>;
@@ -16,6 +16,9 @@ pub(super) const FREE_POLICIES: [(&str, FreePolicy); 3] =
     [("default", FreePolicy::Default), ("blocking", FreePolicy::Blocking), ("deferred", FreePolicy::Deferred)];
 
 pub(super) const GROWTHS: [(&str, Growth); 2] = [("plain", Growth::Plain), ("mapped", Growth::Mapped)];
+
+pub(super) const TRACE_DETAILS: [(&str, TraceDetail); 3] =
+    [("plain", TraceDetail::Plain), ("stacks", TraceDetail::Stacks), ("python", TraceDetail::Python)];
 
 pub(super) const UNLIMITED: &str = "unlimited";
 

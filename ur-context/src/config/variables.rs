@@ -3,10 +3,11 @@
 //! What a variable's `show` prints is accepted by its `read`, and gives the same setting.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use size_text::Exact;
 
-use super::values::{self, FREE_POLICIES, GROWTHS, Read, UNLIMITED};
+use super::values::{self, FREE_POLICIES, GROWTHS, Read, TRACE_DETAILS, UNLIMITED};
 use super::{Config, CopyEngines, QueueSettings, ResidentOn, pool_string};
 
 /// Far above any useful pool, and low enough that a mistyped value cannot exhaust memory.
@@ -17,6 +18,7 @@ const SWITCH_OR_AUTO: &str = "0 or another integer, true or false, on or off, ye
 const LIMIT: &str = "a size with an optional K, M, G or T (powers of 1024), such as 512M or 1.5 GiB, or `unlimited`";
 const THRESHOLD: &str = "a count, or a negative integer for never";
 const BATCH: &str = "a number of commands, or 0 for automatic, optionally followed by `:start:max:step:early:full`";
+const PATH: &str = "the path of a file, in UTF-8";
 const NO_EFFECT: &str = "no effect";
 
 pub(super) struct Variable {
@@ -91,16 +93,6 @@ pub(super) const VARIABLES: &[Variable] = &[
         show: |config| {
             FREE_POLICIES.iter().find(|known| known.1 == config.memory.free_policy).map(|known| known.0.to_owned())
         },
-        ..PLAIN
-    },
-    Variable {
-        name: "ZECTX_TRACE",
-        accepted: "the path of a file, in UTF-8",
-        read: |config, text| {
-            config.memory.trace_file = Some(text.into());
-            Ok(())
-        },
-        show: |config| Some(config.memory.trace_file.clone().unwrap_or_default().display().to_string()),
         ..PLAIN
     },
     Variable {
@@ -233,6 +225,18 @@ pub(super) const VARIABLES: &[Variable] = &[
         Variable { accepted: "0, 1 or 2", read: |_, text| values::count(text, 0..=2).map(drop), ..IGNORED }
     ),
     Variable { name: "UR_L0_OOQ_INTEGRATED_SIGNAL_EVENT", ..IGNORED },
+    Variable { name: "ZECTX_TRACE", ..field!(recording.trace_file, PATH, read_path, show_path) },
+    Variable {
+        name: "ZECTX_TRACE_DETAIL",
+        accepted: "`plain`, `stacks` or `python`",
+        read: |config, text| values::choice(text, &TRACE_DETAILS).map(|detail| config.recording.trace_detail = detail),
+        show: |config| {
+            TRACE_DETAILS.iter().find(|known| known.1 == config.recording.trace_detail).map(|known| known.0.to_owned())
+        },
+        ..PLAIN
+    },
+    Variable { name: "ZECTX_TIMELINE", ..field!(recording.timeline_file, PATH, read_path, show_path) },
+    Variable { name: "ZECTX_SUMMARY", ..switch!(recording.summary) },
 ];
 
 fn read_residency<'a>(config: &mut Config, text: &'a str) -> Read<'a, ()> {
@@ -249,6 +253,14 @@ fn show_residency(Config { memory, .. }: &Config) -> Option<String> {
     };
     let [host, shared, device] = [memory.host_residency, memory.shared_residency, memory.device_residency].map(digit);
     Some(format!("0x{host}{shared}{device}"))
+}
+
+fn read_path(text: &str) -> Read<'_, Option<PathBuf>> {
+    Ok(Some(text.into()))
+}
+
+fn show_path(path: Option<PathBuf>) -> String {
+    path.unwrap_or_default().display().to_string()
 }
 
 fn read_events_per_pool(text: &str) -> Read<'_, u32> {

@@ -109,6 +109,7 @@ impl Queue {
     ) -> Result<NonNull<u8>> {
         let (lanes, memory, releases) =
             (self.lanes_unchecked(), self.context().memory(), self.context().work()?.releases());
+        let _recorded = memory.in_order_of(self.id());
         let (wish, timelines) = (Wish { pools, place, size, align }, || lanes.timelines());
         let at_hand = (releases.lend(wish, timelines, lanes.is_in_order()))
             .or_else(|| memory.allocate_cached(pools, place, size, align))

@@ -93,6 +93,8 @@ impl Lane {
             timeline.retire(timeline.submitted());
             if waited.is_err() {
                 stream.lists().disown();
+            } else {
+                stream.release_signals();
             }
         }
         true

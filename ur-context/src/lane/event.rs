@@ -14,6 +14,7 @@ use level_zero::sys::ze_event_handle_t;
 use super::origin::{AnyHandle, Maker, Origin};
 use super::profile::{Profile, Timing};
 use super::ring::{Anchor, Body, Handle};
+use crate::profiler::Profiler;
 use crate::timeline::{Action, Dependency, Patience, Signal, Stamp, Timeline, Until};
 use crate::{Device, Error, Result};
 
@@ -144,6 +145,7 @@ impl Event {
     /// The driver refuses the command's batch or the wait, or refused a command that had been held until then. Or the
     /// device, or one that the command waited for, is lost.
     pub fn wait(&self) -> Result<()> {
+        let _call = Profiler::host_call("wait");
         self.wait_timeout(Duration::MAX).map(drop)
     }
 

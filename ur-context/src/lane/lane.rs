@@ -22,10 +22,12 @@ use super::origin::Origin;
 use super::profile::Timing;
 use super::ring::{Ring, Vacant};
 use super::stream::{Resource, Stream, raw_or_null};
+use super::timed::Begun;
 use super::waits::{Waiter, Waits};
 use super::{KEPT_EVENTS, KEPT_LISTS};
 use crate::config::QueueSettings;
-use crate::timeline::{Dependency, Patience, SharedStamps, Timeline, Watcher};
+use crate::profiler::Cache;
+use crate::timeline::{Dependency, Patience, SharedStamps, Signal, Timeline, Watcher};
 use crate::{Device, Result, ranks};
 
 /// A lane makes this many events before it asks the driver whether it can reuse one, so that one answer frees many.
@@ -287,20 +289,27 @@ impl Lane {
         if self.timeline().take_marker_request() {
             stream.mark_end()?;
         }
+        let begun = stream.timed().and_then(|timed| timed.begin(step.op));
         let is_timed = match step.wanted {
+            _ if begun.is_some() => Some(true),
             Wanted::Nothing => None,
             Wanted::Event => Some(false),
             Wanted::TimedEvent(_) => Some(true),
         };
+        if let Some(timed) = stream.timed().filter(|_| is_timed.is_some()) {
+            timed.count_request(Cache::Events);
+        }
         if stream.is_holding() || !waits.on_host().is_empty() {
             // SAFETY: The caller vouches for the command.
-            return unsafe { self.hold(stream, step, waits, is_timed) };
+            return unsafe { self.hold(stream, step, waits, is_timed, begun) };
         }
 
         let list = stream.list()?;
         let (record, lone) = match is_timed {
             None => (None, None),
-            Some(timed) if is_timed == self.ring_is_timed => (Some(self.take_record(stream, ring, timed)?), None),
+            Some(timed) if is_timed == self.ring_is_timed && begun.is_none() => {
+                (Some(self.take_record(stream, ring, timed)?), None)
+            }
             Some(timed) => (None, Some(stream.signals().for_append(timed)?)),
         };
         let signal = raw_or_null(record.as_ref().map(|record| record.body().signal()).or(lone.as_ref()));
@@ -311,7 +320,7 @@ impl Lane {
         let event = match lone {
             Some(signal) => {
                 stream.keep_signal(number, Arc::clone(&signal));
-                Some(Event::detached(signal, &self.origin, number))
+                self.lone_event(stream, step, (number, signal), begun)
             }
             None => record.map(|record| Event::from_handle(record.issue(number))),
         };
@@ -325,6 +334,7 @@ impl Lane {
         step: &Step<'_>,
         waits: &mut Waits<'_>,
         is_timed: Option<bool>,
+        begun: Option<Begun>,
     ) -> Result<Attempt> {
         // A caller who has the list expects every command to be there already.
         // SAFETY: The caller vouches for the command.
@@ -336,8 +346,22 @@ impl Lane {
         // SAFETY: The caller vouches for the command.
         let number = unsafe { stream.hold(op, waits, signal.clone()) };
         step.record_in.inspect(|stamps| stamps.add(self.timeline(), number));
-        let event = signal.map(|signal| Event::detached(signal, &self.origin, number));
+        let event = signal.and_then(|signal| self.lone_event(stream, step, (number, signal), begun));
         Ok(Attempt::Held(Placed { number, event, has_surplus: false }, awaited))
+    }
+
+    /// Gives a signal that is in no ring to whoever wanted it: the profiler, the caller, or both.
+    fn lone_event(
+        &self,
+        stream: &mut Stream,
+        step: &Step<'_>,
+        (number, signal): (u64, Arc<Signal>),
+        begun: Option<Begun>,
+    ) -> Option<Event> {
+        if let Some((timed, begun)) = stream.timed().zip(begun) {
+            timed.submitted(begun, number, &signal);
+        }
+        (!matches!(step.wanted, Wanted::Nothing)).then(|| Event::detached(signal, &self.origin, number))
     }
 
     /// A record whose event can be signalled.

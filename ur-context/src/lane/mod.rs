@@ -22,6 +22,7 @@ mod releasing;
 mod ring;
 mod signals;
 mod stream;
+mod timed;
 mod waiting;
 mod waits;
 

@@ -2,6 +2,7 @@
 
 use level_zero::{Appender, CopyRegion, Events, sys};
 
+use crate::profiler::Work;
 use crate::{Device, Result};
 
 /// A hint about shared memory. The driver may ignore it.
@@ -38,6 +39,8 @@ pub(crate) trait Launcher {
 
     /// Checks the launch as an append would, and copies it. Gives `None` if it depends on what only the driver knows.
     unsafe fn save(&self) -> Result<Option<Box<dyn Launcher + Send>>>;
+
+    fn work(&self) -> Work;
 }
 
 #[derive(Clone, Copy)]
@@ -106,6 +109,19 @@ impl Op<'_> {
             }
         }
         Ok(())
+    }
+
+    /// What the profiler shows for it, unless it only waits or hints.
+    pub(super) fn work(&self) -> Option<Work> {
+        Some(match *self {
+            Self::Copy { size, .. } => Work::Copy { bytes: size },
+            Self::CopyRegion { shape, .. } => {
+                Work::Copy { bytes: shape.extent.iter().map(|&length| length.max(1) as usize).product() }
+            }
+            Self::Fill { size, .. } => Work::Fill { bytes: size },
+            Self::Launch(launch) => launch.work(),
+            Self::Hint { .. } | Self::Nothing => return None,
+        })
     }
 
     /// See [`Launcher::save`].

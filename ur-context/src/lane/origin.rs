@@ -26,6 +26,11 @@ impl Owner {
         *self.0.lock() = Some((id, queue));
     }
 
+    /// 0 for lanes that serve no queue.
+    pub(super) fn id(&self) -> u64 {
+        self.0.lock().as_ref().map_or(0, |(id, _)| *id)
+    }
+
     pub(super) fn get(&self) -> Option<(u64, AnyHandle)> {
         self.0.lock().clone()
     }

@@ -58,12 +58,12 @@ impl Timing {
     }
 }
 
-fn nanoseconds(ticks: u64, device: &Device) -> u64 {
+pub(super) fn nanoseconds(ticks: u64, device: &Device) -> u64 {
     (u128::from(ticks) * 1_000_000_000 / u128::from(device.properties().ticks_per_second)) as u64
 }
 
 /// The full readings at submission, start and end, given the low `bits` of the last two.
-fn unwrap(submitted: u64, start: u64, end: u64, bits: u32) -> [u64; 3] {
+pub(super) fn unwrap(submitted: u64, start: u64, end: u64, bits: u32) -> [u64; 3] {
     let mask = u64::MAX >> (64 - bits.clamp(1, 64));
     let (wait, lead) = (start.wrapping_sub(submitted) & mask, submitted.wrapping_sub(start) & mask);
     // A start just before the submission is skew between two clocks, and not a wait of nearly a whole turn.

@@ -21,8 +21,10 @@ use super::options::QueueOptions;
 use super::origin::{AnyHandle, Maker, Origin, Owner};
 use super::signals::{EventCaches, Signals};
 use super::stream::Stream;
+use super::timed::TimedCommands;
 use super::waits::Waiter;
 use crate::memory::Reclaim;
+use crate::profiler::{Cache, Profiler};
 use crate::scope::Scope;
 use crate::timeline::{DeviceLoss, Patience, Signal, Source, Stamps, Timeline, Viewer, Watcher, next_id};
 use crate::{Device, Result, ranks};
@@ -184,16 +186,23 @@ impl LaneRegistry {
         let (viewers, natives): (Vec<_>, _) = audience.map(|peer| (self.viewer(&peer), peer.native().clone())).unzip();
         let signals = Signals::new(&self.events, natives, kind, modes, is_converting);
 
-        let loss = Arc::clone(&self.losses[device.slot()]);
+        let (loss, profiler) = (Arc::clone(&self.losses[device.slot()]), Profiler::of(&self.scope.config().recording));
+        let timed = profiler.map(|profiler| TimedCommands::new(profiler, owner, device, engine));
         let lane = Arc::new_cyclic(|this: &Weak<Lane>| {
             let source: Weak<dyn Source> = this.clone();
             let timeline = Timeline::new(source, viewers.into(), kind == ListKind::Regular, loss);
-            let stream = Stream::new(lists, is_in_order, signals, &timeline, device, settings);
+            let stream = Stream::new(lists, is_in_order, signals, timed, &timeline, device, settings);
             let origin = self.origin(&timeline, Maker::Lane { device: device.clone(), owner: Arc::clone(owner) });
             let sees_peers_timed_events = card.shares_timed_events();
             let waiter = Waiter { timeline, viewer: self.viewer(device), kind, sees_peers_timed_events };
             Lane::new(this, (waiter, origin), (device, engine), stream, options.profiling, settings)
         });
+        if let Some(profiler) = profiler {
+            profiler.follow(lane.timeline());
+            if kind == ListKind::Immediate {
+                profiler.count_request(Cache::Lists);
+            }
+        }
         self.lanes.lock().open.insert(lane.timeline().id(), (Arc::clone(&lane), 0));
         lane
     }

@@ -15,8 +15,10 @@ use super::lists::{Lists, WaitTarget};
 use super::markers::Markers;
 use super::op::{Op, SavedOp};
 use super::signals::Signals;
+use super::timed::TimedCommands;
 use super::waits::Waits;
 use crate::config::QueueSettings;
+use crate::profiler::Cache;
 use crate::timeline::{Dependency, Signal, Timeline};
 use crate::{Device, Error, Result};
 
@@ -55,6 +57,8 @@ pub(super) struct Stream {
     polls: bool,
     /// What had been appended at the last successful wait on the list itself.
     synchronised: u64,
+    /// Set if the lane is being profiled.
+    timed: Option<Box<TimedCommands>>,
     signals: Signals,
     timeline: Arc<Timeline>,
     device: Device,
@@ -65,6 +69,7 @@ impl Stream {
         lists: Lists,
         is_in_order: bool,
         signals: Signals,
+        timed: Option<Box<TimedCommands>>,
         timeline: &Arc<Timeline>,
         device: &Device,
         settings: &QueueSettings,
@@ -81,6 +86,7 @@ impl Stream {
             next_marker: MARKER_PERIOD,
             polls: settings.event_cleanup_threshold.is_some(),
             synchronised: 0,
+            timed,
             signals,
             timeline: Arc::clone(timeline),
             device: device.clone(),
@@ -95,11 +101,16 @@ impl Stream {
         &mut self.signals
     }
 
+    #[inline]
+    pub(super) fn timed(&mut self) -> Option<&mut TimedCommands> {
+        self.timed.as_deref_mut()
+    }
+
     /// The list that takes plain commands directly, and the number of the command after which upkeep is due.
     #[inline]
     pub(super) fn shortcut(&self) -> Option<(Appender, u64)> {
         match &self.lists {
-            _ if !self.is_in_order || self.is_holding() => None,
+            _ if !self.is_in_order || self.is_holding() || self.timed.is_some() => None,
             Lists::Immediate { list, .. } => Some((list.appender(), self.next_marker)),
             Lists::Batched(batches) => batches.open_list(),
         }
@@ -124,6 +135,7 @@ impl Stream {
         if let Some((list, _)) = batches.open_list() {
             return Ok(list);
         }
+        self.timed.iter().for_each(|timed| timed.count_request(Cache::Lists));
         // An in-order list orders only its own commands. A barrier also covers the earlier lists of the driver queue.
         // SAFETY: The list is open and ours alone.
         let begin = |list: Appender| if self.is_in_order { unsafe { list.barrier(Events::NONE) } } else { Ok(()) };
@@ -249,6 +261,7 @@ impl Stream {
     pub(super) fn release_signals(&mut self) {
         if !self.kept_signals.is_empty() || self.markers.pending() > 0 {
             let retired = self.timeline.retired();
+            self.timed.iter_mut().for_each(|timed| timed.report_through(retired));
             while self.kept_signals.pop_front_if(|(number, _)| *number <= retired).is_some() {}
             self.markers.recycle_through(retired);
         }
@@ -319,6 +332,7 @@ impl Stream {
 
     fn append_marker(&mut self) -> Result<(u64, Arc<Signal>)> {
         let list = self.list()?;
+        self.timed.iter().for_each(|timed| timed.count_request(Cache::Events));
         let marker = self.markers.take_idle()?.map_or_else(|| self.signals.for_append(false), Ok)?;
         // SAFETY: The lane's lock keeps other threads off the list, and the marker is kept until it has retired.
         unsafe { list.barrier(Events { signal: marker.raw(), waits: &[] }) }?;

@@ -84,6 +84,7 @@ impl Memory {
         if size > MOST_FOR_32_BITS {
             self.has_had_oversized.store(true, Relaxed);
         }
+        let _call = self.recorder.as_ref().map(|recorder| recorder.begin_allocation(size));
         let pool = pools.pool(self, place)?;
         let attempt = || self.heap.allocate(pool, size, options);
         let mut result = attempt().or_else(|error| self.retry_making_room(place, error, attempt));

@@ -5,11 +5,13 @@ use std::sync::{Arc, Weak};
 
 use usm_pools::{AddressRange, Chunk, Growth};
 
+use super::pool_set::{DEFAULT_ID, Label};
+use super::recording::RecordedSegment;
 use super::source::{Held, for_the_pool};
 use super::{Admitted, Memory, Residency};
 use crate::platform::Reserved;
 use crate::scope::Scope;
-use crate::{Device, Error, ErrorKind, MemoryKind, Result};
+use crate::{Device, Error, ErrorKind, MemoryKind, Place, Result};
 
 /// Refuses mapped growth at once on a driver that could not supply it.
 pub(super) fn check_growth(scope: &Scope, growth: Growth) -> Result<()> {
@@ -41,6 +43,7 @@ impl AddressRange for ResidentAddresses {
         let owner = self.owner.upgrade().expect("a pool grows only for a caller that holds its context");
         let chunk = self.addresses.make_chunk(size)?;
         Ok(Box::new(ResidentChunk {
+            recorded: None,
             admitted: None,
             _reserved: Reserved::new(&self.device, size),
             _held: Held::new(&owner),
@@ -48,12 +51,14 @@ impl AddressRange for ResidentAddresses {
             size,
             device: self.device.clone(),
             residency: Arc::clone(&owner.residency),
+            owner: self.owner.clone(),
         }))
     }
 }
 
 /// The fields end in this order.
 struct ResidentChunk {
+    recorded: Option<RecordedSegment>,
     /// Its mapping's place in the residency ledger.
     admitted: Option<Admitted>,
     _reserved: Reserved,
@@ -62,15 +67,18 @@ struct ResidentChunk {
     size: usize,
     device: Device,
     residency: Arc<Residency>,
+    owner: Weak<Memory>,
 }
 
 impl Chunk for ResidentChunk {
     unsafe fn map_at(&mut self, address: NonNull<u8>) -> usm_pools::Result<()> {
-        self.admitted = None;
+        (self.recorded, self.admitted) = (None, None);
         // SAFETY: The caller's promise is the same.
         unsafe { self.chunk.map_at(address) }?;
         let admitted = self.residency.enter(MemoryKind::Device, Some(&self.device), address, self.size);
         self.admitted = Some(admitted.map_err(for_the_pool)?);
+        let (owner, label) = (self.owner.upgrade(), Label::new(DEFAULT_ID, Place::Device(&self.device)));
+        self.recorded = owner.and_then(|owner| Some(owner.recorder.as_ref()?.segment(label, address, self.size)));
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ use usm_pools::{PoolStats, Usage};
 
 use super::Memory;
 use super::pool_set::Label;
+use super::shortage::Shortage;
 use super::source::translate;
 use crate::{Device, Error, FreeMemorySource, OutOfMemory, Place, Platform, ranks};
 
@@ -113,9 +114,8 @@ impl Memory {
     }
 
     /// Of all pools on the place's device, or on the host.
-    fn usage(&self, place: Place<'_>) -> Usage {
-        let slot = place.device().map(Device::slot);
-        let pools = self.pools_where(|label| label.device(self.scope.platform()).as_ref().map(Device::slot) == slot);
+    pub(super) fn usage(&self, place: Place<'_>) -> Usage {
+        let pools = self.pools_where(|label| label.competes_with(place));
         pools.iter().map(|pool| self.heap.stats(pool)).sum::<PoolStats>().current
     }
 
@@ -141,7 +141,7 @@ impl Memory {
             budget,
             cause,
         };
-        tracing::debug!(%error);
+        tracing::error!("{}", Shortage { memory: self, place, error: &error, reading });
         error.into()
     }
 }

@@ -17,10 +17,10 @@ mod recording;
 mod report;
 mod residency;
 mod route;
+mod shortage;
 mod source;
 mod stats;
 mod stranding;
-mod trace_file;
 mod waiting;
 
 use std::collections::HashMap;
@@ -37,7 +37,7 @@ pub(crate) use holds::{Charge, Pin};
 pub(crate) use outside::{Listed, OutsideRanges};
 pub use pool_options::PoolOptions;
 pub(crate) use pool_set::PoolSet;
-use recording::Recorder;
+use recording::{InQueueOrder, Recorder};
 pub(crate) use residency::{Admitted, Residency};
 pub(crate) use route::Route;
 pub use stats::{MemoryStats, PlaceStats};
@@ -104,7 +104,7 @@ impl Memory {
             return Err(Error::Unsupported { feature: "a blocking or deferred free policy" });
         }
         chunks::check_growth(&scope, settings.growth)?;
-        let recorder = settings.trace_file.as_deref().map(Recorder::open).transpose()?;
+        let recorder = Recorder::open(&scope.config().recording)?;
         let watches_frees = recorder.is_some() || settings.track_indirect_access;
         let has_threshold = settings.release_threshold.is_some().into();
         Ok(Arc::new_cyclic(|this| Self {
@@ -144,6 +144,19 @@ impl Memory {
 
     pub(crate) fn outside(&self) -> &Arc<OutsideRanges> {
         &self.outside
+    }
+
+    /// Has the thread's allocations and frees recorded as this queue's, until the result is dropped.
+    #[inline(always)]
+    pub(crate) fn in_order_of(&self, queue: u64) -> Option<InQueueOrder> {
+        self.recorder.as_ref().map(|_| InQueueOrder::begin(queue))
+    }
+
+    /// Names the block that holds a byte, if blocks are being recorded.
+    pub(crate) fn name_block(&self, any_byte: *const u8, name: &str) {
+        if let Some((recorder, block)) = self.recorder.as_ref().and_then(|it| Some((it, self.find_block(any_byte)?))) {
+            recorder.name(block.base.addr().get(), name);
+        }
     }
 
     /// Has this asked to let go, after those that were added before it.

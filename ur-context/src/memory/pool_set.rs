@@ -51,6 +51,11 @@ impl Label {
         (self.kind != MemoryKind::Host).then(|| platform.device_at(self.slot))
     }
 
+    /// Whether it is on the same device as a place, or both are on the host.
+    pub(super) fn competes_with(self, place: Place<'_>) -> bool {
+        (self.kind != MemoryKind::Host).then_some(self.slot) == place.device().map(Device::slot)
+    }
+
     /// Whether it is of this set and in this place, where `None` means any.
     pub(super) fn is_of(self, pools: Option<&PoolSet>, place: Option<Place<'_>>) -> bool {
         pools.is_none_or(|pools| pools.id == self.set) && place.is_none_or(|place| Self::new(self.set, place) == self)

@@ -23,7 +23,7 @@ fn name(memory: &Memory, label: Label) -> String {
 }
 
 /// Unlike `eprintln!`, this does not panic when standard error is closed.
-pub(super) fn print(line: &str) {
+fn print(line: &str) {
     drop(writeln!(io::stderr(), "zectx: {line}"));
 }
 
@@ -85,7 +85,7 @@ pub(super) fn at_release(memory: &Memory) {
         let stats = memory.heap.stats(&pool);
         if stats.blocks != 0 {
             let (pool, blocks, bytes) = (name(memory, label), stats.blocks, stats.current.live + stats.current.waiting);
-            tracing::warn!(pool, blocks, bytes, "blocks were never freed; they end with the context");
+            tracing::warn!(%pool, blocks, bytes, "blocks were never freed; they end with the context");
         }
     }
 }

@@ -9,13 +9,14 @@ use usm_pools::{AddressRange, Allocation, LevelZeroProvider, Provider, Request};
 
 use super::chunks::ResidentAddresses;
 use super::pool_set::Label;
+use super::recording::RecordedSegment;
 use super::{Admitted, Memory};
 use crate::{Device, Error, ErrorKind, MemoryKind, Result};
 
 pub(super) struct Source {
     driver: LevelZeroProvider,
     owner: Weak<Memory>,
-    kind: MemoryKind,
+    label: Label,
     device: Option<Device>,
 }
 
@@ -32,7 +33,7 @@ impl Source {
         let driver = driver.free_policy(memory.scope.config().memory.free_policy).map_err(translate)?;
         let card = device.as_ref().unwrap_or(&memory.scope.devices()[0]).card();
         let driver = driver.avoid_driver_pools(card.driver_pools_small_allocations());
-        Ok(Self { driver, owner: memory.this.clone(), kind, device })
+        Ok(Self { driver, owner: memory.this.clone(), label, device })
     }
 }
 
@@ -40,8 +41,11 @@ impl Provider for Source {
     fn allocate(&self, request: Request) -> usm_pools::Result<Box<dyn Allocation>> {
         let owner = self.owner.upgrade().expect("a pool grows only for a caller that holds its context");
         let memory = self.driver.allocate(request)?;
-        match owner.residency.admit(self.kind, self.device.as_ref(), memory.base(), request.size) {
-            Ok(admitted) => Ok(Box::new(Resident { admitted, memory, held: Held::new(&owner) })),
+        match owner.residency.admit(self.label.kind, self.device.as_ref(), memory.base(), request.size) {
+            Ok(admitted) => {
+                let recorded = owner.recorder.as_ref().map(|it| it.segment(self.label, memory.base(), request.size));
+                Ok(Box::new(Resident { recorded, admitted, memory, held: Held::new(&owner) }))
+            }
             Err(error) => {
                 // SAFETY: No block has been made of it.
                 unsafe { memory.free() }?;
@@ -90,6 +94,7 @@ pub(super) fn for_the_pool(error: Error) -> usm_pools::Error {
 }
 
 struct Resident {
+    recorded: Option<RecordedSegment>,
     admitted: Admitted,
     memory: Box<dyn Allocation>,
     held: Held,
@@ -101,7 +106,7 @@ impl Allocation for Resident {
     }
 
     unsafe fn free(self: Box<Self>) -> usm_pools::Result<()> {
-        drop((self.admitted, self.held));
+        drop((self.recorded, self.admitted, self.held));
         // SAFETY: The caller is done with the memory.
         unsafe { self.memory.free() }
     }

@@ -83,7 +83,7 @@ impl Device {
     }
 
     /// What all contexts hold on this device and its parts, with an even share of what they hold on its ancestors.
-    fn reserved(&self) -> usize {
+    pub(crate) fn reserved(&self) -> usize {
         let (platform, this) = (self.platform(), self.whole());
         let share = |holder: Self| {
             let bytes = platform.reserved_on(&holder).load(Ordering::Relaxed);

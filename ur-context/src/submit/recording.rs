@@ -11,6 +11,7 @@ use super::composite::Runner;
 use super::plan::Plan;
 use super::queue_lanes::QueueLanes;
 use crate::lane::{EngineId, Launcher, Op, Resource, SavedOp};
+use crate::profiler::Work;
 use crate::{Device, Error, Order, Result};
 
 /// A plan whose steps own their arguments.
@@ -143,5 +144,9 @@ impl Launcher for Arc<Recording> {
 
     unsafe fn save(&self) -> Result<Option<Box<dyn Launcher + Send>>> {
         Ok(Some(Box::new(Arc::clone(self))))
+    }
+
+    fn work(&self) -> Work {
+        Work::Graph
     }
 }

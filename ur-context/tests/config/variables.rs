@@ -3,7 +3,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use ur_context::{Config, Context, CopyEngines, ErrorKind, FreePolicy, MemoryKind, ResidentOn, SettingSource};
+use ur_context::{
+    Config, Context, CopyEngines, ErrorKind, FreePolicy, MemoryKind, ResidentOn, SettingSource, TraceDetail,
+};
 use zectx_testkit::{SoftOptions, TestBed};
 
 use crate::restart::{is_restarted_as, restart, run_to_success};
@@ -25,6 +27,9 @@ fn examples() -> Vec<(&'static str, &'static str, Config)> {
         ("ZECTX_FREE_POLICY", "Blocking", new().with_free_policy(FreePolicy::Blocking)),
         ("ZECTX_FREE_POLICY", "deferred", new().with_free_policy(FreePolicy::Deferred)),
         ("ZECTX_TRACE", "My Trace.csv", new().with_trace_file(Some("My Trace.csv".into()))),
+        ("ZECTX_TRACE_DETAIL", "Python", new().with_trace_detail(TraceDetail::Python)),
+        ("ZECTX_TIMELINE", "run.json", new().with_timeline_file(Some("run.json".into()))),
+        ("ZECTX_SUMMARY", "on", new().with_summary(true)),
         ("ZECTX_IPC_CACHE", "0", new().with_ipc_cache(0)),
         ("UR_L0_USM_ALLOCATOR", "1;8M", new().with_idle_limit(8 << 20)),
         ("UR_L0_DISABLE_USM_ALLOCATOR", "TRUE", new().with_pooling(false)),
@@ -134,7 +139,8 @@ fn zero_events_per_pool_means_the_default() {
 
 #[test]
 fn junk_is_an_error_that_names_the_variable_the_value_and_what_is_accepted() {
-    for listed in Config::default().describe().into_iter().filter(|listed| listed.name != "ZECTX_TRACE") {
+    let takes_any_path = |name| ["ZECTX_TRACE", "ZECTX_TIMELINE"].contains(&name);
+    for listed in Config::default().describe().into_iter().filter(|listed| !takes_any_path(listed.name)) {
         for name in [listed.name].into_iter().chain(listed.alias) {
             for value in ["abc", "12Q", "99999999999999999999G", "G", "1 2"] {
                 let message = refusal(name, value).to_string();

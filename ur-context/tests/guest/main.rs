@@ -6,10 +6,12 @@ mod callbacks;
 mod exit;
 mod footprint;
 mod fork;
+mod messages;
 mod process;
 mod sandbox;
 mod signals;
 mod stacks;
+mod timeline;
 
 use std::thread;
 use std::time::{Duration, Instant};

@@ -18,11 +18,34 @@ pub(crate) fn in_own_process(test: impl FnOnce() -> Result<()>) {
     if env::var_os(IS_CHILD).is_some() {
         finish_with(test);
     }
+    start_again(&[]);
+}
+
+/// As [`in_own_process`], with these variables and a normal exit. Gives what the process wrote to standard error.
+pub(crate) fn errors_of(variables: &[(&str, &str)], program: impl FnOnce() -> Result<()>) -> String {
+    if env::var_os(IS_CHILD).is_some() {
+        finish_with(|| program().map(|()| std::process::exit(PASSED)));
+    }
+    start_again(variables)
+}
+
+fn start_again(variables: &[(&str, &str)]) -> String {
     let name = thread::current().name().expect("the harness names a thread after its test").to_owned();
     let mut command = Command::new(env::current_exe().unwrap());
-    let output = command.args(["--exact", "--nocapture", &name]).env(IS_CHILD, "1").output().unwrap();
+    command.args(["--exact", "--nocapture", &name]).env(IS_CHILD, "1").envs(variables.iter().copied());
+    let output = command.output().unwrap();
     let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert_eq!(output.status.code(), Some(PASSED), "{}\n{out}{errors}", output.status);
+    errors.into()
+}
+
+/// A folder for the files of a process that [`errors_of`] starts, which makes none of its own.
+pub(crate) fn folder() -> Option<tempfile::TempDir> {
+    env::var_os(IS_CHILD).is_none().then(|| tempfile::tempdir().unwrap())
+}
+
+pub(crate) fn file_in(folder: &Option<tempfile::TempDir>, name: &str) -> String {
+    folder.as_ref().map(|folder| folder.path().join(name).display().to_string()).unwrap_or_default()
 }
 
 /// Runs `test` in a forked child, whose only thread is this one. Call it only within [`in_own_process`], where no other

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::{fs, thread};
 
-use ur_context::{Context, Place};
+use ur_context::{Context, Place, Queue, QueueOptions, TraceDetail};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::SoftOptions;
 
@@ -80,4 +80,40 @@ fn a_file_that_cannot_be_written_fails_the_contexts_creation() {
     let error = Context::with_config(bed.devices(), config).unwrap_err().to_string();
 
     assert!(error.contains("ZECTX_TRACE") && error.contains("missing/trace.csv"), "{error}");
+}
+
+#[test]
+fn a_detailed_trace_has_times_threads_queues_stacks_segments_labels_and_leaks() -> ur_context::Result<()> {
+    let directory = tempfile::tempdir().unwrap();
+    let bed =
+        recording_to(&directory.path().join("{pid}.csv")).configure(|it| it.with_trace_detail(TraceDetail::Stacks));
+    let (context, place) = (bed.new_context(bed.devices()), Place::Device(bed.device()));
+    let queue = Queue::new(&context, bed.device(), &QueueOptions::new())?;
+    let queue_id = queue.id().to_string();
+
+    let twins: Vec<_> = (0..2).map(|_| allocate(&context, place, 100)).collect();
+    let ordered = queue.allocate(place, 200, 0)?.as_ptr();
+    context.label(ordered, "=1+1, \"é\"\n");
+    // SAFETY: Nothing uses the block.
+    unsafe { queue.free(ordered) }?;
+    free(&context, twins[0]);
+    drop((queue, context));
+
+    let text = fs::read_to_string(directory.path().join(format!("{}.csv", std::process::id()))).unwrap();
+    let rows: Vec<Vec<_>> =
+        text.lines().filter(|line| !line.starts_with('#')).map(|row| row.split(',').collect()).collect();
+    let column = |index: usize| rows[1..].iter().map(|row| row[index]).collect::<Vec<_>>();
+    assert_eq!(rows[0][4..], ["Nanoseconds", "Thread", "Queue", "Stack"]);
+    assert!(column(4).iter().map(|time| time.parse::<u64>().unwrap()).is_sorted());
+    assert_eq!(column(5), [&rustix::thread::gettid().as_raw_pid().to_string(); 6]);
+    assert_eq!(column(6), ["", "", &queue_id, &queue_id, "", ""]);
+    assert_eq!(column(7), ["1", "1", "2", "", "", ""]);
+    let program = std::env::current_exe().unwrap();
+    let program = program.file_name().unwrap().to_str().unwrap();
+    assert!(text.lines().any(|line| line.starts_with("# module 1 ") && line.ends_with(program)), "{text}");
+    let label = format!("# label {ordered:?} %3D1%2B1%2C%20%22%C3%A9%22%0A\n");
+    for note in ["# stack 2 1+0x", "# segment 0x", "# release 0x", &label, &format!("# left {:#x}\nfree,", twins[1])] {
+        assert_eq!(text.matches(note).count(), 1, "{note} in {text}");
+    }
+    Ok(())
 }

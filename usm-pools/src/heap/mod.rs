@@ -212,6 +212,16 @@ impl Heap {
         self.check_pool(pool).map(|()| pool.lock(&self.map).stats()).unwrap_or_default()
     }
 
+    /// The size of each live block of a pool that is in none of its [size classes](PoolStats::classes).
+    pub fn large_block_sizes(&self, pool: &Pool) -> Vec<usize> {
+        self.check_pool(pool).map(|()| pool.lock(&self.map).large_block_sizes()).unwrap_or_default()
+    }
+
+    /// The bytes of a pool's driver allocations that hold no block, and could go back now.
+    pub fn returnable_bytes(&self, pool: &Pool) -> usize {
+        self.check_pool(pool).map(|()| pool.lock(&self.map).returnable_bytes()).unwrap_or_default()
+    }
+
     /// Starts every peak, of the heap and of its pools, again from the current figure.
     pub fn reset_peaks(&self) {
         self.pools().iter().for_each(|(_, pool)| pool.lock(&self.map).reset_peaks());

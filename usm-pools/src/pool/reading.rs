@@ -2,6 +2,7 @@
 
 use super::Locked;
 use crate::class::{CLASSES, Class};
+use crate::ranges::Status;
 use crate::{ClassStats, PoolStats, Usage};
 
 impl Locked<'_> {
@@ -33,6 +34,16 @@ impl Locked<'_> {
             chunk_moves: counts.chunk_moves,
             classes,
         }
+    }
+
+    /// The requested size of each live block that is in no slab.
+    pub(crate) fn large_block_sizes(&self) -> Vec<usize> {
+        let segments = self.state.segments.iter().filter_map(|(_, segment)| segment.as_ref());
+        let ranges = segments.flat_map(|segment| self.state.ranges.chain(segment.first)).map(|(_, range)| range);
+        ranges
+            .filter(|range| matches!(range.status, Status::Live | Status::Revived))
+            .map(|range| range.requested)
+            .collect()
     }
 
     fn class_stats(&self, class: Class, in_caches: usize) -> Option<ClassStats> {

@@ -245,6 +245,11 @@ impl Locked<'_> {
         found
     }
 
+    /// The bytes of the idle segments that could go back now.
+    pub(crate) fn returnable_bytes(&self) -> usize {
+        self.returnable(&KEPT_AREAS).iter().map(|&(_, size)| size).sum()
+    }
+
     /// Detaches at least `bytes` of the candidates if it can, passing over a segment when the smaller ones suffice.
     fn detach_some(&mut self, candidates: Vec<(u32, usize)>, bytes: usize) -> usize {
         let mut smaller: usize = candidates.iter().map(|(_, size)| size).sum();

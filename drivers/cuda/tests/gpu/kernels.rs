@@ -123,3 +123,23 @@ fn faulty_ptx_fails_with_the_compilers_message() {
     assert_eq!(result, ZE_RESULT_ERROR_MODULE_BUILD_FAILURE);
     assert!(log.contains("frobnicate"), "{log}");
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn each_run_of_a_list_gives_the_same_order_of_launches_and_other_commands() {
+    let rig = Rig::new();
+    let (mut list, runner, memory) = (rig.regular(), rig.immediate(), rig.on_device(8));
+    let [add_one, scale] = [c"add_one", c"scale"].map(|name| rig.kernel(TEST_KERNELS, name, memory));
+    for factor in [2u32, 3] {
+        rig.set(scale, 1, &factor);
+        [add_one, scale, add_one].into_iter().for_each(|kernel| rig.launch(list, kernel, [1, 1], &[]));
+        rig.copy(list, memory.wrapping_byte_add(4), memory, 4, null_mut(), &[]);
+    }
+    ze!(rig, zeCommandListClose(list));
+    rig.fill(runner, memory, &[0], 8, null_mut(), &[]);
+
+    for expected in [13, 91, 559] {
+        ze!(rig, zeCommandListImmediateAppendCommandListsExp(runner, 1, &mut list, null_mut(), 0, null_mut()));
+        assert_eq!(rig.words(runner, memory, 2), [expected; 2]);
+    }
+}

@@ -227,6 +227,11 @@ impl<T> Buffer<T> {
         }
         self.block.base().as_ptr().cast()
     }
+
+    /// Names its block in the trace, as [`Context::label`] does.
+    pub fn label(&self, name: &str) {
+        self.context().label(self.block.base().as_ptr(), name);
+    }
 }
 
 impl<T> fmt::Debug for Buffer<T> {

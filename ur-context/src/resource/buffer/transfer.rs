@@ -24,6 +24,8 @@ const MOST_STAGED: usize = 32 << 20;
 /// All that the writes of a context have staged so far, wrapping around.
 struct StagedBytes(AtomicUsize);
 
+type Reading<T> = Pin<Box<dyn Future<Output = Result<Vec<T>>> + Send>>;
+
 impl Queue {
     /// Copies a slice into a buffer, or into a part of one. The slice is free again on return, while the device may
     /// still be copying. It waits for the queue's earlier work only for a slice of more than 2 MiB, or when more
@@ -89,10 +91,7 @@ impl Queue {
     /// # Errors
     ///
     /// As [`read`](Self::read), now or from the future.
-    pub fn read_async<'a, T: Pod + Send>(
-        &self,
-        src: impl Into<Slice<'a, T>>,
-    ) -> Result<Pin<Box<dyn Future<Output = Result<Vec<T>>> + Send>>> {
+    pub fn read_async<'a, T: Pod + Send>(&self, src: impl Into<Slice<'a, T>>) -> Result<Reading<T>> {
         let src = src.into();
         let mut stage = Buffer::new(self.context(), Place::Host, src.len())?;
         let copied = self.copy_with_event(&mut stage, src)?;

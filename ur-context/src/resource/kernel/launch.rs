@@ -12,6 +12,7 @@ use super::function::Kernel;
 use super::large_buffers;
 use super::state::{Shape, State};
 use crate::lane::{Launcher, Resource};
+use crate::profiler::Work;
 use crate::resource::buffer::{BlockUse, Buffer, BufferArg, Slice, SliceMut};
 use crate::{Context, Device, Error, Result};
 
@@ -210,6 +211,10 @@ impl Launcher for Launch<'_> {
         let saved = |arguments| SavedLaunch { state: Arc::clone(self.kernel.state()), shape: self.shape, arguments };
         Ok(state.arguments().0.snapshot().map(|arguments| Box::new(saved(arguments)) as _))
     }
+
+    fn work(&self) -> Work {
+        Work::Kernel { name: self.kernel.state().lock().name(), items: self.shape.global }
+    }
 }
 
 /// A launch that owns its arguments. It keeps the driver's kernel alive, but not the context.
@@ -234,5 +239,9 @@ impl Launcher for SavedLaunch {
 
     unsafe fn save(&self) -> Result<Option<Box<dyn Launcher + Send>>> {
         Ok(Some(Box::new(self.clone())))
+    }
+
+    fn work(&self) -> Work {
+        Work::Kernel { name: self.state.lock().name(), items: self.shape.global }
     }
 }

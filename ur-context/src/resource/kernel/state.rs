@@ -1,5 +1,7 @@
 //! What the driver already knows of a kernel's next launch.
 
+use std::sync::Arc;
+
 use level_zero::sys::{self, ze_group_count_t, ze_kernel_handle_t};
 
 use super::arguments::Arguments;
@@ -50,12 +52,18 @@ pub(super) struct State {
     suggestion: Option<([usize; 3], [u32; 3])>,
     /// Others have the handle, and may change it unseen.
     is_shared: bool,
+    name: Option<Arc<str>>,
 }
 
 impl State {
     pub(super) fn new(native: level_zero::Kernel, device: &Device, is_shared: bool) -> Self {
         let (device, arguments) = (device.clone(), Arguments::new());
-        Self { native, device, arguments, group: None, offset: [0; 3], suggestion: None, is_shared }
+        Self { native, device, arguments, group: None, offset: [0; 3], suggestion: None, is_shared, name: None }
+    }
+
+    /// Its name, for the profiler. The driver is asked once.
+    pub(super) fn name(&mut self) -> Arc<str> {
+        Arc::clone(self.name.get_or_insert_with(|| self.native.name().as_deref().unwrap_or("kernel").into()))
     }
 
     #[inline]

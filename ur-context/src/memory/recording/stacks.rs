@@ -1,0 +1,129 @@
+//! The callers of an allocation. A trace has each distinct stack once, as offsets in files, for `zectx explain` to name.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{fmt, ptr};
+
+use findshlibs::{Segment, SharedLibrary, TargetSharedLibrary};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use super::python;
+
+/// Of each kind, from the inside out.
+pub(super) const MOST_FRAMES: usize = 64;
+/// With these, a stack's line stays within what a trace's reader takes.
+const LONGEST_TEXT: usize = 300;
+const LONGEST_LINE: usize = 60_000;
+/// After so many stacks the table starts afresh, and those that come again are written again.
+const MOST_STACKS: usize = 1 << 16;
+
+/// Text without separators, quotes or spaces, so that a spreadsheet leaves it alone. Too long a text loses its start.
+pub(super) fn encoded(text: &[u8]) -> impl fmt::Display {
+    encoded_whole(&text[text.len().saturating_sub(LONGEST_TEXT)..])
+}
+
+fn encoded_whole(text: &[u8]) -> impl fmt::Display {
+    const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'_').remove(b'-');
+    percent_encode(text, UNSAFE)
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Stack {
+    return_addresses: Vec<usize>,
+    /// As they are written.
+    python_frames: String,
+}
+
+impl Stack {
+    /// No lock of the trace's may be held, since this can wait for the dynamic linker's and for Python's.
+    pub(super) fn of_this_thread(with_python: bool) -> Self {
+        let mut frames = [ptr::null_mut(); MOST_FRAMES];
+        // SAFETY: The array has room for that many addresses.
+        let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MOST_FRAMES as i32) };
+        let mut python_frames = String::new();
+        if with_python {
+            python::each_frame(|name, file, line| {
+                if python_frames.len() < LONGEST_LINE {
+                    python_frames += &format!(" {}@{}:{line}", encoded(name), encoded(file));
+                }
+            });
+        }
+        Self { return_addresses: frames[..count as usize].iter().map(|frame| frame.addr()).collect(), python_frames }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct StackTable {
+    ids: HashMap<Stack, u64>,
+    last_id: u64,
+    /// Those that have been written, whose ids count from 1.
+    modules: Vec<Module>,
+}
+
+/// The program or a shared library, as it is loaded.
+#[derive(PartialEq, Eq)]
+struct Module {
+    name: PathBuf,
+    /// What has been added to the file's addresses.
+    bias: usize,
+    code: Vec<Range<usize>>,
+    build_id: Option<String>,
+}
+
+impl StackTable {
+    /// Adds the lines that define the stack to `lines`, if it is new.
+    pub(super) fn id_of(&mut self, stack: Stack, lines: &mut String) -> u64 {
+        if let Some(&id) = self.ids.get(&stack) {
+            return id;
+        }
+        if self.ids.len() == MOST_STACKS {
+            self.ids.clear();
+        }
+        let mut frames = String::new();
+        // A return address may already belong to the next line.
+        for address in stack.return_addresses.iter().map(|address| address.saturating_sub(1)) {
+            let (module, bias) = self.module_at(address, lines).unwrap_or((0, 0));
+            frames += &format!(" {module}+{:#x}", address - bias);
+        }
+        self.last_id += 1;
+        *lines += &format!("# stack {}{frames}{}\n", self.last_id, stack.python_frames);
+        self.ids.insert(stack, self.last_id);
+        self.last_id
+    }
+
+    /// The id and the bias of the module with this code.
+    fn module_at(&mut self, address: usize, lines: &mut String) -> Option<(usize, usize)> {
+        if let Some(position) = self.modules.iter().position(|module| module.holds(address)) {
+            return Some((position + 1, self.modules[position].bias));
+        }
+        let (module, id) = (Module::holding(address)?, self.modules.len() + 1);
+        let path = std::path::absolute(&module.name).unwrap_or_default();
+        let build_id = module.build_id.as_deref().unwrap_or("-");
+        *lines += &format!("# module {id} {build_id} {}\n", encoded_whole(path.as_os_str().as_bytes()));
+        Some((id, self.modules.push_mut(module).bias))
+    }
+}
+
+impl Module {
+    fn holding(address: usize) -> Option<Self> {
+        let mut found = None;
+        TargetSharedLibrary::each(|library| {
+            let range = |segment: <TargetSharedLibrary<'_> as SharedLibrary>::Segment| {
+                let start = segment.actual_virtual_memory_address(library).0;
+                start..start + segment.len()
+            };
+            let code: Vec<_> = library.segments().filter(Segment::is_code).map(range).collect();
+            if code.iter().any(|range| range.contains(&address)) {
+                let (name, build_id) = (Path::new(library.name()).into(), library.id().map(|id| id.to_string()));
+                found = Some(Self { name, bias: library.virtual_memory_bias().0, code, build_id });
+            }
+        });
+        found
+    }
+
+    fn holds(&self, address: usize) -> bool {
+        self.code.iter().any(|range| range.contains(&address))
+    }
+}
