@@ -43,12 +43,8 @@ pub(crate) fn save(
 }
 
 /// Names the series in a row at the top of `area`, where the names cover no data, and returns the rest of it.
-pub(crate) fn legend<'a>(area: &Area<'a>, names: &[String]) -> Result<Area<'a>> {
-    legend_in(area, names, &COLOURS)
-}
-
-/// As [`legend`], for series that take these colours in turn.
-pub(crate) fn legend_in<'a>(area: &Area<'a>, names: &[String], colours: &[RGBColor]) -> Result<Area<'a>> {
+/// The series take these colours in turn.
+pub(crate) fn legend<'a>(area: &Area<'a>, names: &[String], colours: &[RGBColor]) -> Result<Area<'a>> {
     let mut x = 80;
     for (name, colour) in names.iter().zip(colours.iter().cycle()) {
         area.draw(&Rectangle::new([(x, 8), (x + 18, 12)], colour.filled()))?;

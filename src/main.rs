@@ -9,6 +9,7 @@ mod device_list;
 mod devices;
 mod driver;
 mod environment;
+mod explain;
 mod identity;
 mod kernel;
 mod launcher;
@@ -61,6 +62,8 @@ enum Command {
     CheckWorker,
     /// Replay an allocation trace with and without pooling
     Replay(replay::Arguments),
+    /// Show who holds the memory of a trace at its peak and at each failure, and what leaked
+    Explain(explain::Arguments),
     /// Measure allocation, latency and bandwidth on all devices side by side
     Bench(bench::Arguments),
     /// Show stored results of `bench`, merged into one report
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
         Command::Env(recording) => start::print(&recording, driver, format),
         Command::Devices => devices::run(driver, format),
         Command::Replay(arguments) => replay::run(&arguments, driver, format),
+        Command::Explain(arguments) => explain::run(&arguments, format),
         Command::Bench(arguments) => bench::run(&arguments, driver, format),
         Command::Report(arguments) => results::report(&arguments, format),
         Command::Compare(arguments) => return results::compare(&arguments, format),

@@ -10,14 +10,17 @@ use std::io::{Read, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use trace::{OtherLines, Reader, Step, Totals};
+use trace::{Event, OtherLines, Reader, Step, Totals};
 
 /// The steps up to the end or the first error, and the totals if it was the end.
 fn read(input: impl Read) -> (Vec<Step>, Option<Totals>) {
     let mut steps = Vec::new();
-    let totals = Reader::new(input, OtherLines::Refuse).and_then(|mut reader| {
-        while let Some(step) = reader.next_step()? {
-            steps.push(step);
+    let totals = Reader::new(input, OtherLines::Refuse).and_then(|reader| {
+        let mut reader = reader.with_details();
+        while let Some(event) = reader.next_event()? {
+            if let Event::Step { step, .. } = event {
+                steps.push(step);
+            }
         }
         Ok(reader.totals().clone())
     });

@@ -7,6 +7,7 @@ mod arena;
 mod plot;
 mod report;
 mod script;
+mod settings;
 mod smallest;
 mod verify;
 
@@ -18,17 +19,19 @@ use ur_context::{Config, Device, ErrorKind};
 use zectx_drivers::DriverName;
 
 use self::arena::{Arena, Blocks};
-use self::report::{Figures, PlaceFigures, Report, Retried};
+use self::plot::Plot;
+use self::report::{Compared, Figures, PlaceFigures, Report, Retried};
 use self::script::Script;
+use self::settings::Settings;
 use crate::device_list::DeviceList;
 use crate::driver::{Driver, config_without_trace};
 use crate::output::{self, Format};
 use crate::trace::OtherLines;
 
 #[derive(clap::Args)]
-#[command(after_help = "Limits: 64 KiB in a row, and 4,000,000 blocks live at once.")]
+#[command(after_help = "Limits: 64 KiB in a row, 4,000,000 blocks live at once, and 1 GiB in a snapshot.")]
 pub(crate) struct Arguments {
-    /// A CSV trace or an RMM log, plain or gzip; - is standard input
+    /// A CSV trace, an RMM log or a PyTorch snapshot, plain or gzip; - is standard input
     trace: PathBuf,
 
     /// Check that no live blocks overlap, and that both ends of each block keep a stamp until its free
@@ -46,6 +49,10 @@ pub(crate) struct Arguments {
     /// Leave out the replay without pooling, which is slow on hardware
     #[arg(long)]
     pooled_only: bool,
+
+    /// Also replay with these variables, such as 'ZECTX_GROWTH=mapped ZECTX_BUDGET=8G'; each use adds a column
+    #[arg(long, value_name = "SETTINGS")]
+    compare: Vec<Settings>,
 
     /// Find the least device memory on which the trace completes, on the software driver
     #[arg(long)]
@@ -88,6 +95,7 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
         error: outcome.as_ref().err().map(|error| format!("{error:#}")),
         unpooled: None,
         unpooled_error: None,
+        compared: Vec::new(),
         recorded_failures: Vec::new(),
         smallest_device,
         verification: None,
@@ -100,8 +108,12 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
             Ok((_, Err(error))) | Err(error) => report.unpooled_error = Some(format!("{error:#}")),
         }
     }
+    report.recorded_failures = retry_failures(&mut script, &devices, &config, outcome.is_ok())?;
+    for settings in &arguments.compare {
+        let compared = compare(&mut script, &devices, settings, &config, arguments);
+        report.compared.push(compared.with_context(|| format!("{}, with {settings}", report.trace))?);
+    }
     if outcome.is_ok() {
-        report.recorded_failures = retry_failures(&mut script, &devices, &config)?;
         let verify = || Arena::run(&devices, &config, |arena| verify::run(&mut script, arena));
         let verification = arguments.verify.then(verify).transpose();
         report.verification = verification.with_context(|| format!("{} failed verification", report.trace))?;
@@ -110,8 +122,8 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
         draw(&mut script, &devices, &config, &report, path)?;
     }
     driver.check_rules()?;
-    // For a person the error says all, unless there is a size that would have done.
-    if outcome.is_ok() || format == Format::Json || arguments.smallest_device {
+    // For a person the error says all, unless there is a size or a setting that might have done.
+    if outcome.is_ok() || format == Format::Json || arguments.smallest_device || !arguments.compare.is_empty() {
         format.print(&report, Report::text)?;
     }
     outcome.with_context(|| report.trace.clone())?;
@@ -155,8 +167,32 @@ fn measure(
     })
 }
 
-/// Plays the script again, and asks for each allocation that failed in the recording where it did.
-fn retry_failures(script: &mut Script, devices: &[Device], config: &Config) -> Result<Vec<Retried>> {
+/// The passes with other settings. That they run out of memory is a result, and no error.
+fn compare(
+    script: &mut Script,
+    devices: &[Device],
+    settings: &Settings,
+    base: &Config,
+    arguments: &Arguments,
+) -> Result<Compared> {
+    let config = settings.over(base)?;
+    let (figures, outcome) = measure(script, "comparing", devices, &config)?;
+    let recorded_failures = retry_failures(script, devices, &config, outcome.is_ok())?;
+    script.keep_device_numbers(false);
+    let smallest = arguments.smallest_device.then(|| smallest::find(script, &config, false));
+    script.keep_device_numbers(arguments.devices.is_some());
+    let smallest_device = match smallest {
+        // A budget that is too small fails on a device of any size.
+        Some(Err(_)) if outcome.is_err() => None,
+        smallest => smallest.transpose()?.map(|smallest| smallest.pooled),
+    };
+    let error = outcome.err().map(|error| format!("{error:#}"));
+    Ok(Compared { settings: settings.to_string(), figures, error, recorded_failures, smallest_device })
+}
+
+/// Plays the script again, and asks for each allocation that failed in the recording where it did. A script that is
+/// known not to complete is played as far as it goes.
+fn retry_failures(script: &mut Script, devices: &[Device], config: &Config, completes: bool) -> Result<Vec<Retried>> {
     let failures: Vec<_> =
         script.notes.failures.iter().map(|failure| (*failure, script.as_played(failure.place))).collect();
     if failures.is_empty() {
@@ -170,16 +206,19 @@ fn retry_failures(script: &mut Script, devices: &[Device], config: &Config) -> R
                 Err(error) if is_refusal(&error) => false,
                 Err(error) => return Err(error).with_context(|| format!("line {}", failure.line)),
             };
-            retried.push(Retried { line: failure.line, size: failure.size, granted });
+            retried.push(Retried { line: failure.line, size: failure.size, place: failure.place, granted });
         }
         Ok(())
     };
-    Arena::run(devices, config, |arena| {
+    let played = Arena::run(devices, config, |arena| {
         script.play("retrying failures", |steps| {
             steps.iter().try_for_each(|step| retry_before(arena, step.line).and_then(|()| arena.apply(step)))
         })?;
         retry_before(arena, u64::MAX)
-    })?;
+    });
+    if completes {
+        played?;
+    }
     Ok(retried)
 }
 
@@ -188,25 +227,13 @@ fn is_refusal(error: &ur_context::Error) -> bool {
         || matches!(error, ur_context::Error::InvalidSize { .. })
 }
 
-/// Plots the devices' memory, or the host's if the trace has no other, up to the row that failed if one did.
+/// Plots each place, up to the row that failed if one did.
 fn draw(script: &mut Script, devices: &[Device], config: &Config, report: &Report, path: &Path) -> Result<()> {
-    let [has_device, has_host] =
-        [true, false].map(|wanted| script.places().any(|(place, _)| place.has_device() == wanted));
-    let mut timeline = plot::Timeline::new(script.len());
-    let (mut requested, mut is_plotted) = (0, Vec::new());
+    let places: Vec<_> = script.places().map(|(place, _)| (place, script.as_played(place))).collect();
+    let mut plot = Plot::new(&places, script.len(), &report.recorded_failures);
     let played = Arena::run(devices, config, |arena| {
         script.play("plotting", |steps| {
-            for step in steps {
-                let slot = step.slot as usize;
-                is_plotted.resize(is_plotted.len().max(slot + 1), false);
-                is_plotted[slot] = step.place.map_or(is_plotted[slot], |place| place.has_device() == has_device);
-                if is_plotted[slot] {
-                    arena.apply(step)?;
-                    requested = if step.place.is_some() { requested + step.size } else { requested - step.size };
-                }
-                timeline.record(arena.context().reserved_bytes() as u64, requested);
-            }
-            Ok(())
+            steps.iter().try_for_each(|step| arena.apply(step).map(|()| plot.record(step, arena.context())))
         })
     });
     if report.error.is_none() {
@@ -215,7 +242,7 @@ fn draw(script: &mut Script, devices: &[Device], config: &Config, report: &Repor
     let name = Path::new(&report.trace).file_name().unwrap_or_default().to_string_lossy();
     let (rows, allocations) = (output::count(report.totals.rows), output::count(report.pooled.driver_allocations));
     let mut details = format!("{rows} rows, {allocations} driver allocations, {} driver", report.driver.name);
-    details.extend((has_device && has_host).then_some(", without host memory"));
+    details.extend((places.len() > plot::MAX_PANELS).then(|| format!(", the first {} places", plot::MAX_PANELS)));
     details.extend(report.error.as_ref().map(|_| ", up to the row that failed"));
-    timeline.save(path, [&name, &details])
+    plot.save(path, [&name, &details])
 }

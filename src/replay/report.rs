@@ -6,7 +6,7 @@ use super::smallest::SmallestDevice;
 use super::verify::Verification;
 use crate::driver::DriverSummary;
 use crate::output::{self, bytes, count};
-use crate::trace::Totals;
+use crate::trace::{Place, Totals};
 
 #[derive(Serialize)]
 pub(super) struct Report {
@@ -23,9 +23,21 @@ pub(super) struct Report {
     pub(super) error: Option<String>,
     pub(super) unpooled: Option<Figures>,
     pub(super) unpooled_error: Option<String>,
+    pub(super) compared: Vec<Compared>,
     pub(super) recorded_failures: Vec<Retried>,
     pub(super) smallest_device: Option<SmallestDevice>,
     pub(super) verification: Option<Verification>,
+}
+
+/// The replay with other settings.
+#[derive(Serialize)]
+pub(super) struct Compared {
+    pub(super) settings: String,
+    #[serde(flatten)]
+    pub(super) figures: Figures,
+    pub(super) error: Option<String>,
+    pub(super) recorded_failures: Vec<Retried>,
+    pub(super) smallest_device: Option<u64>,
 }
 
 /// What one pass cost.
@@ -54,6 +66,7 @@ pub(super) struct PlaceFigures {
 pub(super) struct Retried {
     pub(super) line: u64,
     pub(super) size: u64,
+    pub(super) place: Place,
     pub(super) granted: bool,
 }
 
@@ -77,6 +90,10 @@ impl Report {
             format!("Driver: {}\n", self.driver),
             self.table() + "\n",
         ];
+        for (number, Compared { settings, error, .. }) in (1..).zip(&self.compared) {
+            lines.push(format!("Settings {number}: {settings}"));
+            lines.extend(error.iter().map(|error| format!("  The replay failed, so its figures end there: {error}")));
+        }
         lines.extend(self.unpooled_error.iter().map(|error| format!("Without pooling the replay failed: {error}")));
         lines.extend(self.recorded_failures.first().map(|first| {
             let granted = self.recorded_failures.iter().filter(|failure| failure.granted).count();
@@ -100,7 +117,11 @@ impl Report {
     }
 
     fn table(&self) -> String {
-        let passes: Vec<_> = [&self.pooled].into_iter().chain(&self.unpooled).collect();
+        let passes: Vec<_> = [&self.pooled]
+            .into_iter()
+            .chain(&self.unpooled)
+            .chain(self.compared.iter().map(|compared| &compared.figures))
+            .collect();
         let mut rows = Vec::new();
         let mut row = |label: String, cell: &dyn Fn(&Figures) -> String| {
             rows.push([label].into_iter().chain(passes.iter().map(|pass| cell(pass))).collect());
@@ -119,10 +140,42 @@ impl Report {
         }
         row("Driver allocations".into(), &|pass| count(pass.driver_allocations));
         row("Driver frees".into(), &|pass| count(pass.driver_frees));
-        if self.pooled.chunk_moves != 0 {
+        if passes.iter().any(|pass| pass.chunk_moves != 0) {
             row("Chunks moved".into(), &|pass| count(pass.chunk_moves));
         }
         row("Time".into(), &|pass| output::nanoseconds(pass.seconds * 1e9));
-        output::table(&["", "Pooled", "Unpooled"][..=passes.len()], 1, rows)
+        if !self.compared.is_empty() {
+            rows.extend(self.outcome_rows());
+        }
+        let mut header = vec![String::new(), "Pooled".into()];
+        header.extend(self.unpooled.as_ref().map(|_| "Unpooled".into()));
+        header.extend((1..=self.compared.len()).map(|number| format!("Settings {number}")));
+        output::table(&header, 1, rows)
+    }
+
+    /// How each column's replay ended. A row without any figure is left out.
+    fn outcome_rows(&self) -> Vec<Vec<String>> {
+        let completes = |error: &Option<String>| Some(if error.is_none() { "yes" } else { "no" }.to_owned());
+        let fitted = |tried: &[Retried]| {
+            tried.first().map(|_| format!("{} of {}", tried.iter().filter(|tried| tried.granted).count(), tried.len()))
+        };
+        let smallest = self.smallest_device.as_ref();
+        let mut columns = vec![[
+            completes(&self.error),
+            fitted(&self.recorded_failures),
+            smallest.map(|smallest| bytes(smallest.pooled)),
+        ]];
+        if self.unpooled.is_some() {
+            columns.push([completes(&None), None, smallest.and_then(|smallest| smallest.unpooled).map(bytes)]);
+        }
+        columns.extend(self.compared.iter().map(|other| {
+            [completes(&other.error), fitted(&other.recorded_failures), other.smallest_device.map(bytes)]
+        }));
+        let labels = ["Completes", "Recorded failures that fitted", "Smallest device"].into_iter().enumerate();
+        let rows = labels.filter(|&(row, _)| columns.iter().any(|column| column[row].is_some())).map(|(row, label)| {
+            let cells = columns.iter().map(|column| column[row].clone().unwrap_or_else(|| "-".into()));
+            [label.into()].into_iter().chain(cells).collect()
+        });
+        rows.collect()
     }
 }

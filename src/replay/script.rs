@@ -72,8 +72,11 @@ impl Script {
         }
         let steps = steps.into_inner().map_err(|error| error.into_error()).context(SPOOL_FAILED)?;
         let (totals, notes) = (reader.totals().clone(), reader.into_notes());
-        let named = places.keys().chain(notes.failures.iter().map(|failure| &failure.place));
-        let mut devices: Vec<u16> = named.filter(|place| place.has_device()).map(|place| place.device).collect();
+        for failure in &notes.failures {
+            places.entry(failure.place).or_default();
+        }
+        let mut devices: Vec<u16> =
+            places.keys().filter(|place| place.has_device()).map(|place| place.device).collect();
         devices.sort_unstable();
         devices.dedup();
         Ok(Self { steps, totals, notes, places, devices, keeps_device_numbers: false })

@@ -2,26 +2,13 @@
 
 use super::numbers::{self, SizeStyle};
 use super::rows::Rows;
-use super::{Error, Kind, MAX_TITLE_LINES, Place, Problem};
+use super::{Detail, Error, Kind, MAX_TITLE_LINES, Place, Problem, Row, Verb};
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const NAMES: [&str; 5] = ["Action", "Pointer", "Size", "Place", "Device ID"];
 /// What RMM called them until 2020. They count only in a header that lacks the usual name.
 const OLD_NAMES: [&str; 2] = ["Event Type", "Address"];
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verb {
-    Allocate,
-    Free,
-    Failure,
-}
-
-pub(super) struct Row {
-    pub(super) verb: Verb,
-    pub(super) pointer: u64,
-    pub(super) size: Option<u64>,
-    pub(super) place: Place,
-}
+const DETAIL_NAMES: [&str; 4] = ["Nanoseconds", "Thread", "Queue", "Stack"];
 
 pub(super) struct Columns {
     action: usize,
@@ -29,10 +16,13 @@ pub(super) struct Columns {
     size: usize,
     place: Option<usize>,
     device: Option<usize>,
+    details: [Option<usize>; DETAIL_NAMES.len()],
     width: usize,
     /// The fewest cells, up to the last that is filled, that any row has had.
     least_filled: Option<usize>,
     size_style: SizeStyle,
+    /// Apart from that of the sizes, which no detail may change.
+    detail_style: SizeStyle,
 }
 
 impl Columns {
@@ -83,9 +73,11 @@ impl Columns {
             size: required(2)?,
             place: found[3],
             device: found[4],
+            details: DETAIL_NAMES.map(|name| (0..rows.len()).find(|&index| is_heading(&rows.cell(index), name))),
             width: rows.len(),
             least_filled: None,
             size_style: SizeStyle::for_separator(separator),
+            detail_style: SizeStyle::for_separator(separator),
         }))
     }
 
@@ -109,14 +101,31 @@ impl Columns {
         }
         Ok(Some(Row {
             verb,
-            pointer: if verb == Verb::Failure && pointer.is_empty() { 0 } else { numbers::pointer(&pointer)? },
+            pointer: if verb == Verb::Failure && pointer.is_empty() { 0 } else { numbers::pointer(&pointer)? }.into(),
             size: if size.is_empty() { None } else { Some(self.size_style.read(&size)?) },
             place: match (self.place, self.device.map(|index| rows.cell(index)).filter(|cell| !cell.is_empty())) {
                 (Some(index), _) => place(&rows.cell(index))?,
                 (None, Some(device)) => place(&format!("device:{device}"))?,
                 (None, None) => Place::default(),
             },
+            detail: Detail::default(),
         }))
+    }
+
+    /// The current row's details, and its cell of the `Stack` column as a number, unless that is empty.
+    pub(super) fn read_details(&mut self, rows: &Rows<'_>) -> (Detail, Option<Result<u64, Problem>>) {
+        let [time, thread, queue, stack] =
+            self.details.map(|column| column.map(|index| rows.cell(index)).filter(|cell| !cell.is_empty()));
+        let mut number = |cell: &str| self.detail_style.read(cell);
+        // A spreadsheet rounds long times, which is no reason to lose them.
+        let rounded = |cell: &str| cell.replace(',', ".").parse().ok().map(|time: f64| time as u64);
+        let detail = Detail {
+            nanoseconds: time.and_then(|cell| number(&cell).ok().or_else(|| rounded(&cell))),
+            thread: thread.and_then(|cell| number(&cell).ok()),
+            queue: queue.and_then(|cell| number(&cell).ok()),
+            stack: None,
+        };
+        (detail, stack.map(|cell| number(&cell)))
     }
 
     pub(super) fn note_whole_row(&mut self, rows: &Rows<'_>) {
@@ -177,7 +186,7 @@ fn verb(cell: &str) -> Option<Verb> {
     verbs.into_iter().find(|(name, _)| spells(cell, name)).map(|(_, verb)| verb)
 }
 
-fn place(cell: &str) -> Result<Place, Problem> {
+pub(super) fn place(cell: &str) -> Result<Place, Problem> {
     let (kind, device) = cell.split_once(':').unwrap_or((cell, "0"));
     let kinds = [
         ("device", Kind::Device),

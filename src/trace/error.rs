@@ -2,14 +2,23 @@
 
 use std::fmt;
 
+use super::snapshot::Refusal;
 use super::{MAX_ROW_BYTES, MAX_TITLE_LINES};
 
-/// A problem and its line, counted from 1 as an editor does.
+/// A problem and its line, counted from 1 as an editor does. Line 0 stands for the whole of a snapshot.
 #[derive(Debug, thiserror::Error)]
-#[error("line {line}: {problem}")]
 pub(crate) struct Error {
     pub(crate) line: u64,
     pub(crate) problem: Problem,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            0 => self.problem.fmt(f),
+            line => write!(f, "line {line}: {}", self.problem),
+        }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +36,9 @@ pub(crate) enum Problem {
          {MAX_TITLE_LINES} lines"
     )]
     NoHeader,
-    #[error("this is a workbook or a zip archive; save the sheet as CSV")]
+    #[error(
+        "this is a workbook or a zip archive; save the sheet as CSV, or give the snapshot that _dump_snapshot wrote"
+    )]
     Workbook,
     #[error("the header has no {0} column; a trace needs Action, Pointer and Size")]
     MissingColumn(&'static str),
@@ -64,6 +75,10 @@ pub(crate) enum Problem {
     TooManyLiveBlocks(usize),
     #[error("the live blocks add up to more than 2^64 bytes")]
     TooManyLiveBytes,
+    #[error("the distinct stacks take more than the limit of {} MiB", .0 >> 20)]
+    TooManyStacks(usize),
+    #[error(transparent)]
+    Snapshot(#[from] Refusal),
 }
 
 impl Problem {

@@ -1,26 +1,33 @@
 //! Reads an allocation trace as a stream of steps in which every free names a live block.
 //!
-//! Memory use follows the number of live blocks, never the length of the input. This module imports nothing from the
-//! rest of the program, so that a fuzz target can include it by path.
+//! Memory use follows the number of live blocks, never the length of a table; a snapshot is read whole. This module
+//! imports nothing from the rest of the program, so that a fuzz target can include it by path.
 
+mod annotations;
 mod columns;
 mod error;
+mod input;
 mod notes;
 mod numbers;
 mod rows;
+mod segments;
+mod snapshot;
+mod stacks;
+mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::fmt;
 use std::io::Read;
+use std::{fmt, vec};
 
-use columns::{Columns, Row, Verb};
 pub(crate) use error::{Error, Problem};
-pub(crate) use notes::Notes;
-use notes::{Failure, OpenEnd};
-use rows::Rows;
+use foldhash::HashMap;
+use input::Input;
+pub(crate) use notes::{Failure, MAX_FAILURES, Notes};
+pub(crate) use segments::Segments;
+pub(crate) use stacks::{Frame, Module, StackId, Stacks};
+use table::Table;
 
 /// The longest row, in bytes of UTF-8.
 pub(crate) const MAX_ROW_BYTES: usize = 64 << 10;
@@ -63,6 +70,12 @@ impl fmt::Display for Place {
     }
 }
 
+impl serde::Serialize for Place {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 /// What is done about a line that is no row.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum OtherLines {
@@ -95,92 +108,219 @@ pub(crate) struct Totals {
     pub(crate) peak_live_blocks: u64,
 }
 
-/// Turns the rows of a trace into steps.
+/// What a row tells besides its step.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Detail {
+    pub(crate) nanoseconds: Option<u64>,
+    pub(crate) thread: Option<u64>,
+    pub(crate) queue: Option<u64>,
+    pub(crate) stack: Option<StackId>,
+}
+
+/// Memory that the recorded allocator took from its driver, or gave back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SegmentChange {
+    pub(crate) base: u64,
+    pub(crate) size: u64,
+    pub(crate) place: Place,
+    pub(crate) is_release: bool,
+}
+
+/// Anything that happens in a trace. Each slot that it names is live.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Event {
+    Step {
+        step: Step,
+        address: u64,
+        detail: Detail,
+    },
+    Failure(Failure, Detail),
+    Label {
+        slot: u32,
+        text: String,
+    },
+    /// The block's context has ended, so its free is not the program's.
+    Left {
+        slot: u32,
+    },
+    Segment(SegmentChange),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verb {
+    Allocate,
+    Free,
+    Failure,
+}
+
+/// Names a block. Each device of a snapshot has a space of its own, since their histories start at different times.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Pointer {
+    space: u16,
+    address: u64,
+}
+
+impl From<u64> for Pointer {
+    fn from(address: u64) -> Self {
+        Self { space: 0, address }
+    }
+}
+
+struct Row {
+    verb: Verb,
+    pointer: Pointer,
+    size: Option<u64>,
+    place: Place,
+    detail: Detail,
+}
+
+/// An event as a file has it, before it is checked against the live blocks.
+enum Record {
+    Row(Row),
+    Label(Pointer, String),
+    Left(Pointer),
+    Segment(SegmentChange),
+}
+
+enum Source<'a> {
+    Table(Box<Table<'a>>),
+    Snapshot(vec::IntoIter<Record>),
+}
+
+/// Turns the records of a trace into events.
 pub(crate) struct Reader<'a> {
-    rows: Rows<'a>,
-    columns: Columns,
+    source: Source<'a>,
+    line: u64,
     /// The slot and size of each live block, by its pointer.
-    live: HashMap<u64, (u32, u64)>,
+    live: HashMap<Pointer, (u32, u64)>,
     /// How many live blocks of no bytes have each pointer. They may share it with each other and with a real block.
-    empty: HashMap<u64, u64>,
+    empty: HashMap<Pointer, u64>,
     vacant_slots: Vec<u32>,
     max_live_blocks: usize,
     requested: u64,
     totals: Totals,
     notes: Notes,
+    stacks: Stacks,
 }
 
 impl<'a> Reader<'a> {
-    /// Reads up to the header of a plain or gzip trace.
+    /// Reads up to the header of a table, or the whole of a snapshot. Either may be in gzip.
     pub(crate) fn new(input: impl Read + 'a, other_lines: OtherLines) -> Result<Self, Error> {
-        let mut rows = Rows::new(input, other_lines)?;
-        let columns = Columns::find(&mut rows)?;
+        let mut stacks = Stacks::default();
+        let source = match input::recognize(input).map_err(|problem| Error { line: 1, problem })? {
+            Input::Text(text) => Source::Table(Box::new(Table::new(text, other_lines)?)),
+            Input::Pickle(pickle) => {
+                let records = snapshot::read(pickle, &mut stacks).map_err(|problem| Error { line: 0, problem })?;
+                Source::Snapshot(records.into_iter())
+            }
+        };
         Ok(Self {
-            rows,
-            columns,
-            live: HashMap::new(),
-            empty: HashMap::new(),
+            source,
+            line: 0,
+            live: HashMap::default(),
+            empty: HashMap::default(),
             vacant_slots: Vec::new(),
             max_live_blocks: MAX_LIVE_BLOCKS,
             requested: 0,
             totals: Totals::default(),
             notes: Notes::default(),
+            stacks,
         })
+    }
+
+    /// Also reads a table's times, stacks, labels and segments, which are otherwise passed over.
+    pub(crate) fn with_details(mut self) -> Self {
+        if let Source::Table(table) = &mut self.source {
+            table.read_details();
+        }
+        self
+    }
+
+    pub(crate) fn is_snapshot(&self) -> bool {
+        matches!(self.source, Source::Snapshot(_))
+    }
+
+    /// The line of the last event. A snapshot has no lines, so its events are counted instead.
+    pub(crate) fn line(&self) -> u64 {
+        self.line
     }
 
     pub(crate) fn totals(&self) -> &Totals {
         &self.totals
     }
 
-    pub(crate) fn into_notes(mut self) -> Notes {
-        self.notes.incomplete = self.rows.is_marked_incomplete();
-        self.notes
+    /// The stacks of the events so far.
+    pub(crate) fn stacks(&self) -> &Stacks {
+        &self.stacks
     }
 
-    /// The next row, unless the line is empty, skipped or cut off.
-    fn read_row(&mut self) -> Result<Option<Row>, Problem> {
-        let (row, line) = (self.columns.read(&self.rows), self.rows.line());
-        if row.as_ref().is_err_and(Problem::is_other_line) && self.rows.skips_other_lines() {
-            self.notes.other_lines += 1;
-            return Ok(None);
-        }
-        if self.rows.lacks_line_end() && !matches!(row, Ok(None)) {
-            if self.columns.looks_cut(&self.rows, row.as_ref().err()) {
-                self.notes.open_end = Some(OpenEnd::Cut(line));
-                return Ok(None);
-            }
-            let ends_in_size =
-                matches!(&row, Ok(Some(row)) if row.verb == Verb::Allocate) && self.columns.ends_in_size(&self.rows);
-            self.notes.open_end = ends_in_size.then_some(OpenEnd::InSize(line));
-        }
-        if matches!(row, Ok(Some(_))) {
-            self.columns.note_whole_row(&self.rows);
-        }
-        row
+    pub(crate) fn into_notes(self) -> Notes {
+        self.finish().0
+    }
+
+    pub(crate) fn finish(self) -> (Notes, Stacks) {
+        (self.notes, self.stacks)
     }
 
     /// The next step, or `None` at the end of the trace.
     pub(crate) fn next_step(&mut self) -> Result<Option<Step>, Error> {
-        while self.rows.advance()? {
-            let line = self.rows.line();
-            let at_line = |problem| Error { line, problem };
-            let Some(row) = self.read_row().map_err(at_line)? else { continue };
-            self.totals.rows += 1;
-            let step = match row.verb {
-                Verb::Allocate => self.allocate(&row, line),
-                Verb::Free => self.free(&row, line),
-                Verb::Failure => {
-                    let size = row.size.filter(|&size| size != 0);
-                    size.into_iter().for_each(|size| self.notes.add_failure(Failure { line, size, place: row.place }));
-                    Ok(None)
-                }
-            };
-            match step.map_err(at_line)? {
-                Some(step) => return Ok(Some(step)),
-                None => self.totals.skipped_rows += 1,
+        while let Some(event) = self.next_event()? {
+            if let Event::Step { step, .. } = event {
+                return Ok(Some(step));
             }
         }
         Ok(None)
+    }
+
+    /// The next event, or `None` at the end of the trace.
+    pub(crate) fn next_event(&mut self) -> Result<Option<Event>, Error> {
+        while let Some(record) = self.next_record()? {
+            let event = match record {
+                Record::Row(row) => self.apply(&row).map_err(|problem| Error { line: self.line, problem })?,
+                Record::Label(pointer, text) => self.slot_of(pointer).map(|slot| Event::Label { slot, text }),
+                Record::Left(pointer) => self.slot_of(pointer).map(|slot| Event::Left { slot }),
+                Record::Segment(change) => Some(Event::Segment(change)),
+            };
+            if event.is_some() {
+                return Ok(event);
+            }
+        }
+        Ok(None)
+    }
+
+    fn next_record(&mut self) -> Result<Option<Record>, Error> {
+        let (record, line) = match &mut self.source {
+            Source::Table(table) => (table.next(&mut self.notes, &mut self.stacks)?, table.line()),
+            Source::Snapshot(records) => (records.next(), self.line + 1),
+        };
+        self.line = line;
+        Ok(record)
+    }
+
+    fn slot_of(&mut self, pointer: Pointer) -> Option<u32> {
+        let slot = self.live.get(&pointer).map(|&(slot, _)| slot);
+        if slot.is_none() && !self.empty.contains_key(&pointer) {
+            self.notes.add_faulty_detail(self.line);
+        }
+        slot
+    }
+
+    fn apply(&mut self, row: &Row) -> Result<Option<Event>, Problem> {
+        let line = self.line;
+        self.totals.rows += 1;
+        let step = match row.verb {
+            Verb::Allocate => self.allocate(row, line)?,
+            Verb::Free => self.free(row, line)?,
+            Verb::Failure => None,
+        };
+        if let Some(step) = step {
+            return Ok(Some(Event::Step { step, address: row.pointer.address, detail: row.detail }));
+        }
+        self.totals.skipped_rows += 1;
+        let Some(size) = row.size.filter(|&size| size != 0 && row.verb == Verb::Failure) else { return Ok(None) };
+        let failure = Failure { line, size, place: row.place };
+        self.notes.add_failure(failure);
+        Ok(Some(Event::Failure(failure, row.detail)))
     }
 
     fn allocate(&mut self, row: &Row, line: u64) -> Result<Option<Step>, Problem> {
@@ -194,7 +334,7 @@ impl<'a> Reader<'a> {
         }
         let next_slot = self.live.len() as u32;
         let Entry::Vacant(entry) = self.live.entry(row.pointer) else {
-            return Err(Problem::AlreadyLive(row.pointer));
+            return Err(Problem::AlreadyLive(row.pointer.address));
         };
         self.requested = self.requested.checked_add(size).ok_or(Problem::TooManyLiveBytes)?;
         let slot = self.vacant_slots.pop().unwrap_or(next_slot);
@@ -210,8 +350,8 @@ impl<'a> Reader<'a> {
             return Ok(None);
         }
         let Some((slot, size)) = self.live.remove(&row.pointer) else {
-            let is_harmless = self.forget_empty(row.pointer) || row.pointer == 0;
-            return if is_harmless { Ok(None) } else { Err(Problem::NotLive(row.pointer)) };
+            let is_harmless = self.forget_empty(row.pointer) || row.pointer.address == 0;
+            return if is_harmless { Ok(None) } else { Err(Problem::NotLive(row.pointer.address)) };
         };
         self.vacant_slots.push(slot);
         self.requested -= size;
@@ -220,7 +360,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Drops one empty block with this pointer, and says whether there was one.
-    fn forget_empty(&mut self, pointer: u64) -> bool {
+    fn forget_empty(&mut self, pointer: Pointer) -> bool {
         let Entry::Occupied(mut count) = self.empty.entry(pointer) else { return false };
         *count.get_mut() -= 1;
         if *count.get() == 0 {

@@ -3,7 +3,7 @@
 use super::Place;
 
 /// How many failed allocations are kept.
-const MAX_FAILURES: usize = 1_000;
+pub(crate) const MAX_FAILURES: usize = 1_000;
 
 /// An allocation that failed in the recorded program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,11 +31,17 @@ pub(crate) struct Notes {
     pub(crate) incomplete: bool,
     pub(crate) failures: Vec<Failure>,
     failures_left_out: u64,
+    /// How many details were passed over, and the line of the first.
+    faulty_details: Option<(u64, u64)>,
 }
 
 impl Notes {
     pub(super) fn add_failure(&mut self, failure: Failure) {
         if self.failures.len() < MAX_FAILURES { self.failures.push(failure) } else { self.failures_left_out += 1 }
+    }
+
+    pub(super) fn add_faulty_detail(&mut self, line: u64) {
+        self.faulty_details.get_or_insert((0, line)).0 += 1;
     }
 
     /// What a user should know before trusting the figures.
@@ -52,7 +58,10 @@ impl Notes {
             self.incomplete.then(|| "its recorder could not finish writing it, so the later rows are missing".into()),
             (others != 0).then(|| format!("lines skipped for being no rows: {others}")),
             (left_out != 0).then(|| {
-                format!("only the first {MAX_FAILURES} failed allocations are tried, and not {left_out} more")
+                format!("only the first {MAX_FAILURES} failed allocations are looked at, and not {left_out} more")
+            }),
+            self.faulty_details.map(|(count, line)| {
+                format!("stacks, labels or segments that are malformed or name nothing: {count}, first on line {line}")
             }),
         ];
         remarks.into_iter().flatten().collect()

@@ -1,16 +1,13 @@
 //! Splits a trace into rows and cells, in bounded memory, and knows the line on which each row starts.
 
 use std::borrow::Cow;
-use std::io::{BufRead, BufReader, Cursor, Read};
+use std::io::{BufRead, BufReader, Read};
 
 use csv_core::{ReadRecordResult, ReaderBuilder};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
 
-use super::{Error, MAX_ROW_BYTES, OtherLines, Problem};
+use super::{Error, MAX_ROW_BYTES, OtherLines, Problem, annotations};
 
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
-const ZIP_MAGIC: &[u8] = b"PK\x03\x04";
 /// How the recorder ends a file that it cannot write any further.
 const INCOMPLETE: &[u8] = b"# incomplete:";
 
@@ -32,16 +29,8 @@ pub(super) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub(super) fn new(mut input: impl Read + 'a, other_lines: OtherLines) -> Result<Self, Error> {
-        let mut magic = Vec::new();
-        input.by_ref().take(4).read_to_end(&mut magic).map_err(|error| Error { line: 1, problem: error.into() })?;
-        if magic == ZIP_MAGIC {
-            return Err(Error { line: 1, problem: Problem::Workbook });
-        }
-        let is_gzip = magic.starts_with(GZIP_MAGIC);
-        let input = Cursor::new(magic).chain(input);
-        let bytes: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(input)) } else { Box::new(input) };
-        Ok(Self {
+    pub(super) fn new(bytes: impl Read + 'a, other_lines: OtherLines) -> Self {
+        Self {
             text: Box::new(BufReader::new(DecodeReaderBytesBuilder::new().build(bytes))),
             line: Vec::new(),
             lines_read: 0,
@@ -54,7 +43,7 @@ impl<'a> Rows<'a> {
             cells: vec![0; MAX_ROW_BYTES + 2].into(),
             ends: vec![0; MAX_ROW_BYTES + 2].into(),
             count: 0,
-        })
+        }
     }
 
     /// The line on which the current row starts.
@@ -109,10 +98,19 @@ impl<'a> Rows<'a> {
         self.count = if result == ReadRecordResult::Record { count } else { 0 };
     }
 
-    /// Moves to the next row, past empty lines and comments. Returns false at the end.
+    /// The current line's words from its keyword on, if it is an annotation and no row.
+    pub(super) fn annotation(&self) -> Option<&[u8]> {
+        if self.count == 0 { annotations::find(&self.line) } else { None }
+    }
+
+    /// Moves to the next row or annotation, past empty lines and other comments. Returns false at the end.
     pub(super) fn advance(&mut self) -> Result<bool, Error> {
         while self.advance_line()? {
             self.marked_incomplete |= self.line.starts_with(INCOMPLETE);
+            if annotations::find(&self.line).is_some() {
+                self.count = 0;
+                return Ok(true);
+            }
             if !is_blank_or_comment(&self.line) {
                 return self.finish_row().map(|()| true).map_err(|problem| Error { line: self.row_start, problem });
             }

@@ -1,9 +1,11 @@
+use std::collections::HashMap;
 use std::io::{self, Read, Write};
 
 use flate2::{Compression, write::GzEncoder};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::notes::OpenEnd;
 use super::*;
 
 fn read(input: impl Read) -> Result<(Vec<Step>, Totals), Error> {
@@ -309,4 +311,71 @@ fn rmms_log_of_2019_is_read_with_its_devices() {
     let on_device_1 = Some(Place { kind: Kind::Device, device: 1 });
     assert_eq!(steps.iter().map(|step| (step.size, step.place)).collect::<Vec<_>>(), [(80, on_device_1), (80, None)]);
     assert!(refusal(format!("{header}Realloc,0,0x1,0,8,0,0,1,a\n").as_bytes()).contains("Realloc"));
+}
+
+const DETAILED: &str = "Action,Pointer,Size,Place,Nanoseconds,Thread,Queue,Stack
+# module 1 3FA9 /home/me/my%20app
+# stack 7 1+0x11b3 0+0x5 %3Cmodule%3E@/home/me/a%3Ab.py:30
+# segment 0xff00 4096 device:1
+allocate,0xff00,64,device:1,1520300,4711,3,7
+# label 0xff00 key%20cache
+# left 0xff00
+free,0xff00,64,device:1,1720300,4712,,
+# release 0xff00 4096 device:1
+";
+
+fn events(text: &str) -> (Vec<Event>, Notes, Stacks) {
+    let mut reader = Reader::new(text.as_bytes(), OtherLines::Refuse).unwrap().with_details();
+    let events = std::iter::from_fn(|| reader.next_event().unwrap()).collect();
+    let (notes, stacks) = reader.finish();
+    (events, notes, stacks)
+}
+
+#[test]
+fn a_detailed_trace_gives_its_stacks_labels_and_segments() {
+    let (events, notes, stacks) = events(DETAILED);
+
+    let [Event::Segment(taken), Event::Step { detail, .. }, label, left, _, Event::Segment(released)] = &events[..]
+    else {
+        panic!("{events:?}")
+    };
+    assert_eq!((taken.base, taken.size, taken.place.device, taken.is_release), (0xff00, 4096, 1, false));
+    assert_eq!(*released, SegmentChange { is_release: true, ..*taken });
+    assert_eq!((detail.nanoseconds, detail.thread, detail.queue), (Some(1_520_300), Some(4711), Some(3)));
+    assert_eq!([label, left], [&Event::Label { slot: 0, text: "key cache".into() }, &Event::Left { slot: 0 }]);
+    let frames = [
+        Frame::Address { module: Some(0), address: 0x11b3 },
+        Frame::Address { module: None, address: 5 },
+        Frame::Named { name: "<module>".into(), file: "/home/me/a:b.py".into(), line: 30, is_python: true },
+    ];
+    assert_eq!(stacks.frames(detail.stack.unwrap()).collect::<Vec<_>>(), frames);
+    assert_eq!(*stacks.module(0), Module { path: "/home/me/my app".into(), build_id: Some("3fa9".into()) });
+    assert_eq!(notes.remarks(), [""; 0]);
+}
+
+#[test]
+fn details_survive_a_spreadsheet() {
+    let saved = DETAILED.lines().map(|line| match line.starts_with('#') {
+        true => format!("\"{line}\";;;;;;;\r\n"),
+        false => line.replace(',', ";").replace("1520300", "1,5203E+06").replace(";3;7", ";3,0;7,0") + "\r\n",
+    });
+    assert_eq!(events(&saved.collect::<String>()).0, events(DETAILED).0);
+}
+
+#[test]
+fn faulty_details_are_counted_and_change_no_step() {
+    let text = "Action,Pointer,Size,Stack\n# stack of plates\n# label 0x9 x\nallocate,1,8,4\n# segment 0x1 8\n";
+
+    let (events, notes, _) = events(text);
+
+    assert!(matches!(events[..], [Event::Step { step: Step { size: 8, .. }, detail: Detail { stack: None, .. }, .. }]));
+    assert!(notes.remarks()[0].ends_with(": 4, first on line 2"));
+    assert_eq!(totals_and_notes(text, OtherLines::Refuse).1.remarks(), [""; 0]);
+}
+
+#[test]
+fn the_memory_of_stacks_is_limited() {
+    let mut reader = Reader::new(DETAILED.as_bytes(), OtherLines::Refuse).unwrap().with_details();
+    reader.stacks.max_bytes = 200;
+    assert!(reader.next_event().unwrap_err().to_string().starts_with("line 3: the distinct stacks take more"));
 }

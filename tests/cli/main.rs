@@ -8,12 +8,15 @@ mod bench;
 mod check;
 mod compare;
 mod devices;
+mod explain;
+mod explain_page;
 mod identity;
 mod intel_driver;
 mod made_up;
 mod outliers;
 mod ranks;
 mod replay;
+mod snapshots;
 mod start;
 mod stored;
 

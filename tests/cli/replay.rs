@@ -129,7 +129,8 @@ fn recorded_failures_are_tried_again_where_they_happened() {
 
     let report = with_input(command, [HEADER, rows].concat()).json();
 
-    let tried = |line, granted| serde_json::json!({"line": line, "size": 700_000_000, "granted": granted});
+    let tried =
+        |line, granted| serde_json::json!({"line": line, "size": 700_000_000, "place": "device:0", "granted": granted});
     assert_eq!(report["recorded_failures"], serde_json::json!([tried(3, false), tried(5, true)]));
     assert_eq!(report["peak_reserved"], 600_000_000);
 }
@@ -310,4 +311,74 @@ fn progress_shows_on_a_terminal_and_nowhere_else() {
     screen.read_to_end(&mut shown).unwrap_err();
     assert!(String::from_utf8_lossy(&shown).contains("replaying"));
     zectx(arguments).env("TERM", "xterm").run().success().stderr("");
+}
+
+#[test]
+fn settings_are_compared_side_by_side_also_when_the_first_runs_out() {
+    let trace = format!("{HEADER}allocate,1,600000000\nallocate failure,0,500000000\nallocate,2,300000000\n");
+    let run = |arguments: &str| {
+        let mut command = on("soft", arguments);
+        command.args(["--compare", "ZECTX_BUDGET=2G ZECTX_DECAY=off", "--compare", "ZECTX_BUDGET=1G"]);
+        command.args(["--compare", "ZECTX_BUDGET=1M"]).env("ZECTX_BUDGET", "700M");
+        with_input(command, trace.as_str())
+    };
+
+    let report = run("replay - --json").json_of_failure();
+    let text = String::from_utf8(run("replay - --pooled-only").code(1).get_output().stdout.clone()).unwrap();
+
+    let outcome = |pass: &Value| (pass["error"].is_null(), pass["recorded_failures"][0]["granted"].as_bool());
+    let outcomes: Vec<_> = [&report].into_iter().chain(list(&report["compared"])).map(outcome).collect();
+    assert_eq!(outcomes, [(false, Some(false)), (true, Some(true)), (true, Some(false)), (false, None)]);
+    assert_eq!(report["compared"][1]["settings"], "ZECTX_BUDGET=1G");
+    assert_eq!(report["compared"][1]["places"][0]["peak_reserved"], 900_000_000);
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words.contains("Completes no yes yes no Recorded failures that fitted 0 of 1 1 of 1 0 of 1 -"), "{text}");
+}
+
+#[test]
+fn compared_settings_get_their_own_smallest_device_and_leave_the_exit_code_alone() {
+    let mut command = on("soft", "replay tests/fixtures/rmm.csv --json --smallest-device");
+
+    let report = command.args(["--compare", "UR_L0_USM_ALLOCATOR=0", "--compare", "ZECTX_BUDGET=64k"]).json();
+
+    let [unpooled, starved] = list(&report["compared"]) else { panic!("{report}") };
+    assert_eq!(unpooled["smallest_device"].as_u64().unwrap(), report["smallest_device"]["unpooled"]);
+    assert_eq!(unpooled["driver_allocations"], report["allocations"]);
+    assert!(starved["smallest_device"].is_null() && starved["error"].is_string());
+}
+
+#[test]
+fn settings_that_would_do_nothing_or_record_are_refused() {
+    for (settings, cause) in [
+        ("ZECTX_BUGDET=1G", "ZECTX_BUGDET is no setting"),
+        ("ZECTX_BUDGET=lots", "\"lots\""),
+        ("mapped", "NAME=VALUE"),
+        ("", "NAME=VALUE"),
+        ("ZECTX_TRACE=other.csv", "never recorded"),
+    ] {
+        zectx("replay tests/fixtures/rmm.csv --compare").arg(settings).fails_with(&[cause]);
+    }
+}
+
+#[test]
+fn the_plot_keeps_places_apart_and_marks_recorded_failures() {
+    let plot = tempfile::Builder::new().suffix(".svg").tempfile().unwrap();
+    let mut command = on_three_cards("replay - --plot");
+    command.arg(plot.path());
+    let rows = "allocate,1,104857600,device:0\nallocate failure,0,64,device:1\nallocate,2,209715200,device:1\n\
+                allocate,3,314572800,host\n";
+
+    with_input(command, format!("Action,Pointer,Size,Place\n{rows}")).success();
+
+    let svg = fs::read_to_string(plot.path()).unwrap();
+    let in_order = [
+        "driver, peak 100 MiB",
+        "device:0, MiB",
+        "driver, peak 200 MiB",
+        "failed when recorded: 1, of which 1 fitted",
+        "device:1, MiB",
+        "program, peak 300 MiB",
+        "host, MiB",
+    ];
+    assert!(in_order.map(|text| svg.find(text).unwrap_or_else(|| panic!("no {text}"))).is_sorted());
 }

@@ -23,7 +23,7 @@ const CAPTION_HEIGHT: u32 = 18;
 pub(super) fn lines(area: &Area<'_>, roster: &Roster, results: &[&Measurement]) -> Result<()> {
     let variants = group_by(results.iter().copied(), |result| result.case.variant);
     let names: Vec<_> = variants.keys().copied().map(words).collect();
-    let area = chart::legend_in(&caption(area, roster, results)?, &names, &SERIES)?;
+    let area = chart::legend(&caption(area, roster, results)?, &names, &SERIES)?;
     let sizes: BTreeSet<u64> = results.iter().map(|result| result.case.size).collect();
     let sizes: Vec<f64> = sizes.into_iter().map(|size| size as f64).collect();
     let x_range = (sizes[0] / 1.5..sizes[sizes.len() - 1] * 1.5).log_scale();
