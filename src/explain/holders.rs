@@ -43,7 +43,7 @@ impl Holders {
     }
 
     pub(super) fn of_label(&mut self, text: &str, size: u64, stack: Option<StackId>) -> HolderId {
-        let mut key = (NamedBy::Label, shortened(text));
+        let mut key = (NamedBy::Label, shortened(if text.is_empty() { "(empty label)" } else { text }));
         if !self.all.contains_key(&key) {
             if self.labels < MAX_LABELS {
                 self.labels += 1;

@@ -131,10 +131,10 @@ mod tests {
     #[test]
     fn segments_lie_end_to_end_and_a_block_may_span_two_that_touch() {
         let expected = json!({
-            "segments": [[0, 16384, 256, 1, "0x100"], [16384, 32768, 256, 1, "0x200"], [32768, 65536, 512, 1, "0x9000"]],
+            "segments": [[0, 16384, 256, 1, "0x100"], [16384, 32768, 256, 1, "0x200"], [32768, 65536, 512, 1, "0x900"]],
             "blocks": [[8192, 24576, 256, 1, 0]],
         });
-        assert_eq!(drawn(&[(0x100, 256), (0x200, 256), (0x9000, 512)], &[(0x180, 256)]), expected);
+        assert_eq!(drawn(&[(0x100, 256), (0x200, 256), (0x900, 512)], &[(0x180, 256)]), expected);
     }
 
     #[test]

@@ -28,7 +28,9 @@ impl FromStr for Settings {
         let known = Config::default().describe();
         let variable = |word: &String| match word.split_once('=').filter(|(_, value)| !value.trim().is_empty()) {
             None => Err(FORM.to_owned()),
-            Some((name, _)) if ["ZECTX_TRACE", "ZECTX_TIMELINE"].iter().any(|start| name.starts_with(start)) => {
+            Some((name, _))
+                if ["ZECTX_TRACE", "ZECTX_TIMELINE", "ZECTX_SUMMARY"].iter().any(|start| name.starts_with(start)) =>
+            {
                 Err("a replay is never recorded".into())
             }
             Some((name, value)) if known.iter().any(|known| known.name == name || known.alias == Some(name)) => {

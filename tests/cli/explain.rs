@@ -1,6 +1,8 @@
 //! `zectx explain`, as text and as JSON.
 
 use serde_json::json;
+use ur_context::{Place, TraceDetail};
+use zectx_testkit::TestBed;
 
 use crate::*;
 
@@ -148,4 +150,43 @@ fn bad_input_is_refused_with_its_cause() {
     zectx("explain absent.csv").fails_with(&["cannot open absent.csv"]);
     zectx("explain absent.csv --html trace.csv").fails_with(&[".html"]);
     zectx("explain absent.csv --html absent/page.html").fails_with(&["no folder absent"]);
+}
+
+/// Records a program that labels one block, leaks another, and then asks for too much.
+fn explained_recording() -> Value {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let bed = TestBed::new()
+        .configure(|config| config.with_trace_file(Some(file.path().into())).with_trace_detail(TraceDetail::Stacks));
+    let (context, place) = (bed.new_context(bed.devices()), Place::Device(bed.device()));
+    let labelled = context.allocate(place, 3 << 20, 0).unwrap().as_ptr();
+    context.label(labelled, "key, \"cache\"");
+    context.allocate(place, 5000, 0).unwrap();
+    context.allocate(place, 1 << 45, 0).unwrap_err();
+    // SAFETY: The block is this context's, and nothing uses it.
+    unsafe { context.free(labelled) }.unwrap();
+    drop(context);
+    zectx("explain --json").arg(file.path()).json()
+}
+
+#[test]
+fn a_programs_recording_has_its_label_its_segments_and_its_leak() {
+    let report = explained_recording();
+
+    let place = &report["places"][0];
+    assert_eq!(holders(&place["peak"])[0], ("key, \"cache\"", 3 << 20, 1));
+    assert!(place["peak"]["reserved"].as_u64() > Some(3 << 20));
+    assert_eq!([&place["leaks"]["bytes"], &place["failures"][0]["size"]], [5000, 1_u64 << 45]);
+    assert_eq!(report["remarks"], json!([]));
+}
+
+#[test]
+#[ignore = "needs this test's program to have its symbols"]
+fn a_rust_programs_call_site_is_its_own_function() {
+    let report = explained_recording();
+
+    let site = holders(&report["places"][0]["leaks"])[0].0;
+    assert!(
+        site.starts_with("cli::explain::explained_recording (") && site.contains("tests/cli/explain.rs:"),
+        "{site}"
+    );
 }

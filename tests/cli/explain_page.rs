@@ -24,8 +24,8 @@ fn data_of(page: &str) -> Value {
 fn trace_with_markup() -> String {
     let text = utf8_percent_encode(MARKUP, NON_ALPHANUMERIC);
     format!(
-        "Action,Pointer,Size,Stack\n# module 1 - /{text}\n# stack 1 1+0x5 {text}@a.py:1\nallocate,1,8,1\n# label 1 {text}\n\
-         allocate failure,0,8,1\n"
+        "Action,Pointer,Size,Stack\n# module 1 - /{text}\n# stack 1 1+0x5 {text}@a.py:1\nallocate,1,8,1\n\
+         # label 1 {text}\nallocate failure,0,8,1\n"
     )
 }
 

@@ -1,7 +1,10 @@
 // What the tests of the page do in the browser, and how they hand their results back.
 /* exported probe, text, choose, slide, press */
 
-/** Runs `test` once the page has drawn, and leaves its value and any errors in the document. @param {() => unknown} test */
+/**
+ * Runs `test` once the page has drawn, and leaves its value and any errors in the document.
+ * @param {() => unknown} test
+ */
 function probe(test) {
   /** @type {string[]} */
   const errors = [];

@@ -14,7 +14,9 @@
  * @typedef {[start: number, end: number, bytes: number, count: number, of: T]} Piece
  */
 
-const COLOURS = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#d9c81e", "#5e3c99", "#8c564b", "#9bd38b"];
+const COLOURS = [
+  "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#d9c81e", "#5e3c99", "#8c564b", "#9bd38b",
+];
 const OTHERS = "#8d939b";
 const CHART = { left: 84, right: 1188, top: 10, bottom: 256 };
 const MAP = { length: 65536, rows: 8, width: 1200, rowHeight: 30 };
@@ -114,10 +116,12 @@ function axes(highest, y) {
   for (let value = 0; value <= end; value += step) {
     const x = CHART.left + (value / end) * (CHART.right - 8 - CHART.left);
     const anchor = x > CHART.right - 40 ? "end" : "middle";
-    parts.push(svg("text", { x, y: CHART.bottom + 18, "text-anchor": anchor }, (byClock.checked ? time : count)(value)));
+    const label = byClock.checked ? time(value) : count(value);
+    parts.push(svg("text", { x, y: CHART.bottom + 18, "text-anchor": anchor }, label));
   }
   const title = byClock.checked ? "time" : "allocations and frees, in order";
-  return [...parts, svg("text", { x: (CHART.left + CHART.right) / 2, y: CHART.bottom + 38, "text-anchor": "middle" }, title)];
+  const middle = (CHART.left + CHART.right) / 2;
+  return [...parts, svg("text", { x: middle, y: CHART.bottom + 38, "text-anchor": "middle" }, title)];
 }
 
 function drawChart() {
@@ -196,8 +200,8 @@ function drawMap(chosen) {
   );
   byId("map-note").textContent = [
     index === chosen ? "" : `This is the nearest map, that of ${lineOf(moment)}.`,
-    moment.reserved === null ? "The trace has no segments, so blocks that lie close together are shown as one range." : "",
-    `The ${noun}s lie end to end by address, to scale, and run on from row to row. Point at one, or at a block, for details.`,
+    moment.reserved === null ? "The trace has no segments, so blocks that lie close together form a range." : "",
+    `The ${noun}s lie end to end by address, to scale, from row to row. Point at one, or at a block, for details.`,
   ].join(" ");
 }
 
@@ -214,8 +218,8 @@ function fillTable(id, list) {
     rest.blocks -= blocks;
     const name = [swatch(colourOf(holder)), nameOf(holder)];
     const frames = (page.holders[holder]?.stack ?? []).map((frame) => html("li", frame));
-    const cell = frames.length ? html("details", html("summary", ...name), html("ol", ...frames)) : html("span", ...name);
-    return row(size, blocks, cell);
+    if (!frames.length) return row(size, blocks, html("span", ...name));
+    return row(size, blocks, html("details", html("summary", ...name), html("ol", ...frames)));
   });
   if (rest.blocks) rows.push(row(rest.bytes, rest.blocks, html("span", swatch(OTHERS), "other holders")));
   const header = html("tr", ...["Size", "Share", "Blocks", "Holder"].map((title) => html("th", title)));
@@ -270,7 +274,8 @@ if (place) {
   byId("main").hidden = false;
   byId("clock-label").hidden = place.moments[0].nanoseconds === null;
   placeChoice.append(...page.places.map(({ name }) => new Option(name)));
-  placeChoice.selectedIndex = Math.max(0, page.places.findIndex(({ moments }) => moments.some(({ failure }) => failure)));
+  const failed = page.places.findIndex(({ moments }) => moments.some(({ failure }) => failure));
+  placeChoice.selectedIndex = Math.max(0, failed);
   placeChoice.addEventListener("change", showPlace);
   markChoice.addEventListener("change", () => showMoment(Number(markChoice.value)));
   slider.addEventListener("input", () => showMoment(slider.valueAsNumber));

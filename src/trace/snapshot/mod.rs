@@ -30,9 +30,7 @@ pub(crate) enum Refusal {
     Expands,
     #[error("the pickle has a value that holds itself, or that changes after it is shared")]
     Circular,
-    #[error(
-        "the pickle holds more than a snapshot's plain data (opcode {code:#04x} at byte {offset}); nothing in it was run"
-    )]
+    #[error("the pickle holds more than plain data (opcode {code:#04x} at byte {offset}); nothing in it was run")]
     NotPlain { code: u8, offset: usize },
     #[error("the pickle is cut short")]
     Cut,
