@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
+use tracing::subscriber::{self, NoSubscriber};
 use ur_context::{Config, Device, ErrorKind};
 use zectx_drivers::DriverName;
 
@@ -82,7 +83,7 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
     let (ids, devices): (Vec<_>, Vec<_>) = chosen.into_iter().unzip();
 
     let search = || smallest::find(&mut script, &config, !arguments.pooled_only).with_context(|| trace.clone());
-    let smallest_device = arguments.smallest_device.then(search).transpose()?;
+    let smallest_device = arguments.smallest_device.then(|| quietly(search)).transpose()?;
     script.keep_device_numbers(arguments.devices.is_some());
     let (pooled, outcome) = measure(&mut script, "replaying", &devices, &config)?;
     let mut report = Report {
@@ -103,14 +104,14 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
     };
     if !arguments.pooled_only {
         // Without pooling a trace may exhaust the driver, and that is a result too.
-        match measure(&mut script, "without pooling", &devices, &config.clone().with_pooling(false)) {
+        match quietly(|| measure(&mut script, "without pooling", &devices, &config.clone().with_pooling(false))) {
             Ok((figures, Ok(()))) => report.unpooled = Some(figures),
             Ok((_, Err(error))) | Err(error) => report.unpooled_error = Some(format!("{error:#}")),
         }
     }
-    report.recorded_failures = retry_failures(&mut script, &devices, &config, outcome.is_ok())?;
+    report.recorded_failures = quietly(|| retry_failures(&mut script, &devices, &config, outcome.is_ok()))?;
     for settings in &arguments.compare {
-        let compared = compare(&mut script, &devices, settings, &config, arguments);
+        let compared = quietly(|| compare(&mut script, &devices, settings, &config, arguments));
         report.compared.push(compared.with_context(|| format!("{}, with {settings}", report.trace))?);
     }
     if outcome.is_ok() {
@@ -119,7 +120,7 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
         report.verification = verification.with_context(|| format!("{} failed verification", report.trace))?;
     }
     if let Some(path) = &arguments.plot {
-        draw(&mut script, &devices, &config, &report, path)?;
+        quietly(|| draw(&mut script, &devices, &config, &report, path))?;
     }
     driver.check_rules()?;
     // For a person the error says all, unless there is a size or a setting that might have done.
@@ -132,6 +133,11 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
         "cannot verify: this driver accepts copies but moves no data, so only the addresses were checked"
     );
     Ok(())
+}
+
+/// Runs a pass without the library's messages. Only the first replay's shortage is news, and the report has the rest.
+fn quietly<T>(pass: impl FnOnce() -> T) -> T {
+    subscriber::with_default(NoSubscriber::new(), pass)
 }
 
 /// The figures of one pass, up to the row that failed if one did.

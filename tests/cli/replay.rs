@@ -382,3 +382,16 @@ fn the_plot_keeps_places_apart_and_marks_recorded_failures() {
     ];
     assert!(in_order.map(|text| svg.find(text).unwrap_or_else(|| panic!("no {text}"))).is_sorted());
 }
+
+#[test]
+fn of_all_the_passes_that_run_out_only_the_replay_itself_says_why() {
+    let mut command = on("soft", "replay - --smallest-device --compare ZECTX_BUDGET=1M");
+    command.env("ZECTX_SOFT_CAPACITY", "1G");
+    let rows = "allocate,1,600000000\nallocate failure,0,700000000\nallocate,2,500000000\n";
+
+    let outcome = with_input(command, [HEADER, rows].concat()).code(1);
+
+    let messages = String::from_utf8_lossy(&outcome.get_output().stderr);
+    let reports: Vec<_> = messages.lines().filter(|line| line.contains("requested, but")).collect();
+    assert!(matches!(reports[..], [report] if report.contains("500000000")), "{messages}");
+}
