@@ -51,6 +51,17 @@ fn the_adapter_is_found_under_intels_name_and_discovery_stays_on() {
 }
 
 #[test]
+fn the_recording_flags_become_variables_with_whole_paths() {
+    let prefix = Prefix::complete("prefix");
+    let mut command = prefix.zectx("auto", "run --trace {rank}.csv --timeline lib/t.json --summary -- sh -c");
+    command.arg("echo $ZECTX_TRACE $ZECTX_TRACE_DETAIL $ZECTX_TIMELINE $ZECTX_SUMMARY").current_dir(&prefix.path);
+
+    assert_eq!(command.text(), format!("{0}/{{rank}}.csv stacks {0}/lib/t.json 1\n", prefix.path.display()));
+    prefix.zectx("auto", "run --timeline /nonexistent/t.json true").fails_with(&["/nonexistent/t.json", "folder"]);
+    prefix.zectx("auto", "env --trace-detail python").fails_with(&["--trace"]);
+}
+
+#[test]
 fn it_becomes_the_program_and_passes_arguments_and_exit_codes() {
     let prefix = Prefix::complete("prefix");
     let mut command = prefix.zectx("auto", "run sh -c");

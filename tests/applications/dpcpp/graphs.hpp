@@ -86,7 +86,11 @@ inline void with_buffers(const std::string &name, sycl::queue &queue) {
 inline void dynamic_parameter(const std::string &name, sycl::queue &queue) {
   Word *first = zeros(queue), *second = zeros(queue);
   Graph graph{queue};
-  ext::dynamic_parameter<Word *> target{first};
+// This release deprecates the only constructor that it has.
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wdeprecated-declarations"
+  ext::dynamic_parameter target{graph, first};
+#pragma clang diagnostic pop
   auto node = graph.add([&](sycl::handler &handler) {
     handler.set_arg(0, target);
     handler.parallel_for(sycl::nd_range<1>{count, 10}, [=](sycl::nd_item<1> item) { first[item.get_global_id()] += 1; });

@@ -100,13 +100,40 @@ fn each_thread_has_a_last_error_of_its_own() {
     assert_eq!(last_error().0, "urQueueFinish: a required handle is null");
 }
 
+static LOG: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+unsafe extern "C" fn record(_: ur_logger_level_t, text: *const c_char, _: *mut c_void) {
+    // SAFETY: The adapter passes a C string.
+    LOG.lock().unwrap().push(unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned());
+}
+
+#[test]
+fn a_shortage_and_a_leak_reach_the_logger_and_standard_error() {
+    let name = "tables::a_shortage_and_a_leak_reach_the_logger_and_standard_error";
+    let [report, warning] =
+        ["zectx: 1.0 TiB (1099511627776 bytes) requested", "zectx: warning: blocks were never freed"];
+    let output = in_new_process(
+        name,
+        |_| (),
+        || {
+            ok!(Adapter.pfnSetLoggerCallback(adapter(), Some(record), null_mut(), UR_LOGGER_LEVEL_WARN));
+            let bed = Bed::new();
+            bed.device_block(8);
+            ur!(USM.pfnDeviceAlloc(bed.context, bed.device, null(), null_mut(), 1 << 40, &mut null_mut()));
+            drop(bed);
+
+            let log = LOG.lock().unwrap();
+            assert!(log.len() == 3 && log[0].starts_with(report) && log[2].starts_with(warning), "{log:?}");
+        },
+    );
+    if let Some(output) = output {
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(errors.starts_with(report) && errors.contains(warning), "{errors}");
+    }
+}
+
 #[test]
 fn failures_reach_the_logger_at_its_level_and_the_adapter_is_counted() {
-    static LOG: Mutex<Vec<String>> = Mutex::new(Vec::new());
-    unsafe extern "C" fn record(_: ur_logger_level_t, text: *const c_char, _: *mut c_void) {
-        // SAFETY: The adapter passes a C string.
-        LOG.lock().unwrap().push(unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned());
-    }
     let name = "tables::failures_reach_the_logger_at_its_level_and_the_adapter_is_counted";
     in_new_process(
         name,
