@@ -72,7 +72,7 @@ mod resource;
 mod api;
 
 pub use card::CardChoice;
-pub use config::{Config, CopyEngines, ResidentOn, Setting, SettingSource, TraceDetail};
+pub use config::{Config, CopyEngines, ResidentOn, Setting, SettingSource, SizeError, TraceDetail, parse_size};
 pub use error::{ConfigError, Error, ErrorKind, OutOfMemory, Result};
 pub use handles::{Context, Queue};
 pub use lane::{Advice, Engine, Event, EventStatus, NativeQueue, Order, Profile, QueueOptions, Submission};
@@ -86,6 +86,5 @@ pub use resource::{
     GrowableBuffer, ImportedHost, IpcExport, IpcHandle, IpcMemory, Kernel, KernelProperties, Launch, MigratingBuffer,
     Module, ModuleSource, Node, PhysicalMemory, Pool, Slice, SliceMut,
 };
-pub use size_text::{SizeError, parse_size};
 pub use submit::Region;
 pub use usm_pools::{AllocOptions, ClassStats, Growth, PoolStats, Usage};

@@ -6,6 +6,7 @@ mod builder;
 mod describe;
 mod pool_string;
 mod settings;
+mod size;
 mod unknown;
 mod values;
 mod variables;
@@ -21,6 +22,7 @@ use self::describe::Given;
 pub use self::describe::{Setting, SettingSource};
 pub use self::settings::{CopyEngines, ResidentOn, TraceDetail};
 pub(crate) use self::settings::{MemorySettings, PoolLimits, QueueSettings, RecordingSettings, SharingSettings};
+pub use self::size::{SizeError, parse_size};
 use self::variables::{VARIABLES, Variable};
 use crate::error::{ConfigError, Fault, Result};
 
