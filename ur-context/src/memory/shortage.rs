@@ -68,11 +68,17 @@ impl fmt::Display for Shortage<'_> {
             write!(f, "{heading}\n    {:>10} in {blocks} {noun} ", size(bytes))?;
             match holder {
                 Holder::Named(name) => write!(f, "labelled {name:?}"),
-                Holder::OfSize(bytes) => write!(f, "of {}", size(bytes)),
+                Holder::OfSize(bytes) => write!(f, "of {bytes} bytes"),
                 Holder::OfClass(bytes) => write!(f, "of up to {}", size(bytes)),
             }?;
         }
-        write!(f, "\n  {}", self.advice(&shares))
+        write!(f, "\n  {}\n  To see who holds it, ", self.advice(&shares))?;
+        match self.memory.recorder.as_ref().and_then(|recorder| recorder.detailed_trace()) {
+            Some(trace) => write!(f, "run: zectx explain {}", trace.display()),
+            None => {
+                write!(f, "set ZECTX_TRACE=FILE and ZECTX_TRACE_DETAIL=stacks or python, and run: zectx explain FILE")
+            }
+        }
     }
 }
 
@@ -122,13 +128,14 @@ impl Shortage<'_> {
         holders
     }
 
+    /// The setting that would have let this request through.
     fn advice(&self, shares: &Shares) -> String {
         let OutOfMemory { kind, requested, live, waiting, budget, .. } = *self.error;
         let settings = &self.memory.scope.config().memory;
         let unspent = budget.map(|budget| budget.saturating_sub(self.memory.usage(self.place).reserved));
         let room = unspent.or(self.reading.map(|reading| reading.free)).unwrap_or(0);
-        let would_do = |bytes: usize| bytes > 0 && room.saturating_add(bytes) >= requested;
-        let others = shares.other_processes.unwrap_or(0) + shares.other_contexts;
+        // A sliver would only put the failure off.
+        let would_do = |bytes: usize| bytes > live / 16 && room.saturating_add(bytes) >= requested;
         match budget {
             _ if self.reading.is_some_and(|reading| requested > reading.total) => {
                 "No setting would help: that is more than the whole device.".into()
@@ -146,17 +153,10 @@ impl Shortage<'_> {
             None if would_do(shares.pinned) && settings.pooling => {
                 "UR_L0_DISABLE_USM_ALLOCATOR=1 would pin no memory, at a cost in speed.".into()
             }
-            None if would_do(others) && others > live => {
-                "Others hold most of the device. End them, or choose another device with ZE_AFFINITY_MASK.".into()
+            None if would_do(shares.other_processes.unwrap_or(0) + shares.other_contexts) => {
+                "It would fit without what others hold. ZE_AFFINITY_MASK chooses another device.".into()
             }
-            None => match self.memory.recorder.as_ref().and_then(|recorder| recorder.detailed_trace()) {
-                Some(trace) => {
-                    format!("No setting would make room. To see who holds it: zectx explain {}", trace.display())
-                }
-                None => "No setting would make room. To see who holds it, set ZECTX_TRACE=FILE and \
-                         ZECTX_TRACE_DETAIL=stacks (or python), and run `zectx explain FILE`."
-                    .into(),
-            },
+            None => "No setting would make room: the program has to hold less.".into(),
         }
     }
 }

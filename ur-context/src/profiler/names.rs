@@ -34,7 +34,7 @@ impl Names {
 fn demangled(raw: &str) -> Option<String> {
     // A plain name such as `f` is also the code of a type.
     let symbol = cpp_demangle::Symbol::new(Some(raw).filter(|raw| raw.starts_with("_Z"))?).ok()?;
-    Some(symbol.demangle().ok()?.trim_start_matches("typeinfo name for ").into())
+    Some(symbol.demangle().ok()?.trim_start_matches("typeinfo name for ").replace("sycl::_V1::", "sycl::"))
 }
 
 #[cfg(test)]

@@ -41,7 +41,7 @@ fn a_report_says_where_the_memory_is_and_who_holds_it() {
         errors.starts_with("zectx: 512.0 MiB (536870912 bytes) requested, but out of device memory on device 0, "),
         "{errors}"
     );
-    let holders = "400.0 MiB in 2 blocks of 200.0 MiB\n     300.0 MiB in 1 block of 300.0 MiB\n       2.0 KiB in 2 blocks of up to";
+    let holders = "400.0 MiB in 2 blocks of 209715200 bytes\n     300.0 MiB in 1 block of 314572800 bytes\n       2.0 KiB in 2 blocks of up to";
     for part in
         ["700.0 MiB live, 0 B waiting", "64.0 MiB in other contexts, 0 B in other processes", holders, "ZECTX_TRACE="]
     {
