@@ -70,8 +70,9 @@ impl LevelZeroProvider {
     }
 
     /// For a driver that carves host and device allocations of up to 2 MiB from pools of its own, whose IPC descriptors
-    /// cover the whole pool and are closed by a neighbour's free. Such allocations then ask for export, which keeps
-    /// them out of those pools.
+    /// cover the whole pool and are closed by a neighbour's free. Such allocations are then kept out of those pools:
+    /// host memory by asking for export, and device memory by an alignment that the pools lack. Export would cost it its
+    /// compression, and small copies to it would then wait inside their appends.
     #[must_use]
     pub fn avoid_driver_pools(self, avoids_driver_pools: bool) -> Self {
         Self { avoids_driver_pools: avoids_driver_pools && self.memory != MemoryType::Shared, ..self }
@@ -117,7 +118,13 @@ impl LevelZeroProvider {
     fn allocate_from_driver(&self, request: Request) -> Result<Box<DriverAllocation>> {
         let mut arguments = AllocationRequest::new(self.memory, self.device.as_ref(), request.size, request.align);
         arguments.ordinal = self.ordinal;
-        arguments.exportable = request.exportable || self.avoids_driver_pools && request.size <= POOLED_BY_DRIVER;
+        arguments.exportable = request.exportable;
+        if self.avoids_driver_pools && request.size <= POOLED_BY_DRIVER {
+            match self.memory {
+                MemoryType::Device => arguments.alignment = request.align.max(2 * POOLED_BY_DRIVER),
+                _ => arguments.exportable = true,
+            }
+        }
         let may_pass_limit = self.memory == MemoryType::Host || request.size > self.max_allocation();
         arguments.relaxed_limits = may_pass_limit && self.context.driver().has_relaxed_limits();
         let base = self.context.allocate(&arguments).map_err(|error| {

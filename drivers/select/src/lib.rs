@@ -27,7 +27,7 @@ mod testing;
 pub use environment::{soft_backend_from_env, soft_card_from_env};
 pub use open::{DriverName, OpenError, Opened, open};
 pub use soft::{SoftBackend, SoftDriver};
-pub use testing::{HeldWork, TestDriver, TestModule};
+pub use testing::{HeldWork, TestDriver, TestModule, this_test_program};
 pub use zectx_checked::{
     AllocationInfo, AllocationKind, Breach, CallHold, EventPoolInfo, Hold, ListInfo, MemoryUse, Monitor, ObjectKind,
     Rule,

@@ -1,6 +1,7 @@
 //! The driver that a test runs on, and the audit that ends the test.
 
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -239,4 +240,19 @@ impl From<SoftDriver> for TestDriver {
         let module = driver.test_module();
         Self { name: DriverName::Soft, checked: Some((driver.audit, module)) }
     }
+}
+
+/// The command that starts the running test program again. Under Intel's driver the executable is the dynamic linker, so
+/// there it goes through the driver's runner.
+///
+/// # Panics
+///
+/// The program cannot be found.
+pub fn this_test_program() -> Command {
+    let Some(runner) = std::env::var_os("INTEL_DRIVER_RUNNER") else {
+        return Command::new(std::env::current_exe().expect("the program exists"));
+    };
+    let mut command = Command::new(runner);
+    command.args(std::env::args_os().take(1));
+    command
 }

@@ -184,7 +184,7 @@ fn in_new_process(test: &str, prepare: impl FnOnce(&mut Command), body: impl FnO
         body();
         return None;
     }
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    let mut command = zectx_drivers::this_test_program();
     prepare(command.args(["--exact", &format!("tests::{test}"), "--nocapture", "--include-ignored"]).env(MARK, "1"));
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));

@@ -1,6 +1,5 @@
 //! Gives a test a process of its own.
 
-use std::process::Command;
 use std::time::Duration;
 use std::{env, panic, thread};
 
@@ -31,7 +30,7 @@ pub(crate) fn errors_of(variables: &[(&str, &str)], program: impl FnOnce() -> Re
 
 fn start_again(variables: &[(&str, &str)]) -> String {
     let name = thread::current().name().expect("the harness names a thread after its test").to_owned();
-    let mut command = Command::new(env::current_exe().unwrap());
+    let mut command = zectx_drivers::this_test_program();
     command.args(["--exact", "--nocapture", &name]).env(IS_CHILD, "1").envs(variables.iter().copied());
     let output = command.output().unwrap();
     let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));

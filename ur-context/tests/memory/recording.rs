@@ -108,7 +108,7 @@ fn a_detailed_trace_has_times_threads_queues_stacks_segments_labels_and_leaks() 
     assert_eq!(column(5), [&rustix::thread::gettid().as_raw_pid().to_string(); 6]);
     assert_eq!(column(6), ["", "", &queue_id, &queue_id, "", ""]);
     assert_eq!(column(7), ["1", "1", "2", "", "", ""]);
-    let program = std::env::current_exe().unwrap();
+    let program = std::path::PathBuf::from(std::env::args_os().next().unwrap());
     let program = program.file_name().unwrap().to_str().unwrap();
     assert!(text.lines().any(|line| line.starts_with("# module 1 ") && line.ends_with(program)), "{text}");
     let label = format!("# label {ordered:?} %3D1%2B1%2C%20%22%C3%A9%22%0A\n");

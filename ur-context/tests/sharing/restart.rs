@@ -12,15 +12,7 @@ pub(crate) fn is_restarted_as(role: &str) -> bool {
 /// The command that runs only the test in whose body `closure` is written.
 pub(crate) fn restart<F>(_closure: &F, role: &str) -> Command {
     let path = any::type_name::<F>().split("::").skip(1).take_while(|part| !part.starts_with('{'));
-    // Under Intel's driver the executable is the dynamic linker, so the program is started through its runner.
-    let mut command = match env::var_os("INTEL_DRIVER_RUNNER") {
-        Some(runner) => {
-            let mut command = Command::new(runner);
-            command.args(env::args_os().take(1));
-            command
-        }
-        None => Command::new(env::current_exe().unwrap()),
-    };
+    let mut command = zectx_drivers::this_test_program();
     command.args(["--exact", "--include-ignored", "--color=never", &path.collect::<Vec<_>>().join("::")]);
     command.env(ROLE, role).stdout(Stdio::piped());
     command

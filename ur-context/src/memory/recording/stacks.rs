@@ -2,9 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::{fmt, ptr};
+use std::{fmt, fs, ptr};
 
 use findshlibs::{Segment, SharedLibrary, TargetSharedLibrary};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -63,9 +61,7 @@ pub(super) struct StackTable {
 }
 
 /// The program or a shared library, as it is loaded.
-#[derive(PartialEq, Eq)]
 struct Module {
-    name: PathBuf,
     /// What has been added to the file's addresses.
     bias: usize,
     code: Vec<Range<usize>>,
@@ -98,12 +94,23 @@ impl StackTable {
         if let Some(position) = self.modules.iter().position(|module| module.holds(address)) {
             return Some((position + 1, self.modules[position].bias));
         }
-        let (module, id) = (Module::holding(address)?, self.modules.len() + 1);
-        let path = std::path::absolute(&module.name).unwrap_or_default();
+        let (module, path, id) = (Module::holding(address)?, file_at(address)?, self.modules.len() + 1);
         let build_id = module.build_id.as_deref().unwrap_or("-");
-        *lines += &format!("# module {id} {build_id} {}\n", encoded_whole(path.as_os_str().as_bytes()));
+        *lines += &format!("# module {id} {build_id} {}\n", encoded_whole(&path));
         Some((id, self.modules.push_mut(module).bias))
     }
+}
+
+/// The path of the file that is mapped here. The dynamic linker's name for it may be relative, or empty.
+fn file_at(address: usize) -> Option<Vec<u8>> {
+    let path_if_here = |line: &[u8]| {
+        let range = line.split(|&byte| byte == b' ').next()?;
+        let (start, end) = str::from_utf8(range).ok()?.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        let path = &line[line.iter().position(|&byte| byte == b'/')?..];
+        range.contains(&address).then(|| path.to_vec())
+    };
+    fs::read("/proc/self/maps").ok()?.split(|&byte| byte == b'\n').find_map(path_if_here)
 }
 
 impl Module {
@@ -116,8 +123,8 @@ impl Module {
             };
             let code: Vec<_> = library.segments().filter(Segment::is_code).map(range).collect();
             if code.iter().any(|range| range.contains(&address)) {
-                let (name, build_id) = (Path::new(library.name()).into(), library.id().map(|id| id.to_string()));
-                found = Some(Self { name, bias: library.virtual_memory_bias().0, code, build_id });
+                let build_id = library.id().map(|id| id.to_string());
+                found = Some(Self { bias: library.virtual_memory_bias().0, code, build_id });
             }
         });
         found
