@@ -77,6 +77,12 @@ fn zectx(arguments: &str) -> Command {
     on(&test_driver(), arguments)
 }
 
+/// The option that leaves out these steps or benchmarks on the stand-in GPU, which does not run the command's kernel.
+fn unless_kernels_run(skipped: &str) -> String {
+    let is_stand_in = test_driver() == "system" && env::var_os("STAND_IN_GPU_CARD").is_some();
+    if is_stand_in { format!("--skip {skipped}") } else { String::new() }
+}
+
 /// Runs on the software driver, with three cards of two tiles each.
 fn on_three_cards(arguments: &str) -> Command {
     let mut command = on("soft", arguments);

@@ -61,7 +61,8 @@ pub(crate) fn beats_pytorch(zectx: impl Fn(&str) -> Command, workload: Workload)
 
 #[test]
 fn each_trace_takes_no_more_memory_than_pytorch_and_at_most_twice_its_driver_allocations() {
-    WORKLOADS.into_iter().for_each(|workload| beats_pytorch(zectx, workload));
+    // The figures are those of a large device. On a small one, the pools strand less and so allocate more often.
+    WORKLOADS.into_iter().for_each(|workload| beats_pytorch(|arguments| on("soft", arguments), workload));
 }
 
 #[test]
