@@ -45,7 +45,7 @@ fn cases(context: &Context, dst: *mut u8, src: *const u8) -> Result<Vec<Case>> {
         (Arc::new(0), CommandList::immediate(context.native(), device.native(), &QueueDescriptor::default())?);
     let mut cases = vec![
         Case::new("Arc clone and drop", None, move || drop(black_box(Arc::clone(&shared)))),
-        // SAFETY: Here and below, the null driver touches no memory.
+        // SAFETY: The null driver touches no memory.
         Case::new("the driver's append", None, move || unsafe {
             list.appender().copy(black_box(dst), black_box(src), black_box(SIZE), Events::NONE).unwrap();
         }),
@@ -57,36 +57,36 @@ fn cases(context: &Context, dst: *mut u8, src: *const u8) -> Result<Vec<Case>> {
         ("batched", in_order.with_submission(Submission::Batched)),
     ] {
         let queue = Queue::new(context, device, &options)?;
-        // SAFETY: As above.
+        // SAFETY: The null driver touches no memory.
         cases
             .push(Case::new(format!("copy, {mode}"), Some(1.5), move || unsafe { queue.submit(copy(), &[]) }.unwrap()));
         let queue = Queue::new(context, device, &options)?;
         cases.push(Case::new(format!("copy with an event, {mode}"), Some(3.0), move || {
-            // SAFETY: As above.
+            // SAFETY: The null driver touches no memory.
             drop(black_box(unsafe { queue.submit_with_event(copy(), &[]) }.unwrap()));
         }));
     }
 
     let queue = Queue::new(context, device, &in_order)?;
     cases.push(Case::new("fill", None, move || {
-        // SAFETY: As above.
+        // SAFETY: The null driver touches no memory.
         unsafe { queue.submit(Command::Fill { dst, pattern: black_box(&[7]), size: SIZE }, &[]) }.unwrap();
     }));
     let queue = Queue::new(context, device, &in_order.with_order(Order::OutOfOrder))?;
     let mut last = [queue.marker(&[])?];
     cases.push(Case::new("copy that waits for the last, out of order", None, move || {
-        // SAFETY: As above.
+        // SAFETY: The null driver touches no memory.
         last = [unsafe { queue.submit_with_event(copy(), &last) }.unwrap()];
     }));
     let queue = Queue::new(context, device, &in_order)?;
     cases.push(Case::new("copy and finish", None, move || {
-        // SAFETY: As above.
+        // SAFETY: The null driver touches no memory.
         unsafe { queue.submit(copy(), &[]) }.and_then(|()| queue.finish()).unwrap();
     }));
     let context = context.clone();
     cases.push(Case::new("new queue, copy, finish and drop", None, move || {
         let queue = Queue::new(&context, &context.devices()[0], &in_order).unwrap();
-        // SAFETY: As above.
+        // SAFETY: The null driver touches no memory.
         unsafe { queue.submit(copy(), &[]) }.and_then(|()| queue.finish()).unwrap();
     }));
     Ok(cases)

@@ -20,7 +20,7 @@ pub struct LinkedDriver {
 
 // SAFETY: Driver handles may be used from any thread, and the instance is `Send` and `Sync`.
 unsafe impl Send for LinkedDriver {}
-// SAFETY: As above.
+// SAFETY: A shared reference only reads the table and the handles.
 unsafe impl Sync for LinkedDriver {}
 
 impl LinkedDriver {

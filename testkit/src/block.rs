@@ -21,7 +21,7 @@ enum Owner {
 
 // SAFETY: The block is owned, may be freed from any thread, and is reached only through its owner's borrows.
 unsafe impl Send for Block {}
-// SAFETY: As above.
+// SAFETY: A shared reference gives no way to write the block.
 unsafe impl Sync for Block {}
 
 impl Block {

@@ -8,7 +8,7 @@ fn results<'a>(report: &'a Value, benchmark: &'a str) -> impl Iterator<Item = &'
 
 #[test]
 fn every_benchmark_runs_on_every_memory_type_with_its_data_checked() {
-    let skip = unless_kernels_run("kernel,kernel_latency");
+    let skip = skipping_kernels_on_the_stand_in();
     let report = zectx(&format!("bench {QUICK} --devices 0 --memory all --json {skip}")).json();
 
     assert_eq!((&report["format_version"], &report["driver"]["name"]), (&1.into(), &test_driver().into()));

@@ -21,7 +21,7 @@ fn is_on(step: &Value, device: &str) -> bool {
 
 #[test]
 fn the_driver_under_test_passes() {
-    let text = zectx(&format!("check --devices 0 --timeout 120 {}", unless_kernels_run("kernel"))).text();
+    let text = zectx(&format!("check --devices 0 --timeout 120 {}", skipping_kernels_on_the_stand_in())).text();
     for expected in
         ["PASSED", "memory: runs only with --memory", "PCI address", "Linux", "seed", env!("CARGO_PKG_VERSION")]
     {

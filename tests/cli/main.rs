@@ -77,10 +77,10 @@ fn zectx(arguments: &str) -> Command {
     on(&test_driver(), arguments)
 }
 
-/// The option that leaves out these steps or benchmarks on the stand-in GPU, which does not run the command's kernel.
-fn unless_kernels_run(skipped: &str) -> String {
+/// The option that leaves out the command's kernel on the stand-in GPU, which does not run it.
+fn skipping_kernels_on_the_stand_in() -> &'static str {
     let is_stand_in = test_driver() == "system" && env::var_os("STAND_IN_GPU_CARD").is_some();
-    if is_stand_in { format!("--skip {skipped}") } else { String::new() }
+    if is_stand_in { "--skip kernel" } else { "" }
 }
 
 /// Runs on the software driver, with three cards of two tiles each.

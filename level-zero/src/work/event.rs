@@ -69,7 +69,7 @@ struct Pool {
 
 // SAFETY: The only call on a shared pool is `create_event`, whose callers keep it from overlapping.
 unsafe impl Send for Pool {}
-// SAFETY: As above.
+// SAFETY: `create_event` is unsafe, and its contract covers other threads.
 unsafe impl Sync for Pool {}
 
 impl EventPool {
@@ -160,7 +160,7 @@ enum Parent {
 
 // SAFETY: Host waits, queries, signals and resets of an event may overlap. Only its owner destroys it.
 unsafe impl Send for Event {}
-// SAFETY: As above.
+// SAFETY: A shared reference makes only those calls that may overlap.
 unsafe impl Sync for Event {}
 
 impl Event {

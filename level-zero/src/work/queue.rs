@@ -90,7 +90,7 @@ struct Inner {
 
 // SAFETY: Submissions, waits and the creation of fences may overlap on one queue. Only its last owner destroys it.
 unsafe impl Send for Inner {}
-// SAFETY: As above.
+// SAFETY: A shared reference makes only those calls that may overlap.
 unsafe impl Sync for Inner {}
 
 impl CommandQueue {
@@ -175,7 +175,7 @@ pub struct Fence {
 
 // SAFETY: Host waits, queries and resets of a fence may overlap. Only its owner destroys it.
 unsafe impl Send for Fence {}
-// SAFETY: As above.
+// SAFETY: A shared reference makes only those calls that may overlap.
 unsafe impl Sync for Fence {}
 
 impl Fence {

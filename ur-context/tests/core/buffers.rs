@@ -276,7 +276,7 @@ fn elements_get_their_alignment() -> Result<()> {
     struct Page([u8; 4096]);
     // SAFETY: It is only bytes, with no padding.
     unsafe impl bytemuck::Zeroable for Page {}
-    // SAFETY: As above.
+    // SAFETY: It is `Copy`, has no padding, and any bytes are valid.
     unsafe impl bytemuck::Pod for Page {}
 
     let bed = TestBed::new();

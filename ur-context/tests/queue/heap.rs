@@ -29,7 +29,7 @@ unsafe impl GlobalAlloc for Counting {
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         USE.set((USE.get().0, USE.get().1 - layout.size() as isize));
-        // SAFETY: As above.
+        // SAFETY: The caller's promise is the same.
         unsafe { System.dealloc(block, layout) }
     }
 }

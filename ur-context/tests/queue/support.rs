@@ -103,7 +103,7 @@ pub(crate) struct Bytes {
 
 // SAFETY: It is only an address and a size.
 unsafe impl Send for Bytes {}
-// SAFETY: As above.
+// SAFETY: A shared reference only copies those two.
 unsafe impl Sync for Bytes {}
 
 impl Bytes {
@@ -175,7 +175,7 @@ impl Run for Queue {
     }
 
     fn try_track(&self, command: Command<'_>, waits: &[Event]) -> Result<Event> {
-        // SAFETY: As above.
+        // SAFETY: The tests keep a command's memory until they have waited for it.
         unsafe { self.submit_with_event(command, waits) }
     }
 }

@@ -14,7 +14,7 @@ pub(crate) fn pages(bed: &TestBed, count: usize) -> TestBuffer {
 
 /// The memory outlives the result.
 fn import(context: &Context, start: *mut u8, size: usize) -> ur_context::Result<ImportedHost> {
-    // SAFETY: As above, and every command in these tests is waited for.
+    // SAFETY: The memory outlives the import, and every command in these tests is waited for.
     unsafe { context.import_host(start, size) }
 }
 

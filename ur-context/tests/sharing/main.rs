@@ -54,14 +54,14 @@ impl Drop for Block {
 
 /// `start` is `size` live bytes, as the checked driver verifies.
 fn fill(context: &Context, device: &Device, start: *mut u8, size: usize, byte: u8) {
-    // SAFETY: As above, and the call waits.
+    // SAFETY: The bytes are live, and the call waits.
     unsafe { context.fill_now(device, start, &[byte], size) }.unwrap();
 }
 
 /// Whether `device` reads `byte` in each of `size` live bytes.
 fn holds(context: &Context, device: &Device, start: *const u8, size: usize, byte: u8) -> bool {
     let mut bytes = vec![!byte; size];
-    // SAFETY: As above, and the call waits.
+    // SAFETY: The bytes are live, and the call waits.
     unsafe { context.copy_now(device, bytes.as_mut_ptr(), start, size) }.unwrap();
     bytes == vec![byte; size]
 }

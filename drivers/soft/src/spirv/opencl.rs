@@ -31,7 +31,7 @@ struct Handle(*mut c_void);
 
 // SAFETY: OpenCL's calls may be made from any thread. The exception, setting a kernel's arguments, is under a lock.
 unsafe impl Send for Handle {}
-// SAFETY: As above.
+// SAFETY: A shared reference only copies the handle.
 unsafe impl Sync for Handle {}
 
 const NONE: Handle = Handle(null_mut());
