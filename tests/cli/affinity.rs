@@ -57,6 +57,7 @@ fn an_inherited_mask_is_narrowed() {
     assert_eq!(on("soft", "affinity --local-rank 0 --device-count 2").env("ZE_AFFINITY_MASK", "2,3").text(), "2\n");
     for (inherited, cause) in [("7", "leaves none"), ("gpu0", "gpu0"), ("0.1", "COMPOSITE")] {
         on("soft", "affinity --local-rank 0")
+            .env("ZE_FLAT_DEVICE_HIERARCHY", "FLAT")
             .env("ZE_AFFINITY_MASK", inherited)
             .fails_with(&["ZE_AFFINITY_MASK", cause]);
     }

@@ -86,10 +86,56 @@ private:
   ur_event_handle_t last = nullptr;
 };
 
+inline const CardRig &card_rig(ur_device_handle_t device, const std::string &kernels) {
+  static const auto &rig = *new CardRig(device, kernels);
+  return rig;
+}
+
+// A finished in-order graph of 100 launches.
+inline ur_exp_command_buffer_handle_t record_graph(const CardRig &rig) {
+  const ur_exp_command_buffer_desc_t description{UR_STRUCTURE_TYPE_EXP_COMMAND_BUFFER_DESC, nullptr, false, true, false};
+  ur_exp_command_buffer_handle_t graph = nullptr;
+  CHECK(urCommandBufferCreateExp(rig.context.handle, rig.context.device, &description, &graph));
+  for (int i = 0; i < 100; ++i) rig.kernel.record(graph, rig.targets[int(Memory::Device)], written_word, Words().size());
+  CHECK(urCommandBufferFinalizeExp(graph));
+  return graph;
+}
+
+// The median of some samples of `sample`.
+template <class Sample> Timing median_of(Sample sample) {
+  std::array<double, 21> times;
+  std::ranges::generate(times, sample);
+  std::ranges::sort(times);
+  return {times[times.size() / 2], times[0]};
+}
+
+inline std::vector<Case> graph_cases(const std::string &kernels) {
+  const auto recording = [=](ur_device_handle_t device) {
+    return median_of([&rig = card_rig(device, kernels)] {
+      ur_exp_command_buffer_handle_t graph = nullptr;
+      const double time = thread_time_of([&] { graph = record_graph(rig); });
+      CHECK(urCommandBufferReleaseExp(graph));
+      return time;
+    });
+  };
+  const auto replaying = [=](ur_device_handle_t device) {
+    static const auto graph = record_graph(card_rig(device, kernels));
+    static const auto &queue = *new Queue(card_rig(device, kernels).context, UR_QUEUE_FLAG_SUBMISSION_IMMEDIATE);
+    return median_of([] {
+      const double start = now();
+      CHECK(urEnqueueCommandBufferExp(queue.handle, graph, 0, nullptr, nullptr));
+      const double time = now() - start; // The thread's own clock takes too long to read for so short a call.
+      queue.finish();
+      return time;
+    });
+  };
+  return {{"graph of 100 launches, record and finish", 1, recording, nullptr, true},
+          {"graph of 100 launches, replay", 1, replaying, nullptr, true}};
+}
+
 inline Case card_case(std::string name, Submission submission, const std::string &kernels) {
   const auto run = [=](ur_device_handle_t device) {
-    static const auto &rig = *new CardRig(device, kernels);
-    return measure_kept<AdapterSubmitter>(submission, rig);
+    return measure_kept<AdapterSubmitter>(submission, card_rig(device, kernels));
   };
   const auto run_bare = [=](bool offload) {
     static const auto &driver = *new BareDriver(kernels);
@@ -104,7 +150,7 @@ inline std::vector<Case> card_cases(const std::string &kernels) {
       {"device", Memory::Device}, {"host", Memory::Host}, {"shared", Memory::Shared}, {"heap", Memory::Heap}};
   const std::pair<std::string, Events> uses[] = {
       {"no event", Events::None}, {"with an event", Events::One}, {"chained", Events::Chained}};
-  std::vector<Case> cases;
+  std::vector<Case> cases = graph_cases(kernels);
   const auto add = [&](const std::string &what, Operation operation, Memory from, Memory to) {
     for (const bool batched : {false, true}) {
       for (const bool out_of_order : {false, true}) {

@@ -3,6 +3,7 @@
 
 #include <unified-runtime/ur_api.h>
 
+#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -113,16 +114,24 @@ public:
   void launch(const Queue &queue, void *target, uint32_t value, size_t items, size_t group, uint32_t count = 0,
               const ur_event_handle_t *waits = nullptr, ur_event_handle_t *event = nullptr) const {
     const size_t offset[3] = {}, global[3] = {items, 1, 1}, local[3] = {group, 1, 1};
-    constexpr auto tag = UR_STRUCTURE_TYPE_EXP_KERNEL_ARG_PROPERTIES;
-    const ur_exp_kernel_arg_properties_t arguments[] = {
-        {tag, nullptr, UR_EXP_KERNEL_ARG_TYPE_POINTER, 0, sizeof target, {.pointer = target}},
-        {tag, nullptr, UR_EXP_KERNEL_ARG_TYPE_VALUE, 1, sizeof value, {.value = &value}},
-    };
-    CHECK(urEnqueueKernelLaunchWithArgsExp(queue.handle, handle, 1, offset, global, local, 2, arguments, nullptr, count,
-                                           waits, event));
+    CHECK(urEnqueueKernelLaunchWithArgsExp(queue.handle, handle, 1, offset, global, local, 2,
+                                           arguments(target, value).data(), nullptr, count, waits, event));
+  }
+
+  void record(ur_exp_command_buffer_handle_t graph, void *target, uint32_t value, size_t items) const {
+    const size_t offset[3] = {}, size[3] = {items, 1, 1};
+    CHECK(urCommandBufferAppendKernelLaunchWithArgsExp(graph, handle, 1, offset, size, size, 2,
+                                                       arguments(target, value).data(), 0, nullptr, 0, nullptr, 0,
+                                                       nullptr, nullptr, nullptr, nullptr));
   }
 
 private:
+  static std::array<ur_exp_kernel_arg_properties_t, 2> arguments(void *target, const uint32_t &value) {
+    constexpr auto tag = UR_STRUCTURE_TYPE_EXP_KERNEL_ARG_PROPERTIES;
+    return {{{tag, nullptr, UR_EXP_KERNEL_ARG_TYPE_POINTER, 0, sizeof target, {.pointer = target}},
+             {tag, nullptr, UR_EXP_KERNEL_ARG_TYPE_VALUE, 1, sizeof value, {.value = &value}}}};
+  }
+
   void build(ur_device_handle_t device) {
     CHECK(urProgramBuildExp(program, 1, &device, 0, ""));
     CHECK(urKernelCreate(program, "store", &handle));

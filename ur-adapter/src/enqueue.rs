@@ -13,8 +13,10 @@ use crate::queue::Queue;
 use crate::{event, release};
 
 /// A command's place among the others: what it waits for, and how the caller learns of its end.
+#[derive(Clone, Copy)]
 pub(crate) struct Order<'a> {
-    pub(crate) waits: Cow<'a, [Event]>,
+    /// As the caller named them. Some may stand for others.
+    named: &'a [Event],
     /// Null, or where the caller wants the event.
     event: *mut ur_event_handle_t,
     blocking: bool,
@@ -24,18 +26,24 @@ impl Tail<u32, *const ur_event_handle_t, *mut ur_event_handle_t> for Order<'_> {
     #[inline(always)]
     unsafe fn check(count: u32, waits: *const ur_event_handle_t, event: *mut ur_event_handle_t) -> Result<Self> {
         let waits = match (count, waits.is_null()) {
-            (0, true) => Some(Cow::Borrowed(&[][..])),
+            (0, true) => Some(&[][..]),
             (0, false) | (_, true) => None,
             // SAFETY: As this method requires.
-            _ => unsafe { event::view(std::slice::from_raw_parts(waits, count as usize)) },
+            _ => unsafe { event::named(std::slice::from_raw_parts(waits, count as usize)) },
         };
         let wrong =
             || Failure::new(UR_RESULT_ERROR_INVALID_EVENT_WAIT_LIST, "the wait list has a null or a wrong length");
-        Ok(Self { waits: waits.ok_or_else(wrong)?, event, blocking: false })
+        Ok(Self { named: waits.ok_or_else(wrong)?, event, blocking: false })
     }
 }
 
-impl Order<'_> {
+impl<'a> Order<'a> {
+    /// The events that the command waits for.
+    #[inline(always)]
+    pub(crate) fn waits(self) -> Cow<'a, [Event]> {
+        event::view(self.named)
+    }
+
     #[inline(always)]
     pub(crate) fn blocking(self, blocking: bool) -> Self {
         Self { blocking, ..self }
@@ -43,7 +51,7 @@ impl Order<'_> {
 
     /// Whether nothing is waited for, and nobody asks about the end.
     pub(crate) fn is_plain(&self) -> bool {
-        self.waits.is_empty() && self.event.is_null()
+        self.named.is_empty() && self.event.is_null()
     }
 
     /// The event that is in the place of the result.
@@ -60,29 +68,43 @@ impl Order<'_> {
 
     /// Submits a command whose memory the entry point's caller vouches for, as do those of the methods below.
     #[inline(always)]
-    pub(crate) fn submit(&self, queue: &Queue, kind: ur_command_t, command: Command<'_>) -> Result {
+    pub(crate) fn submit(self, queue: &Queue, kind: ur_command_t, command: Command<'_>) -> Result {
+        if self.named.is_empty() {
+            self.submit_after(&[], queue, kind, command)
+        } else {
+            self.submit_waiting(queue, kind, command)
+        }
+    }
+
+    #[inline(never)]
+    fn submit_waiting(self, queue: &Queue, kind: ur_command_t, command: Command<'_>) -> Result {
+        self.submit_after(&self.waits(), queue, kind, command)
+    }
+
+    #[inline(always)]
+    fn submit_after(self, waits: &[Event], queue: &Queue, kind: ur_command_t, command: Command<'_>) -> Result {
         if self.event.is_null() && !self.blocking {
             // SAFETY: The caller's contract: the memory stays valid, and it orders its commands.
-            return Ok(unsafe { queue.core.submit(command, &self.waits) }?);
+            return Ok(unsafe { queue.core.submit(command, waits) }?);
         }
         // SAFETY: The caller's contract: the memory stays valid, and it orders its commands.
-        self.conclude(kind, unsafe { queue.core.submit_with_event(command, &self.waits) }?)
+        self.conclude(kind, unsafe { queue.core.submit_with_event(command, waits) }?)
     }
 
     pub(crate) fn submit_using(
-        &self,
+        self,
         queue: &Queue,
         kind: ur_command_t,
         command: Command<'_>,
         buffers: &[BufferUse<'_>],
     ) -> Result {
         // SAFETY: The caller's contract covers the memory, and the entry point has described its use of each buffer.
-        self.conclude(kind, unsafe { queue.core.submit_using(command, buffers, &self.waits) }?)
+        self.conclude(kind, unsafe { queue.core.submit_using(command, buffers, &self.waits()) }?)
     }
 
     /// Waits for a submitted command if the call blocks, and gives the caller its event if that is wanted.
     #[inline(always)]
-    pub(crate) fn conclude(&self, kind: ur_command_t, event: Event) -> Result {
+    pub(crate) fn conclude(self, kind: ur_command_t, event: Event) -> Result {
         if self.blocking {
             event.wait()?;
         }
@@ -236,7 +258,7 @@ pub(crate) fn barrier_with(
     let given = release::has_reusable_events().then(|| unsafe { order.event() }).flatten();
     // A caller that uses one variable for each result leaves a released handle there.
     match given.filter(|event| event.reference_count() > 0) {
-        Some(event) => event::signal(&event, queue, &order.waits),
+        Some(event) => event::signal(&event, queue, &order.waits()),
         None => barrier(queue, order),
     }
 }
@@ -257,5 +279,5 @@ pub(crate) fn host_task(
     let data = data.expose_provenance();
     // SAFETY: The caller asked for this function to be called with this data.
     let run = move || unsafe { task(ptr::with_exposed_provenance_mut(data)) };
-    order.conclude(UR_COMMAND_HOST_TASK_EXP, queue.core.host_callback(&order.waits, run)?)
+    order.conclude(UR_COMMAND_HOST_TASK_EXP, queue.core.host_callback(&order.waits(), run)?)
 }

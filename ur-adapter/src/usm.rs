@@ -140,7 +140,7 @@ pub(crate) fn enqueue_free(
     Memory(block): Memory,
     order: Order<'_>,
 ) -> Result {
-    let marker = (!order.is_plain()).then(|| queue.core.marker(&order.waits)).transpose()?;
+    let marker = (!order.is_plain()).then(|| queue.core.marker(&order.waits())).transpose()?;
     // SAFETY: The caller's contract: every use of the block is earlier in this queue, or among the waits.
     unsafe { queue.core.free(block) }?;
     marker.map_or(Ok(()), |marker| order.conclude(UR_COMMAND_ENQUEUE_USM_FREE_EXP, marker))

@@ -5,7 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 fn sources() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
+    // A test starts in its package's folder, also on a machine that it was not built on.
+    "src".into()
 }
 
 /// A file without its comments, whose links may point anywhere.

@@ -54,14 +54,11 @@ impl RawLock {
         }
     }
 
-    /// Tries for the lock for a moment, unless others have already given that up.
+    /// Tries for the lock for about as long as a sleep and a wake-up would take.
     fn spin(&self) -> bool {
         for _ in 0..SPINS {
-            if self.contention.load(Relaxed) == SLEEPERS {
-                break;
-            }
-            if !self.locked.load(Relaxed) {
-                return self.try_lock();
+            if !self.locked.load(Relaxed) && self.try_lock() {
+                return true;
             }
             spin_loop();
         }

@@ -69,7 +69,7 @@ pub(crate) fn read(
     if size == 0 {
         return transfer_nothing(queue, UR_COMMAND_MEM_BUFFER_READ, &[(buffer, offset)], order.blocking(blocking));
     }
-    let read = buffer.read(queue, offset, size, dst, &order.waits)?;
+    let read = buffer.read(queue, offset, size, dst, &order.waits())?;
     order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_READ, read)
 }
 
@@ -85,7 +85,7 @@ pub(crate) fn write(
     if size == 0 {
         return transfer_nothing(queue, UR_COMMAND_MEM_BUFFER_WRITE, &[(buffer, offset)], order.blocking(blocking));
     }
-    let written = buffer.write(queue, offset, size, src, &order.waits)?;
+    let written = buffer.write(queue, offset, size, src, &order.waits())?;
     order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_WRITE, written)
 }
 
@@ -104,12 +104,12 @@ pub(crate) fn copy(
     let read = from.core.using(span(from_offset, size), Access::Read)?;
     let uses = [read, to.core.using(span(to_offset, size), Access::Overwrite)?];
     let copied = if from.shares_context_with(to) {
-        from.at_home(&queue.core, &order.waits, |queue, waits| {
+        from.at_home(&queue.core, &order.waits(), |queue, waits| {
             let (dst, src) = (to.address(queue, to_offset)?, from.address(queue, from_offset)?);
             submit(queue, Command::Copy { dst, src, size }, &uses, waits)
         })
     } else {
-        let read = |host| from.read(queue, from_offset, size, host, &order.waits);
+        let read = |host| from.read(queue, from_offset, size, host, &order.waits());
         foreign::through_the_host(size, read, |host, waits| to.write(queue, to_offset, size, host, waits))
     };
     order.conclude(UR_COMMAND_MEM_BUFFER_COPY, copied?)
@@ -129,7 +129,7 @@ pub(crate) fn fill(
     // SAFETY: The caller's contract.
     let pattern = unsafe { pattern_of(pattern, pattern_size, size) }?;
     let used = buffer.core.using(span(offset, size), Access::Overwrite)?;
-    let filled = buffer.at_home(&queue.core, &order.waits, |queue, waits| {
+    let filled = buffer.at_home(&queue.core, &order.waits(), |queue, waits| {
         submit(queue, Command::Fill { dst: buffer.address(queue, offset)?, pattern, size }, &[used], waits)
     })?;
     order.conclude(UR_COMMAND_MEM_BUFFER_FILL, filled)
@@ -155,7 +155,7 @@ pub(crate) fn map(
         _ if flags & !UR_MAP_FLAG_WRITE == UR_MAP_FLAG_WRITE_INVALIDATE_REGION => Access::Overwrite,
         _ => Access::Modify,
     };
-    let mapped = buffer.at_home(&queue.core, &order.waits, |queue, waits| {
+    let mapped = buffer.at_home(&queue.core, &order.waits(), |queue, waits| {
         // SAFETY: The caller's contract: it orders its commands.
         let (address, mapped) = unsafe { buffer.core.map(queue, span(offset, size), access, waits) }?;
         view.set(address.as_ptr().cast()).map(|()| mapped)
@@ -167,5 +167,5 @@ pub(crate) fn unmap(queue: &Object<Queue>, buffer: &Object<Buffer>, Memory(view)
     let view = NonNull::new(view).ok_or_else(Failure::null_handle)?;
     // SAFETY: The caller's contract: it is done with the view, and orders its commands.
     let unmap = |queue: &_, waits: &_| Ok(unsafe { buffer.core.unmap(queue, view, waits) }?);
-    order.conclude(UR_COMMAND_MEM_UNMAP, buffer.at_home(&queue.core, &order.waits, unmap)?)
+    order.conclude(UR_COMMAND_MEM_UNMAP, buffer.at_home(&queue.core, &order.waits(), unmap)?)
 }

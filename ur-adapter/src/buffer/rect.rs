@@ -114,7 +114,7 @@ pub(crate) fn read_rect(
 ) -> Result {
     let from = Side::new(buffer_origin, extent, buffer_row_pitch, buffer_slice_pitch)?;
     let to = Side::new(host_origin, extent, host_row_pitch, host_slice_pitch)?;
-    let read = buffer.read_box(queue, &from, host, &to, &order.waits)?;
+    let read = buffer.read_box(queue, &from, host, &to, &order.waits())?;
     order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_READ_RECT, read)
 }
 
@@ -134,7 +134,7 @@ pub(crate) fn write_rect(
 ) -> Result {
     let to = Side::new(buffer_origin, extent, buffer_row_pitch, buffer_slice_pitch)?;
     let from = Side::new(host_origin, extent, host_row_pitch, host_slice_pitch)?;
-    let written = buffer.write_box(queue, &to, host, &from, &order.waits)?;
+    let written = buffer.write_box(queue, &to, host, &from, &order.waits())?;
     order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_WRITE_RECT, written)
 }
 
@@ -155,13 +155,13 @@ pub(crate) fn copy_rect(
     let to = Side::new(target_origin, extent, target_row_pitch, target_slice_pitch)?;
     let uses = [source.uses(&from, Access::Read)?, target.uses(&to, Access::Overwrite)?].concat();
     let copied = if source.shares_context_with(target) {
-        source.at_home(&queue.core, &order.waits, |queue, waits| {
+        source.at_home(&queue.core, &order.waits(), |queue, waits| {
             let (dst, src) = (target.address(queue, to.span.start)?, source.address(queue, from.span.start)?);
             submit(queue, Command::CopyRegion { dst, src, region: &region(&to, &from) }, &uses, waits)
         })
     } else {
         let packed = Side::new(ur_rect_offset_t::default(), extent, 0, 0)?;
-        let read = |host| source.read_box(queue, &from, host, &packed, &order.waits);
+        let read = |host| source.read_box(queue, &from, host, &packed, &order.waits());
         foreign::through_the_host(packed.span.end, read, |host, waits| {
             target.write_box(queue, &to, host, &packed, waits)
         })

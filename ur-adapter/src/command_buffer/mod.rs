@@ -159,7 +159,7 @@ pub(crate) fn finalize(buffer: &Object<CommandBuffer>) -> Result {
 }
 
 pub(crate) fn enqueue(queue: &Object<Queue>, buffer: &Object<CommandBuffer>, order: Order<'_>) -> Result {
-    let replayed = lock(buffer)?.graph()?.replay_with_event(&queue.core, &order.waits)?;
+    let replayed = lock(buffer)?.graph()?.replay_with_event(&queue.core, &order.waits())?;
     order.conclude(UR_COMMAND_ENQUEUE_COMMAND_BUFFER_EXP, replayed)
 }
 

@@ -49,23 +49,25 @@ fn handle_of(event: &Event) -> ur_event_handle_t {
     unsafe { ptr::from_ref(event).cast::<ur_event_handle_t>().read() }
 }
 
-/// The events that these handles stand for now, unless one is null.
+/// The events with these handles, unless one is null.
 ///
 /// # Safety
 ///
 /// Each handle is null or live.
 #[inline(always)]
-pub(crate) unsafe fn view(handles: &[ur_event_handle_t]) -> Option<Cow<'_, [Event]>> {
+pub(crate) unsafe fn named(handles: &[ur_event_handle_t]) -> Option<&[Event]> {
+    // SAFETY: An event is laid out as its pointer, which is not null.
+    handles.iter().all(|handle| !handle.is_null()).then(|| unsafe { &*(ptr::from_ref(handles) as *const [Event]) })
+}
+
+/// The events that these stand for now.
+#[inline(always)]
+pub(crate) fn view(events: &[Event]) -> Cow<'_, [Event]> {
     #[inline(never)]
     fn translate(events: &[Event]) -> Vec<Event> {
         events.iter().map(|event| current(event).into_owned()).collect()
     }
-    if handles.iter().any(|handle| handle.is_null()) {
-        return None;
-    }
-    // SAFETY: An event is laid out as its pointer, which is not null.
-    let events = unsafe { &*(ptr::from_ref(handles) as *const [Event]) };
-    Some(if events.iter().any(marks::is_marked) { Cow::Owned(translate(events)) } else { Cow::Borrowed(events) })
+    if events.iter().any(marks::is_marked) { Cow::Owned(translate(events)) } else { Cow::Borrowed(events) }
 }
 
 pub(crate) fn retain(event: Borrowed) -> Result {
@@ -86,7 +88,7 @@ pub(crate) fn release(event: Borrowed) -> Result {
 pub(crate) fn wait(count: u32, handles: Array<ur_event_handle_t>) -> Result {
     ensure(count > 0, UR_RESULT_ERROR_INVALID_VALUE, "the list of events is empty")?;
     // SAFETY: The caller's contract.
-    let events = unsafe { view(handles.slice(count as usize)) };
+    let events = unsafe { named(handles.slice(count as usize)) }.map(view);
     let events = events.ok_or_else(|| Failure::new(UR_RESULT_ERROR_INVALID_EVENT, "an event in the list is null"))?;
     // Asking for the driver's event submits an open batch, which then runs while the earlier events are waited for.
     events[1..].iter().try_for_each(|event| event.native().map(drop))?;

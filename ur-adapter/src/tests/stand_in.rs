@@ -71,11 +71,14 @@ fn native_binaries_resolve_each_others_imports() {
         let (program, mut device) = (spirv(&bed, kernel, exports), bed.device);
         let flags = UR_EXP_PROGRAM_FLAG_ALLOW_UNRESOLVED_SYMBOLS;
         ok!(ProgramExp.pfnBuildExp(program, 1, &mut device, flags, AS_A_LIBRARY.as_ptr()));
-        let mut binary = vec![0_u8; info!(usize, Program.pfnGetInfo(program, UR_PROGRAM_INFO_BINARY_SIZES))];
-        let mut place = binary.as_mut_ptr();
-        ok!(Program.pfnGetInfo(program, UR_PROGRAM_INFO_BINARIES, 8, (&raw mut place).cast(), null_mut()));
+        // Each device of the context has an entry, and the first is the one that it was built for.
+        let (mut sizes, mut length) = ([0_usize; 16], 0);
+        ok!(Program.pfnGetInfo(program, UR_PROGRAM_INFO_BINARY_SIZES, 128, sizes.as_mut_ptr().cast(), &mut length));
+        let mut binaries = sizes.map(|size| vec![0_u8; size]);
+        let mut places = binaries.each_mut().map(Vec::as_mut_ptr);
+        ok!(Program.pfnGetInfo(program, UR_PROGRAM_INFO_BINARIES, length, places.as_mut_ptr().cast(), null_mut()));
         ok!(Program.pfnRelease(program));
-        program_of(&bed, &binary)
+        program_of(&bed, &binaries[0])
     });
     let mut alone = null_mut();
 

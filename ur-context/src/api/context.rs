@@ -81,6 +81,7 @@ impl Context {
     }
 
     /// The settings in effect.
+    #[inline]
     pub fn config(&self) -> &Config {
         self.scope().config()
     }

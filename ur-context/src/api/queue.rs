@@ -7,7 +7,7 @@ use level_zero::{Appender, CommandList, CommandQueue, Events, ListKind, Ownershi
 use crate::lane::{Lane, Op};
 use crate::profiler::Profiler;
 use crate::submit::Request;
-use crate::{Command, Context, Device, Error, Event, NativeQueue, Queue, QueueOptions, Result, Submission};
+use crate::{Command, Context, Device, Error, Event, Launch, NativeQueue, Queue, QueueOptions, Result, Submission};
 
 impl Queue {
     /// Makes a queue. Nothing is created in the driver until the first command.
@@ -103,6 +103,10 @@ impl Queue {
     /// A small copy that waits for nothing takes its lane's shortcut right here, and all else is one call away.
     #[inline(always)]
     unsafe fn submit_inline(&self, command: Command<'_>, waits: &[Event], with_event: bool) -> Result<Option<Event>> {
+        if let (Command::Launch(launch), []) = (command, waits) {
+            // SAFETY: The caller vouches for the memory.
+            return unsafe { self.submit_launch(launch, with_event) };
+        }
         let Command::Copy { dst, src, size } = command else {
             // SAFETY: The caller vouches for the memory.
             return unsafe { self.submit_any(&command, waits, with_event) };
@@ -138,6 +142,22 @@ impl Queue {
     ) -> Result<Option<Event>> {
         // SAFETY: The caller vouches for the memory.
         unsafe { self.lanes_unchecked().submit_copy_on(lane, &Op::Copy { dst, src, size }, with_event) }
+    }
+
+    /// A launch that waits for nothing, and that nothing has to be noted for, takes its lane's shortcut too.
+    #[inline(never)]
+    unsafe fn submit_launch(&self, launch: &Launch<'_>, with_event: bool) -> Result<Option<Event>> {
+        let is_tracked = launch.has_buffers() || self.context().config().memory.track_indirect_access;
+        if !is_tracked
+            && !launch.is_empty()
+            && launch.check(self.context(), self.device()).is_ok()
+            // SAFETY: The caller vouches for the memory.
+            && let Some(outcome) = unsafe { self.lanes_unchecked().try_plain_launch(launch, with_event) }
+        {
+            return outcome;
+        }
+        // SAFETY: The caller vouches for the memory.
+        unsafe { self.submit_any(&Command::Launch(launch), &[], with_event) }
     }
 
     #[inline(never)]

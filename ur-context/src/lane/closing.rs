@@ -24,11 +24,9 @@ impl Lane {
                 return false;
             }
             stream.release_signals();
-            // All of them go, since the few that stayed would be scattered over the pools, and keep each of those alive.
-            if ring.len() > KEPT_EVENTS {
-                ring.shrink(0, self.timeline().retired().min(idle_through) + 1, usize::MAX);
-            }
-            stream.decay_lists() || has_surplus(stream, ring) || stream.keeps_anything()
+            let has_more =
+                ring.shed_burst(KEPT_EVENTS, self.timeline().retired().min(idle_through), self.timeline().submitted());
+            stream.decay_lists() || has_more || has_surplus(stream, ring) || stream.keeps_anything()
         };
         self.visit(Patience::GiveUp, tidy).is_none_or(|has_more| has_more == Some(true))
     }

@@ -158,6 +158,8 @@ pub(super) struct Ring<T> {
     /// The record before the front one, which is the next to be used.
     tail: Option<NonNull<Record<T>>>,
     len: usize,
+    /// Whether some records of a burst have yet to go.
+    is_shedding: bool,
 }
 
 // SAFETY: The ring owns its records, and shares with handles only their bodies and atomic fields.
@@ -190,7 +192,7 @@ impl<T: Body> Vacant<'_, T> {
 
 impl<T: Body> Ring<T> {
     pub(super) fn new() -> Self {
-        Self { tail: None, len: 0 }
+        Self { tail: None, len: 0, is_shedding: false }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -266,6 +268,18 @@ impl<T: Body> Ring<T> {
                 (before, passed) = (record, passed + 1);
             }
         }
+    }
+
+    /// If it has had more than `most` records, frees those that are unused since command `through`, and says whether more
+    /// may follow. All of them go, since a few would be scattered over the driver's pools, and keep each of those alive.
+    pub(super) fn shed_burst(&mut self, most: usize, through: u64, latest: u64) -> bool {
+        let before = self.len;
+        if before > most || self.is_shedding {
+            self.shrink(0, through + 1, usize::MAX);
+            // A lane that is in use, and had none to spare, needs the rest.
+            self.is_shedding = self.len > 1 && (self.len < before || through >= latest);
+        }
+        self.is_shedding
     }
 
     /// Empties the ring, after showing each record's number and body to `visit`. Those with handles pass to them.

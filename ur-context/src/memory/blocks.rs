@@ -84,10 +84,29 @@ impl Memory {
         if size > MOST_FOR_32_BITS {
             self.has_had_oversized.store(true, Relaxed);
         }
-        let _call = self.recorder.as_ref().map(|recorder| recorder.begin_allocation(size));
         let pool = pools.pool(self, place)?;
+        let failure = match self.recorder.is_none().then(|| self.heap.allocate(pool, size, options)) {
+            Some(Ok(block)) => return Ok(block),
+            attempt => attempt.and_then(Result::err),
+        };
+        self.allocate_with_care(pool, place, size, options, failure, instead_of_waiting)
+    }
+
+    /// An allocation that is being recorded, or whose first attempt has failed.
+    #[cold]
+    fn allocate_with_care(
+        &self,
+        pool: &usm_pools::Pool,
+        place: Place<'_>,
+        size: usize,
+        options: AllocOptions,
+        failure: Option<usm_pools::Error>,
+        instead_of_waiting: &dyn Fn() -> Option<NonNull<u8>>,
+    ) -> Result<NonNull<u8>> {
+        let _call = self.recorder.as_ref().map(|recorder| recorder.begin_allocation(size));
         let attempt = || self.heap.allocate(pool, size, options);
-        let mut result = attempt().or_else(|error| self.retry_making_room(place, error, attempt));
+        let mut result =
+            failure.map_or_else(attempt, Err).or_else(|error| self.retry_making_room(place, error, attempt));
         if result.as_ref().is_err_and(usm_pools::Error::is_exhaustion)
             && let Some(block) = instead_of_waiting()
         {

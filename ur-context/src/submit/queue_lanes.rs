@@ -12,7 +12,7 @@ use process_sync::{Birth, Mutex, MutexGuard};
 
 use super::composite::Staging;
 use crate::config::{CopyEngines, QueueSettings};
-use crate::lane::{EngineId, Lane, LaneRegistry, LaneSpec, Owner};
+use crate::lane::{EngineId, Lane, LaneRegistry, LaneSpec, Launcher, Owner};
 use crate::memory::Memory;
 use crate::timeline::{Stamp, Stamps, Timeline};
 use crate::{Device, Engine, Event, NativeQueue, Order, QueueOptions, Result, Submission, ranks};
@@ -230,6 +230,22 @@ impl QueueLanes {
         let lane = self.home(position)?;
         self.pass_turn(position);
         Some(lane)
+    }
+
+    /// Appends a launch that waits for nothing by the shortcut of the home lane whose turn it is, if that is open. The
+    /// caller vouches for the launch.
+    #[inline(always)]
+    pub(crate) unsafe fn try_plain_launch(
+        &self,
+        launch: &impl Launcher,
+        with_event: bool,
+    ) -> Option<Result<Option<Event>>> {
+        let position = self.turn.load(Relaxed) % HOME_LANES;
+        let lane = self.home(position).filter(|_| self.engine().computes && !self.birth.is_inherited())?;
+        // SAFETY: The lane keeps the list's contract, and the caller vouches for the launch.
+        let appended = lane.try_shortcut(with_event, |list, events| unsafe { launch.append(list, events) })?;
+        self.pass_turn(position);
+        Some(appended.map(|(_, event)| event))
     }
 
     /// Gives the turn to the lane after this one. Threads that race here only share a lane.

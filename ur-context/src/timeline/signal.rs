@@ -33,7 +33,7 @@ impl Signal {
     }
 
     /// Makes it ready to be signalled again. No unfinished command may signal it or wait on it.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn prepare_for_reuse(&self) -> level_zero::Result<()> {
         // SAFETY: The caller vouches for the device.
         if self.mode.counter_based.is_some() { Ok(()) } else { unsafe { self.reset() } }

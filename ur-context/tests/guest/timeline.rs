@@ -147,7 +147,8 @@ fn a_full_disk_is_reported_once_and_leaves_a_file_that_opens() {
     let folder = folder();
     let file = file_in(&folder, "run.json");
 
-    let errors = errors_of(&[("ZECTX_TIMELINE", &file)], || {
+    // Other drivers keep memory in files, which the limit would refuse too.
+    let errors = errors_of(&[("ZECTX_TIMELINE", &file), ("ZECTX_TEST_DRIVER", "soft")], || {
         let queue = submit_fills(0)?;
         let mut data = Buffer::<u8>::new(queue.context(), Place::Device(queue.device()), 64)?;
         queue.fill(&mut data, 0).and_then(|()| queue.finish())?;

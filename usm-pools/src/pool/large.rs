@@ -7,6 +7,7 @@ use crate::ranges::{Range, Status};
 
 impl Locked<'_> {
     /// Serves a request from the free range that has been chosen for it.
+    #[inline(always)]
     pub(super) fn take_block(&mut self, fit: Fit, shape: &Shape) -> usize {
         let (id, address) = self.take_range(fit, shape.align, Status::Live, shape.requested);
         self.count_block(id, address, shape.requested);

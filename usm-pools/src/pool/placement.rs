@@ -95,13 +95,16 @@ impl Locked<'_> {
     }
 
     /// The smallest free range of an area that a request may take.
+    #[inline(always)]
     pub(super) fn place(&mut self, shape: &Shape, area: Area, search: Search) -> Option<Fit> {
         if search == Search::LastResort && area != Area::Whole {
             return self.state.ranges.find(area, shape.size, shape.align, search).map(|id| self.fit(id, shape));
         }
-        if let Some(fit) = self.place_at_once(shape, area, search) {
-            return Some(fit);
-        }
+        self.place_at_once(shape, area, search).or_else(|| self.place_within_limits(shape, area))
+    }
+
+    #[inline(never)]
+    fn place_within_limits(&mut self, shape: &Shape, area: Area) -> Option<Fit> {
         let state = &*self.state;
         let is_allowed = |fit: &Fit| {
             let room = state.risk.granted + state.source.stranding_room(shape.purpose(fit.risk));

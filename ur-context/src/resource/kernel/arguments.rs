@@ -21,7 +21,7 @@ pub(super) enum RawArg<'a> {
 }
 
 #[derive(Clone)]
-pub(super) enum SavedArg {
+enum SavedArg {
     Bytes(SmallVec<[u8; 16]>),
     Local(usize),
 }
@@ -33,6 +33,8 @@ pub(super) struct Arguments {
     launches_left_to_save: Option<u32>,
     /// Whether a late append has replaced them in the driver.
     are_displaced: bool,
+    /// How often the driver has been given any.
+    changes: u64,
 }
 
 impl RawArg<'_> {
@@ -65,6 +67,13 @@ fn explain(error: level_zero::Error, kernel: &level_zero::Kernel, index: usize, 
     error.with_note(&format!("argument {index} of kernel {name:?} was given {size} bytes{expected}"))
 }
 
+/// The arguments of one launch.
+#[derive(Clone)]
+pub(super) struct Snapshot {
+    arguments: Vec<SavedArg>,
+    changes: u64,
+}
+
 impl SavedArg {
     fn raw(&self) -> RawArg<'_> {
         match self {
@@ -76,19 +85,25 @@ impl SavedArg {
 
 impl Arguments {
     pub(super) fn new() -> Self {
-        Self { saved: Vec::new(), launches_left_to_save: Some(LAUNCHES_SAVED_UNASKED), are_displaced: false }
+        Self {
+            saved: Vec::new(),
+            launches_left_to_save: Some(LAUNCHES_SAVED_UNASKED),
+            are_displaced: false,
+            changes: 0,
+        }
     }
 
     /// Gives the driver a launch's `count` arguments, which must suit the kernel. `None` leaves one as it was.
     ///
     /// They are set every time: the driver ties a pointer to its allocation then, and addresses are reused.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn set<'a>(
         &mut self,
         kernel: &mut level_zero::Kernel,
         count: usize,
         given: impl Fn(usize) -> Result<Option<RawArg<'a>>>,
     ) -> Result<()> {
+        self.note_change();
         if self.launches_left_to_save != Some(0) || count != self.saved.len() {
             // SAFETY: The caller vouches for the arguments.
             return unsafe { self.set_and_save(kernel, count, &given) };
@@ -103,6 +118,7 @@ impl Arguments {
         Ok(())
     }
 
+    #[inline(never)]
     unsafe fn set_and_save<'a>(
         &mut self,
         kernel: &mut level_zero::Kernel,
@@ -139,14 +155,23 @@ impl Arguments {
     }
 
     /// All of them, unless only the driver knows one.
-    pub(super) fn snapshot(&self) -> Option<Vec<SavedArg>> {
-        self.saved.iter().cloned().collect()
+    pub(super) fn snapshot(&self) -> Option<Snapshot> {
+        Some(Snapshot { arguments: self.saved.iter().cloned().collect::<Option<_>>()?, changes: self.changes })
     }
 
-    /// Gives the driver a [`snapshot`](Self::snapshot), for one append. It must suit the kernel.
-    pub(super) unsafe fn displace(&mut self, kernel: &mut level_zero::Kernel, snapshot: &[SavedArg]) -> Result<()> {
+    /// Gives the driver a snapshot for one append, unless it still has those arguments. It must suit the kernel.
+    pub(super) unsafe fn displace(&mut self, kernel: &mut level_zero::Kernel, snapshot: &Snapshot) -> Result<()> {
+        if snapshot.changes == self.changes {
+            return Ok(());
+        }
         self.are_displaced = true;
+        self.note_change();
         // SAFETY: The caller vouches for the arguments.
-        snapshot.iter().enumerate().try_for_each(|(index, arg)| unsafe { arg.raw().give(kernel, index) })
+        snapshot.arguments.iter().enumerate().try_for_each(|(index, arg)| unsafe { arg.raw().give(kernel, index) })
+    }
+
+    #[inline(always)]
+    pub(super) fn note_change(&mut self) {
+        self.changes += 1;
     }
 }

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 use level_zero::{Appender, Events};
 use process_sync::Mutex;
 
-use super::arguments::{RawArg, SavedArg};
+use super::arguments::{RawArg, Snapshot};
 use super::function::Kernel;
 use super::large_buffers;
 use super::state::{Shape, State};
@@ -129,7 +129,7 @@ impl<'a> Launch<'a> {
     }
 
     /// Refuses a queue's context and device, if the kernel was not built for them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self, context: &Context, device: &Device) -> Result<()> {
         let module = self.kernel.module();
         if module.context() != context {
@@ -178,7 +178,7 @@ impl<'a> Launch<'a> {
     }
 
     /// The arguments must suit the kernel.
-    #[inline]
+    #[inline(always)]
     unsafe fn set_arguments(&self, state: &mut State) -> Result<()> {
         let (arguments, kernel) = state.arguments();
         // SAFETY: The caller vouches for the arguments.
@@ -188,6 +188,7 @@ impl<'a> Launch<'a> {
 
 impl Launcher for Launch<'_> {
     /// The kernel is set up and appended under one lock, since an append copies the kernel's state.
+    #[inline(always)]
     unsafe fn append(&self, list: Appender, events: Events<'_>) -> Result<()> {
         let mut state = self.kernel.state().lock();
         let groups = state.set_shape(&self.shape)?;
@@ -222,13 +223,16 @@ impl Launcher for Launch<'_> {
 struct SavedLaunch {
     state: Arc<Mutex<State>>,
     shape: Shape,
-    arguments: Vec<SavedArg>,
+    arguments: Snapshot,
 }
 
 impl Launcher for SavedLaunch {
     unsafe fn append(&self, list: Appender, events: Events<'_>) -> Result<()> {
         let mut state = self.state.lock();
         let groups = state.set_shape(&self.shape)?;
+        if state.is_shared() {
+            state.arguments().0.note_change();
+        }
         let (arguments, kernel) = state.arguments();
         // SAFETY: The caller vouches for the list, and the launch that was saved for the arguments.
         unsafe {

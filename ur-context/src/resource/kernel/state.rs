@@ -87,7 +87,7 @@ impl State {
     }
 
     /// Tells the driver a launch's group size and offset, and gives the number of its groups.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_shape(&mut self, shape: &Shape) -> Result<ze_group_count_t> {
         let group = match shape.group {
             Some(group) => group,
