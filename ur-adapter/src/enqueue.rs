@@ -116,10 +116,11 @@ impl<'a> Order<'a> {
     }
 }
 
+const BAD_RANGE: &str = "the size is 0, or passes the end of the allocation";
+
 #[inline(always)]
 pub(crate) fn check_range(context: &Context, start: *const u8, size: usize) -> Result {
-    let fits = context.core.holds_range(start, size);
-    ensure(fits, UR_RESULT_ERROR_INVALID_SIZE, "the size is 0, or passes the end of the allocation")
+    ensure(context.core.holds_range(start, size), UR_RESULT_ERROR_INVALID_SIZE, BAD_RANGE)
 }
 
 /// The pattern of a fill of `size` bytes.
@@ -143,8 +144,7 @@ pub(crate) fn copy(
     size: usize,
     order: Order<'_>,
 ) -> Result {
-    check_range(&queue.context, dst, size)?;
-    check_range(&queue.context, src, size)?;
+    ensure(queue.context.core.holds_ranges(dst, src, size), UR_RESULT_ERROR_INVALID_SIZE, BAD_RANGE)?;
     order.blocking(blocking).submit(queue, UR_COMMAND_USM_MEMCPY, Command::Copy { dst, src, size })
 }
 

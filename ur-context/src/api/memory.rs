@@ -9,6 +9,12 @@ use crate::{AllocOptions, Context, MemoryStats, Place, Result};
 /// From this length on, the lock that finding a large block takes is lost in the time of a transfer.
 const LONG_RANGE: usize = 64 << 10;
 
+/// `room` is what is left of a range's block, if it has one.
+#[inline(always)]
+fn fits(size: usize, room: Option<usize>) -> bool {
+    size.wrapping_sub(1) < room.unwrap_or(isize::MAX as usize)
+}
+
 impl Context {
     /// Allocates a block from the default pool. Its contents are undefined.
     ///
@@ -94,7 +100,17 @@ impl Context {
     #[inline(always)]
     pub fn holds_range(&self, start: *const u8, size: usize) -> bool {
         let room = if size < LONG_RANGE { self.bytes_from(start) } else { self.bytes_from_any_block(start) };
-        size.wrapping_sub(1) < room.unwrap_or(isize::MAX as usize)
+        fits(size, room)
+    }
+
+    /// As [`holds_range`](Self::holds_range) for both ends of a copy, in less time than two calls.
+    #[inline(always)]
+    pub fn holds_ranges(&self, first: *const u8, second: *const u8, size: usize) -> bool {
+        let [first, second] = match size {
+            ..LONG_RANGE => self.memory().small_bytes_from_both(first, second),
+            _ => [self.bytes_from_any_block(first), self.bytes_from_any_block(second)],
+        };
+        fits(size, first) && fits(size, second)
     }
 
     #[inline(never)]

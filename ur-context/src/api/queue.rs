@@ -116,9 +116,12 @@ impl Queue {
             && !src.is_null()
             && let Some(lane) = self.lanes_unchecked().lane_for_plain_copy(size)
         {
-            // SAFETY: The caller vouches for the memory.
-            let copy = |list: Appender, events: Events<'_>| unsafe { list.copy(dst, src, size, events) };
-            if let Some(appended) = lane.try_shortcut(with_event, copy) {
+            if let Some(appended) = lane.try_shortcut(
+                with_event,
+                #[inline(always)]
+                // SAFETY: The caller vouches for the memory.
+                move |list: Appender, events: Events<'_>| unsafe { list.copy(dst, src, size, events) },
+            ) {
                 return appended.map(|(_, event)| event).map_err(Error::Driver);
             }
             hint::cold_path();

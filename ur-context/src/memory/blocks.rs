@@ -164,6 +164,11 @@ impl Memory {
         self.heap.small_bytes_from(any_byte)
     }
 
+    #[inline(always)]
+    pub(crate) fn small_bytes_from_both(&self, first: *const u8, second: *const u8) -> [Option<usize>; 2] {
+        self.heap.small_bytes_from_both(first, second)
+    }
+
     /// The pools' block that holds a byte.
     pub(crate) fn find_block(&self, any_byte: *const u8) -> Option<Found> {
         self.scope.check_process().ok()?;

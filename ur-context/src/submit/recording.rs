@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use level_zero::sys::ze_command_list_handle_t;
 use level_zero::{Appender, CommandList, Events, QueueDescriptor};
+use smallvec::SmallVec;
 
 use super::composite::Runner;
 use super::plan::Plan;
@@ -17,7 +18,7 @@ use crate::{Device, Error, Order, Result};
 /// A plan whose steps own their arguments.
 #[derive(Default)]
 pub(crate) struct SavedPlan {
-    steps: Vec<SavedOp>,
+    steps: SmallVec<[SavedOp; 1]>,
     /// What a list that has the steps must keep alive.
     kept: Option<Resource>,
 }
@@ -44,9 +45,14 @@ pub(crate) struct Recording {
 impl SavedPlan {
     /// Gives `None` for a launch that depends on what only the driver knows. The caller vouches for its arguments.
     pub(crate) unsafe fn of(plan: &Plan<'_>, device: &Device, kernel: Option<Resource>) -> Result<Option<Self>> {
-        let (mut steps, mut kept) = (Vec::new(), kernel);
+        let (mut steps, mut kept, mut is_whole) = (SmallVec::new(), kernel, true);
         // SAFETY: The caller vouches for the arguments.
-        let mut save = |op: &Op<'_>| unsafe { op.save() }.map(|saved| steps.push(saved));
+        let mut save = |op: &Op<'_>| {
+            unsafe { op.save() }.map(|saved| match saved {
+                Some(saved) => steps.push(saved),
+                None => is_whole = false,
+            })
+        };
         match plan {
             Plan::Home(Op::Nothing) | Plan::Join { .. } => {}
             Plan::Home(op) | Plan::Offload(op, _) => save(op)?,
@@ -60,7 +66,7 @@ impl SavedPlan {
                 })?;
             }
         }
-        Ok(steps.into_iter().collect::<Option<_>>().map(|steps| Self { steps, kept }))
+        Ok(is_whole.then_some(Self { steps, kept }))
     }
 }
 
@@ -94,7 +100,9 @@ impl Recorder {
 
     /// Appends the steps, each after the one before. The caller vouches for their memory, for as long as the list runs.
     pub(crate) unsafe fn append(&mut self, plan: &SavedPlan) -> Result<()> {
-        self.recording.kept.extend(plan.kept.clone());
+        let is_new = |kept: &&Resource| !self.recording.kept.last().is_some_and(|last| Arc::ptr_eq(last, kept));
+        let new = plan.kept.as_ref().filter(is_new).cloned();
+        self.recording.kept.extend(new);
         for (position, step) in plan.steps.iter().enumerate() {
             if position > 0 {
                 self.fence()?;

@@ -33,9 +33,20 @@ impl Heap {
     /// other block.
     #[inline(always)]
     pub fn small_bytes_from(&self, any_byte: *const u8) -> Option<usize> {
+        self.small_bytes_during(any_byte.addr(), &Lookup::begin())
+    }
+
+    /// As [`small_bytes_from`](Self::small_bytes_from) for both ends of a copy, in less time than two calls.
+    #[inline(always)]
+    pub fn small_bytes_from_both(&self, first: *const u8, second: *const u8) -> [Option<usize>; 2] {
         let lookup = Lookup::begin();
-        let block = self.map.slab(any_byte.addr(), &lookup)?.block_around(any_byte.addr())?;
-        Some(block.size()?.saturating_sub(any_byte.addr().wrapping_sub(block.address())))
+        [self.small_bytes_during(first.addr(), &lookup), self.small_bytes_during(second.addr(), &lookup)]
+    }
+
+    #[inline(always)]
+    fn small_bytes_during(&self, address: usize, lookup: &Lookup) -> Option<usize> {
+        let block = self.map.slab(address, lookup)?.block_around(address)?;
+        Some(block.size()?.saturating_sub(address.wrapping_sub(block.address())))
     }
 
     #[inline(always)]

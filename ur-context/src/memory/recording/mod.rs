@@ -98,6 +98,7 @@ impl Recorder {
         }
     }
 
+    #[inline(always)]
     fn taken(&self, address: usize, size: usize, pool: Label) {
         self.live.lock().insert(address, Block { size, pool, name: None });
         self.outputs.row(Action::Allocate, address, size, pool);
@@ -146,6 +147,7 @@ impl Recorder {
 }
 
 impl Outputs {
+    #[inline(always)]
     fn row(&self, action: Action, address: usize, size: usize, pool: Label) {
         self.file.iter().for_each(|file| file.row(action, address, size, pool, QUEUE.get()));
     }

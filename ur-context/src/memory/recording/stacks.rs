@@ -36,6 +36,9 @@ pub(super) struct Stack {
 
 impl Stack {
     /// No lock of the trace's may be held, since this can wait for the dynamic linker's and for Python's.
+    ///
+    /// Each frame takes time to unwind, so this and its callers in this module have none of their own.
+    #[inline(always)]
     pub(super) fn of_this_thread(with_python: bool) -> Self {
         let mut frames = [ptr::null_mut(); MOST_FRAMES];
         // SAFETY: The array has room for that many addresses.

@@ -74,6 +74,7 @@ impl TraceFile {
         self.0.detail != TraceDetail::Plain
     }
 
+    #[inline(always)]
     pub(super) fn row(&self, action: Action, address: usize, size: usize, pool: Label, queue: Option<u64>) {
         let (word, has_stack) = match action {
             Action::Allocate => ("allocate", true),

@@ -7,7 +7,6 @@
 use std::ptr;
 
 use level_zero::sys;
-use smallvec::SmallVec;
 
 use crate::Result;
 
@@ -20,9 +19,14 @@ pub(super) enum RawArg<'a> {
     Local(usize),
 }
 
+/// Pointers and scalars are saved with no allocation.
+const SHORT: usize = 16;
+
 #[derive(Clone)]
 enum SavedArg {
-    Bytes(SmallVec<[u8; 16]>),
+    /// With how many of the bytes it has.
+    Short([u8; SHORT], u8),
+    Long(Box<[u8]>),
     Local(usize),
 }
 
@@ -75,9 +79,22 @@ pub(super) struct Snapshot {
 }
 
 impl SavedArg {
+    fn of(arg: RawArg<'_>) -> Self {
+        match arg {
+            RawArg::Bytes(bytes) if bytes.len() <= SHORT => {
+                let mut short = [0; SHORT];
+                short[..bytes.len()].copy_from_slice(bytes);
+                Self::Short(short, bytes.len() as u8)
+            }
+            RawArg::Bytes(bytes) => Self::Long(bytes.into()),
+            RawArg::Local(size) => Self::Local(size),
+        }
+    }
+
     fn raw(&self) -> RawArg<'_> {
         match self {
-            Self::Bytes(bytes) => RawArg::Bytes(bytes),
+            Self::Short(bytes, size) => RawArg::Bytes(&bytes[..usize::from(*size)]),
+            Self::Long(bytes) => RawArg::Bytes(bytes),
             Self::Local(size) => RawArg::Local(*size),
         }
     }
@@ -136,11 +153,10 @@ impl Arguments {
             };
             // SAFETY: The caller vouches for the arguments.
             unsafe { arg.give(kernel, index) }?;
-            self.saved.resize(self.saved.len().max(index + 1), None);
-            self.saved[index] = Some(match arg {
-                RawArg::Bytes(bytes) => SavedArg::Bytes(bytes.into()),
-                RawArg::Local(size) => SavedArg::Local(size),
-            });
+            if index >= self.saved.len() {
+                self.saved.resize(index + 1, None);
+            }
+            self.saved[index] = Some(SavedArg::of(arg));
         }
         self.are_displaced = false;
         self.launches_left_to_save = self.launches_left_to_save.map(|left| left.saturating_sub(1));
@@ -156,7 +172,11 @@ impl Arguments {
 
     /// All of them, unless only the driver knows one.
     pub(super) fn snapshot(&self) -> Option<Snapshot> {
-        Some(Snapshot { arguments: self.saved.iter().cloned().collect::<Option<_>>()?, changes: self.changes })
+        let mut arguments = Vec::with_capacity(self.saved.len());
+        for saved in &self.saved {
+            arguments.push(saved.clone()?);
+        }
+        Some(Snapshot { arguments, changes: self.changes })
     }
 
     /// Gives the driver a snapshot for one append, unless it still has those arguments. It must suit the kernel.
