@@ -225,6 +225,12 @@ impl Card {
         self.is_intels
     }
 
+    /// Whether a barrier on an in-order immediate list makes all its later small copies of pinned memory go to the device,
+    /// at eight times the cost. A plain signal does not.
+    pub(crate) fn barriers_end_host_copies(&self) -> bool {
+        self.is_intels && !self.family.converts_plain_events
+    }
+
     /// Whether pageable memory is unbound once the first tile is done with it, so that the others can fault on it.
     pub(crate) fn unbinds_pageable_memory_early(&self) -> bool {
         self.is_intels && self.spans_tiles

@@ -143,6 +143,17 @@ impl Appender {
         unsafe { call!(api.zeCommandListAppendBarrier(list, events.signal, events.count(), events.list())) }
     }
 
+    /// Signals an event. Only an in-order list first lets its earlier commands finish.
+    ///
+    /// # Safety
+    ///
+    /// See [`Appender`].
+    pub unsafe fn signal(self, event: ze_event_handle_t) -> Result<()> {
+        let Self { api, list } = self;
+        // SAFETY: The caller keeps the type's contract.
+        unsafe { call!(api.zeCommandListAppendSignalEvent(list, event)) }
+    }
+
     /// Starts moving shared memory to the list's device.
     ///
     /// # Safety

@@ -389,9 +389,9 @@ impl Lane {
         Ok(record)
     }
 
-    /// Asks about the oldest event and, if that has been signalled, about the newest.
+    /// Asks about an old event and, if that has been signalled, about the newest. The very oldest would free only itself.
     fn poll_events(&self, ring: &EventRing, below: u64) -> Result<()> {
-        for (number, body) in ring.oldest_and_newest() {
+        for (number, body) in ring.old_and_newest(EVENTS_BEFORE_POLLING / 2) {
             if number < below || !body.signal().wait(Duration::ZERO)? {
                 break;
             }

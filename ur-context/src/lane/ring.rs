@@ -211,9 +211,12 @@ impl<T: Body> Ring<T> {
         self.tail.map(|tail| self.get(tail).next.get())
     }
 
-    /// The numbers and the bodies of the record that was used longest ago, and of the one used last.
-    pub(super) fn oldest_and_newest(&self) -> impl Iterator<Item = (u64, &T)> {
-        self.front().into_iter().chain(self.tail).map(|record| (self.get(record).number(), &self.get(record).body))
+    /// The numbers and the bodies of a record that was used long ago, and of the one used last. At most `passed` records
+    /// are older than the first, and at most half of all.
+    pub(super) fn old_and_newest(&self, passed: usize) -> impl Iterator<Item = (u64, &T)> {
+        let old =
+            iter::successors(self.front(), |&record| Some(self.get(record).next.get())).nth(passed.min(self.len / 2));
+        old.into_iter().chain(self.tail).map(|record| (self.get(record).number(), &self.get(record).body))
     }
 
     pub(super) fn has_handles(&self) -> bool {

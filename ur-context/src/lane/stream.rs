@@ -334,8 +334,15 @@ impl Stream {
         let list = self.list()?;
         self.timed.iter().for_each(|timed| timed.count_request(Cache::Events));
         let marker = self.markers.take_idle()?.map_or_else(|| self.signals.for_append(false), Ok)?;
+        let is_immediate = matches!(self.lists, Lists::Immediate { .. });
         // SAFETY: The lane's lock keeps other threads off the list, and the marker is kept until it has retired.
-        unsafe { list.barrier(Events { signal: marker.raw(), waits: &[] }) }?;
+        unsafe {
+            if self.is_in_order && is_immediate && self.device.card().barriers_end_host_copies() {
+                list.signal(marker.raw())
+            } else {
+                list.barrier(Events { signal: marker.raw(), waits: &[] })
+            }
+        }?;
         self.appended += 1;
         self.timeline.mark_submitted(self.timeline.submitted().max(self.appended));
         self.markers.push(self.appended, Arc::clone(&marker));
