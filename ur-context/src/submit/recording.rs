@@ -46,8 +46,8 @@ impl SavedPlan {
     /// Gives `None` for a launch that depends on what only the driver knows. The caller vouches for its arguments.
     pub(crate) unsafe fn of(plan: &Plan<'_>, device: &Device, kernel: Option<Resource>) -> Result<Option<Self>> {
         let (mut steps, mut kept, mut is_whole) = (SmallVec::new(), kernel, true);
-        // SAFETY: The caller vouches for the arguments.
         let mut save = |op: &Op<'_>| {
+            // SAFETY: The caller vouches for the arguments.
             unsafe { op.save() }.map(|saved| match saved {
                 Some(saved) => steps.push(saved),
                 None => is_whole = false,
