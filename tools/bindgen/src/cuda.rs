@@ -26,7 +26,9 @@ pub(crate) fn generate(source: &Path, header: &Path) -> Result<String> {
         // The calls take these flags as plain numbers.
         .allowlist_type("CU(stream_flags|event_flags|memAttach_flags|ipcMem_flags)")
         .blocklist_type(OWN_TYPES)
-        .blocklist_type("CU(array|ctx|event|func|graph|graphExec|graphNode|kern|linkState|mod|stream)_st|CUdeviceptr_v2")
+        .blocklist_type(
+            "CU(array|ctx|event|func|graph|graphExec|graphNode|kern|linkState|mod|stream)_st|CUdeviceptr_v2",
+        )
         .merge_extern_blocks(true)
         .generate_comments(false)
         .disable_header_comment()
