@@ -54,11 +54,14 @@ impl RawLock {
         }
     }
 
-    /// Tries for the lock for about as long as a sleep and a wake-up would take.
+    /// Tries for the lock for a moment, unless others have already given that up. Spinning on would starve those.
     fn spin(&self) -> bool {
         for _ in 0..SPINS {
-            if !self.locked.load(Relaxed) && self.try_lock() {
-                return true;
+            if self.contention.load(Relaxed) == SLEEPERS {
+                break;
+            }
+            if !self.locked.load(Relaxed) {
+                return self.try_lock();
             }
             spin_loop();
         }

@@ -8,7 +8,7 @@ use rustix::thread::futex::{self, Flags, Timespec};
 use rustix::thread::{MembarrierCommand, membarrier};
 
 /// How often a thread looks at a taken lock before it sleeps.
-pub(super) const SPINS: u32 = 500;
+pub(super) const SPINS: u32 = 100;
 
 /// The mark of a lock with sleepers, and so the number of releases without any after which releases are plain again.
 /// A heavy fence interrupts the process's other threads, and this keeps it rare.

@@ -1,7 +1,8 @@
 //! A lane's lock, and the two ways by which a command gets its number, its event and its place in a list.
 //!
-//! The shortcut appends a plain command and does nothing else. Whatever makes that wrong closes it through one word,
-//! `shortcut_limit`, which is worked out anew each time that the lock is released after any other use.
+//! The shortcut takes a command of one append, for which nothing has to be kept, and does nothing else. Whatever makes
+//! that wrong closes it through one word, `shortcut_limit`, which is worked out anew each time that the lock is released
+//! after any other use. Only the loss of the device is tested apart, since any lane may learn of it.
 //!
 //! The lock covers appends, which may block in the driver, and polls. It is never held while the host waits for work.
 //! Threads that are not submitting only try it, through [`Lane::visit`].
@@ -20,9 +21,9 @@ use super::event::{Event, EventBody};
 use super::op::Op;
 use super::origin::Origin;
 use super::profile::Timing;
+use super::profiled::Begun;
 use super::ring::{Ring, Vacant};
 use super::stream::{Resource, Stream, raw_or_null};
-use super::timed::Begun;
 use super::waits::{Waiter, Waits};
 use super::{KEPT_EVENTS, KEPT_LISTS};
 use crate::config::QueueSettings;
@@ -106,7 +107,7 @@ pub(crate) struct Lane {
     origin: Arc<Origin>,
     device: Device,
     engine: EngineId,
-    /// Whether the ring's events have timestamps, unless events are not recycled at all.
+    /// `None` if the ring is unused, and otherwise whether its events have timestamps.
     ring_is_timed: Option<bool>,
     /// `None` if only waits retire commands.
     events_before_polling: Option<usize>,
@@ -191,10 +192,10 @@ impl Lane {
         with_event: bool,
         append: impl FnOnce(Appender, Events<'_>) -> Result<(), E>,
     ) -> Option<Result<(u64, Option<Event>), E>> {
-        let mut guard = self.locked.try_lock()?;
+        let mut guard = self.locked.lock();
         let (timeline, limit) = (self.timeline(), self.shortcut_limit.load(Relaxed));
         let number = timeline.submitted() + 1;
-        if number > limit {
+        if number > limit || timeline.is_known_lost() {
             return None;
         }
         let Locked { shortcut, ring, .. } = &mut *guard;
@@ -218,14 +219,14 @@ impl Lane {
         timeline.mark_submitted(number);
         let event = record.map(|record| Event::from_handle(record.issue(number)));
         if number == limit {
-            self.keep_up(guard);
+            self.do_upkeep(guard);
         }
         Some(Ok((number, event)))
     }
 
     #[cold]
-    fn keep_up(&self, guard: BriefGuard<'_, Locked>) {
-        self.run_locked(guard, |stream, _| stream.keep_up());
+    fn do_upkeep(&self, guard: BriefGuard<'_, Locked>) {
+        self.run_locked(guard, |stream, _| stream.do_upkeep());
     }
 
     /// Takes any command, for which the caller vouches. Gives `None`, having done nothing, if the lane needs its
@@ -289,15 +290,16 @@ impl Lane {
         if self.timeline().take_marker_request() {
             stream.mark_end()?;
         }
-        let begun = stream.timed().and_then(|timed| timed.begin(step.op));
+        let begun = stream.profiled().and_then(|profiled| profiled.begin(step.op));
+        // `None` if the command takes no event at all.
         let is_timed = match step.wanted {
             _ if begun.is_some() => Some(true),
             Wanted::Nothing => None,
             Wanted::Event => Some(false),
             Wanted::TimedEvent(_) => Some(true),
         };
-        if let Some(timed) = stream.timed().filter(|_| is_timed.is_some()) {
-            timed.count_request(Cache::Events);
+        if let Some(profiled) = stream.profiled().filter(|_| is_timed.is_some()) {
+            profiled.count_request(Cache::Events);
         }
         if stream.is_holding() || !waits.on_host().is_empty() {
             // SAFETY: The caller vouches for the command.
@@ -305,26 +307,26 @@ impl Lane {
         }
 
         let list = stream.list()?;
-        let (record, lone) = match is_timed {
+        let (record, detached) = match is_timed {
             None => (None, None),
             Some(timed) if is_timed == self.ring_is_timed && begun.is_none() => {
                 (Some(self.take_record(stream, ring, timed)?), None)
             }
             Some(timed) => (None, Some(stream.signals().for_append(timed)?)),
         };
-        let signal = raw_or_null(record.as_ref().map(|record| record.body().signal()).or(lone.as_ref()));
+        let signal = raw_or_null(record.as_ref().map(|record| record.body().signal()).or(detached.as_ref()));
         let number = self.timeline().submitted() + 1;
         step.record_in.inspect(|stamps| stamps.add(self.timeline(), number));
-        // SAFETY: The caller vouches for the command. The ring keeps its record's event, and the stream a lone one.
+        // SAFETY: The caller vouches for the command. The ring keeps its record's event, and the stream a detached one.
         unsafe { stream.append(list, step.op, waits, signal) }?;
-        let event = match lone {
+        let event = match detached {
             Some(signal) => {
                 stream.keep_signal(number, Arc::clone(&signal));
-                self.lone_event(stream, step, (number, signal), begun)
+                self.detached_event(stream, step, (number, signal), begun)
             }
             None => record.map(|record| Event::from_handle(record.issue(number))),
         };
-        stream.keep_up();
+        stream.do_upkeep();
         Ok(Attempt::Appended(Placed { number, event, has_surplus: has_surplus(stream, ring) }))
     }
 
@@ -346,20 +348,20 @@ impl Lane {
         // SAFETY: The caller vouches for the command.
         let number = unsafe { stream.hold(op, waits, signal.clone()) };
         step.record_in.inspect(|stamps| stamps.add(self.timeline(), number));
-        let event = signal.and_then(|signal| self.lone_event(stream, step, (number, signal), begun));
+        let event = signal.and_then(|signal| self.detached_event(stream, step, (number, signal), begun));
         Ok(Attempt::Held(Placed { number, event, has_surplus: false }, awaited))
     }
 
     /// Gives a signal that is in no ring to whoever wanted it: the profiler, the caller, or both.
-    fn lone_event(
+    fn detached_event(
         &self,
         stream: &mut Stream,
         step: &Step<'_>,
         (number, signal): (u64, Arc<Signal>),
         begun: Option<Begun>,
     ) -> Option<Event> {
-        if let Some((timed, begun)) = stream.timed().zip(begun) {
-            timed.submitted(begun, number, &signal);
+        if let Some((profiled, begun)) = stream.profiled().zip(begun) {
+            profiled.submitted(begun, number, &signal);
         }
         (!matches!(step.wanted, Wanted::Nothing)).then(|| Event::detached(signal, &self.origin, number))
     }
@@ -390,6 +392,7 @@ impl Lane {
     }
 
     /// Asks about an old event and, if that has been signalled, about the newest. The very oldest would free only itself.
+    /// Only a lane with [`Reuse::Retired`] needs this.
     fn poll_events(&self, ring: &EventRing, below: u64) -> Result<()> {
         for (number, body) in ring.old_and_newest(EVENTS_BEFORE_POLLING / 2) {
             if number < below || !body.signal().wait(Duration::ZERO)? {
@@ -462,7 +465,7 @@ impl Lane {
     ) -> (Option<T>, Vec<Resource>) {
         let Locked { shortcut, ring, stream: Some(stream), .. } = &mut *guard else { return (None, Vec::new()) };
         self.close_shortcut();
-        stream.catch_up();
+        stream.note_shortcut_commands();
         let outcome = action(stream, ring);
         stream.release_signals();
         let resources = stream.take_retired_resources();
@@ -520,7 +523,7 @@ impl Lane {
     pub(crate) fn keep(&self, resource: Resource) {
         self.with_stream(|stream, _| {
             stream.keep_resource(resource);
-            stream.keep_up();
+            stream.do_upkeep();
         });
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! [`Lane`] has the lock and the two ways in: a shortcut for plain commands, and [`Lane::append`] for any. Behind the
 //! lock, a `Stream` holds the driver's lists and a `Ring` recycles events. A command that would have to wait for the
-//! host is held instead of appended, and `releasing` appends it later. [`LaneRegistry`] has a context's lanes.
+//! host is held instead of appended, and `resuming` appends it later. [`LaneRegistry`] has a context's lanes.
 
 mod adopted;
 mod batches;
@@ -17,12 +17,12 @@ mod op;
 mod options;
 mod origin;
 mod profile;
+mod profiled;
 mod registry;
-mod releasing;
+mod resuming;
 mod ring;
 mod signals;
 mod stream;
-mod timed;
 mod waiting;
 mod waits;
 

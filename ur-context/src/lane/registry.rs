@@ -19,9 +19,9 @@ use super::lane::Lane;
 use super::lists::{Lists, NativeQueue};
 use super::options::QueueOptions;
 use super::origin::{AnyHandle, Maker, Origin, Owner};
+use super::profiled::ProfiledCommands;
 use super::signals::{EventCaches, Signals};
 use super::stream::Stream;
-use super::timed::TimedCommands;
 use super::waits::Waiter;
 use crate::memory::Reclaim;
 use crate::profiler::{Cache, Profiler};
@@ -187,11 +187,11 @@ impl LaneRegistry {
         let signals = Signals::new(&self.events, natives, kind, modes, is_converting);
 
         let (loss, profiler) = (Arc::clone(&self.losses[device.slot()]), Profiler::of(&self.scope.config().recording));
-        let timed = profiler.map(|profiler| TimedCommands::new(profiler, owner, device, engine));
+        let profiled = profiler.map(|profiler| ProfiledCommands::new(profiler, owner, device, engine));
         let lane = Arc::new_cyclic(|this: &Weak<Lane>| {
             let source: Weak<dyn Source> = this.clone();
             let timeline = Timeline::new(source, viewers.into(), kind == ListKind::Regular, loss);
-            let stream = Stream::new(lists, is_in_order, signals, timed, &timeline, device, settings);
+            let stream = Stream::new(lists, is_in_order, signals, profiled, &timeline, device, settings);
             let origin = self.origin(&timeline, Maker::Lane { device: device.clone(), owner: Arc::clone(owner) });
             let sees_peers_timed_events = card.shares_timed_events();
             let waiter = Waiter { timeline, viewer: self.viewer(device), kind, sees_peers_timed_events };

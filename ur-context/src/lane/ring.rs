@@ -275,6 +275,7 @@ impl<T: Body> Ring<T> {
 
     /// If it has had more than `most` records, frees those that are unused since command `through`, and says whether more
     /// may follow. All of them go, since a few would be scattered over the driver's pools, and keep each of those alive.
+    /// `latest` is the lane's last command, so the lane has been idle if `through` has reached that.
     pub(super) fn shed_burst(&mut self, most: usize, through: u64, latest: u64) -> bool {
         let before = self.len;
         if before > most || self.is_shedding {

@@ -1,7 +1,8 @@
 //! What a lane holds in the driver: its lists, its markers, and all that its unfinished commands need.
 //!
 //! Commands reach the lists in the order of their numbers, of which `appended` is the last. Those after it are held.
-//! A held command leaves the number before its own unused, so that a marker always fits in after `appended`.
+//! A held command leaves the number before its own unused, so that a marker always fits in after `appended`: another
+//! lane may need one for the appended commands meanwhile.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,8 +15,8 @@ use super::KEPT_LISTS;
 use super::lists::{Lists, WaitTarget};
 use super::markers::Markers;
 use super::op::{Op, SavedOp};
+use super::profiled::ProfiledCommands;
 use super::signals::Signals;
-use super::timed::TimedCommands;
 use super::waits::Waits;
 use crate::config::QueueSettings;
 use crate::profiler::Cache;
@@ -58,7 +59,7 @@ pub(super) struct Stream {
     /// What had been appended at the last successful wait on the list itself.
     synchronised: u64,
     /// Set if the lane is being profiled.
-    timed: Option<Box<TimedCommands>>,
+    profiled: Option<Box<ProfiledCommands>>,
     signals: Signals,
     timeline: Arc<Timeline>,
     device: Device,
@@ -69,7 +70,7 @@ impl Stream {
         lists: Lists,
         is_in_order: bool,
         signals: Signals,
-        timed: Option<Box<TimedCommands>>,
+        profiled: Option<Box<ProfiledCommands>>,
         timeline: &Arc<Timeline>,
         device: &Device,
         settings: &QueueSettings,
@@ -86,7 +87,7 @@ impl Stream {
             next_marker: MARKER_PERIOD,
             polls: settings.event_cleanup_threshold.is_some(),
             synchronised: 0,
-            timed,
+            profiled,
             signals,
             timeline: Arc::clone(timeline),
             device: device.clone(),
@@ -102,15 +103,15 @@ impl Stream {
     }
 
     #[inline]
-    pub(super) fn timed(&mut self) -> Option<&mut TimedCommands> {
-        self.timed.as_deref_mut()
+    pub(super) fn profiled(&mut self) -> Option<&mut ProfiledCommands> {
+        self.profiled.as_deref_mut()
     }
 
     /// The list that takes plain commands directly, and the number of the command after which upkeep is due.
     #[inline]
     pub(super) fn shortcut(&self) -> Option<(Appender, u64)> {
         match &self.lists {
-            _ if !self.is_in_order || self.is_holding() || self.timed.is_some() => None,
+            _ if !self.is_in_order || self.is_holding() || self.profiled.is_some() => None,
             Lists::Immediate { list, .. } => Some((list.appender(), self.next_marker)),
             Lists::Batched(batches) => batches.open_list(),
         }
@@ -118,7 +119,7 @@ impl Stream {
 
     /// Takes note of the commands that went by the shortcut.
     #[inline]
-    pub(super) fn catch_up(&mut self) {
+    pub(super) fn note_shortcut_commands(&mut self) {
         if !self.is_holding() {
             self.appended = self.timeline.submitted();
         }
@@ -135,7 +136,7 @@ impl Stream {
         if let Some((list, _)) = batches.open_list() {
             return Ok(list);
         }
-        self.timed.iter().for_each(|timed| timed.count_request(Cache::Lists));
+        self.profiled.iter().for_each(|profiled| profiled.count_request(Cache::Lists));
         // An in-order list orders only its own commands. A barrier also covers the earlier lists of the driver queue.
         // SAFETY: The list is open and ours alone.
         let begin = |list: Appender| if self.is_in_order { unsafe { list.barrier(Events::NONE) } } else { Ok(()) };
@@ -231,7 +232,7 @@ impl Stream {
         waits.take_kept().chain(command.signal).for_each(|signal| self.keep_signal(number, signal));
         self.appended = number;
         self.mark_held();
-        self.keep_up();
+        self.do_upkeep();
         Ok(())
     }
 
@@ -261,7 +262,7 @@ impl Stream {
     pub(super) fn release_signals(&mut self) {
         if !self.kept_signals.is_empty() || self.markers.pending() > 0 {
             let retired = self.timeline.retired();
-            self.timed.iter_mut().for_each(|timed| timed.report_through(retired));
+            self.profiled.iter_mut().for_each(|profiled| profiled.report_through(retired));
             while self.kept_signals.pop_front_if(|(number, _)| *number <= retired).is_some() {}
             self.markers.recycle_through(retired);
         }
@@ -282,7 +283,7 @@ impl Stream {
     /// Submits a batch that is full, or appends a marker that is due. The command before has been accepted, so a
     /// failure here is not its failure: the next operation on the lane meets it again.
     #[inline]
-    pub(super) fn keep_up(&mut self) {
+    pub(super) fn do_upkeep(&mut self) {
         let outcome = match &self.lists {
             Lists::Batched(batches) if batches.is_full(self.appended) => self.flush(),
             Lists::Immediate { .. }
@@ -332,7 +333,7 @@ impl Stream {
 
     fn append_marker(&mut self) -> Result<(u64, Arc<Signal>)> {
         let list = self.list()?;
-        self.timed.iter().for_each(|timed| timed.count_request(Cache::Events));
+        self.profiled.iter().for_each(|profiled| profiled.count_request(Cache::Events));
         let marker = self.markers.take_idle()?.map_or_else(|| self.signals.for_append(false), Ok)?;
         let is_immediate = matches!(self.lists, Lists::Immediate { .. });
         // SAFETY: The lane's lock keeps other threads off the list, and the marker is kept until it has retired.
@@ -384,13 +385,16 @@ impl Stream {
     }
 
     /// Whether all that has been appended has retired.
-    pub(super) fn has_caught_up(&self) -> bool {
+    pub(super) fn has_all_retired(&self) -> bool {
         self.timeline.has_retired(self.appended)
     }
 
     /// Retires what the driver can say has finished, without giving it anything new.
     pub(super) fn observe(&mut self, may_wait_on_list: bool) -> Result<()> {
-        if self.reclaim_batches()? || self.has_caught_up() || (may_wait_on_list && self.synchronise(Duration::ZERO)?) {
+        if self.reclaim_batches()?
+            || self.has_all_retired()
+            || (may_wait_on_list && self.synchronise(Duration::ZERO)?)
+        {
             return Ok(());
         }
         Ok(self.markers.poll(&self.timeline)?)
@@ -424,7 +428,7 @@ impl Stream {
     /// Whether the device is done with all commands, and with their lists.
     pub(super) fn is_idle(&mut self) -> Result<bool> {
         self.poll(self.appended)?;
-        Ok(!self.is_holding() && self.has_caught_up() && self.lists.batches_in_flight() == 0)
+        Ok(!self.is_holding() && self.has_all_retired() && self.lists.batches_in_flight() == 0)
     }
 
     /// Destroys the regular lists that have been idle since the last call, and says whether there may be more.

@@ -77,7 +77,7 @@ impl Lane {
         self.wait_unlocked(number, false)?;
         // If another thread has appended since, the list is that thread's to finish.
         let is_over = |stream: &mut Stream| {
-            Ok(stream.lists().waitable().is_none() || !stream.has_caught_up() || stream.synchronise(LOCKED_WAIT)?)
+            Ok(stream.lists().waitable().is_none() || !stream.has_all_retired() || stream.synchronise(LOCKED_WAIT)?)
         };
         while !self.with_stream(|stream, _| is_over(stream)).unwrap_or(Result::<bool>::Ok(true))? {
             // So short a wait never finds a loss, and a loss retires the commands without finishing the list.

@@ -58,13 +58,13 @@ impl<'a> Waits<'a> {
         for event in events.iter().filter(|event| !Arc::ptr_eq(event.timeline(), &waiter.timeline)) {
             let (source, signal) = (event.timeline(), event.signal());
             source.check_process()?;
-            if let Some(signal) = self.sort(waiter, source, event.number(), Some(signal), Patience::GiveUp)? {
+            if let Some(signal) = self.classify(waiter, source, event.number(), Some(signal), Patience::GiveUp)? {
                 self.add_event_signal(waiter, signal);
             }
             source.report(event.number())?;
         }
         for stamp in stamps.iter().filter(|stamp| !stamp.is_on(&waiter.timeline)) {
-            self.sort(waiter, stamp.timeline(), stamp.number(), None, Patience::GiveUp)?;
+            self.classify(waiter, stamp.timeline(), stamp.number(), None, Patience::GiveUp)?;
             stamp.timeline().report_news(stamp.number())?;
         }
         Ok(())
@@ -95,7 +95,7 @@ impl<'a> Waits<'a> {
     pub(super) fn add_again(&mut self, waiter: &Waiter, dependency: &Dependency) -> Result<()> {
         let stamp = dependency.stamp();
         if let Some(signal) =
-            self.sort(waiter, stamp.timeline(), stamp.number(), dependency.signal(), Patience::Wait)?
+            self.classify(waiter, stamp.timeline(), stamp.number(), dependency.signal(), Patience::Wait)?
         {
             self.add_signal(Arc::clone(signal));
         }
@@ -103,7 +103,7 @@ impl<'a> Waits<'a> {
     }
 
     /// Deals with one command, unless the device is to wait on the command's own signal, which is then given back.
-    fn sort<'s>(
+    fn classify<'s>(
         &mut self,
         waiter: &Waiter,
         source: &Arc<Timeline>,

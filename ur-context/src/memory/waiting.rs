@@ -44,11 +44,15 @@ impl Memory {
     /// Hands a block out again, for a request that it could serve. [`free`](Self::free) then gives it back waiting.
     #[inline(always)]
     pub(crate) fn revive(&self, block: Waiting, size: usize) -> NonNull<u8> {
-        let block = self.heap.revive(block, size);
+        self.heap.revive(block, size)
+    }
+
+    /// Follows [`revive`](Self::revive) once no lock is held, since recording a stack can wait for Python's.
+    #[inline(always)]
+    pub(crate) fn record_revival(&self, block: NonNull<u8>) {
         if let Some(recorder) = &self.recorder {
             recorder.revival(&self.heap, block);
         }
-        block
     }
 
     /// Gives a block back to its pool, which may block in the driver. The work that it waited for has finished.

@@ -3,6 +3,7 @@
 use std::env;
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 
 use tracing::Level;
 use tracing::level_filters::LevelFilter;
@@ -77,11 +78,20 @@ impl Settings {
         let line = format!("{message}\n");
         // If this fails there is nowhere left to say so.
         drop(match &self.output {
-            Output::Stderr => io::stderr().write_all(line.as_bytes()),
-            Output::Stdout => io::stdout().write_all(line.as_bytes()),
+            Output::Stderr => write_unlocked(io::stderr(), &line),
+            Output::Stdout => write_unlocked(io::stdout(), &line),
             Output::File(file) => { file }.write_all(line.as_bytes()),
         });
     }
+}
+
+/// Passes the stream's lock by, which a thread of a forked child's parent may have held.
+fn write_unlocked(stream: impl AsFd, text: &str) -> io::Result<()> {
+    let mut rest = text.as_bytes();
+    while !rest.is_empty() {
+        rest = &rest[rustix::io::retry_on_intr(|| rustix::io::write(&stream, rest))?..];
+    }
+    Ok(())
 }
 
 impl Output {

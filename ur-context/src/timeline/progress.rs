@@ -52,8 +52,8 @@ pub(crate) enum Marker {
     Flushed(u64, Arc<Signal>),
 }
 
-/// What runs a timeline's commands. Only [`wait`](Self::wait) and [`release`](Self::release_behind_gates) are given the
-/// number of a held command.
+/// What runs a timeline's commands. Only [`poll`](Self::poll), [`wait`](Self::wait) and
+/// [`release_behind_gates`](Self::release_behind_gates) are given the number of a held command.
 pub(crate) trait Source: Send + Sync {
     /// Gives the command to the device. Returns false if it gave up.
     fn flush(&self, number: u64, patience: Patience) -> Result<bool>;
@@ -237,6 +237,11 @@ impl Timeline {
     pub(crate) fn check_device(&self) -> Result<()> {
         self.check_known_loss()?;
         self.noting_loss(self.source().map_or(Ok(()), |source| source.check_device()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_known_lost(&self) -> bool {
+        self.device_loss.get().is_some()
     }
 
     /// Fails if the device is known to be lost. It makes no driver call.

@@ -165,6 +165,7 @@ impl Releases {
             };
             Some(self.revive(pending, block, wish.size))
         })
+        .inspect(|&block| self.memory.record_revival(block))
     }
 
     /// Rather than run out of memory: any waiting block that is large enough, for an in-order queue.
@@ -181,6 +182,7 @@ impl Releases {
             let block = pending.take(timelines(), |backlog| backlog.take_smallest(usable))?;
             Some(self.revive(pending, block, wish.size))
         })
+        .inspect(|&block| self.memory.record_revival(block))
     }
 
     /// For the block whose stamps are `last_stamps`.

@@ -296,3 +296,26 @@ fn the_end_of_a_context_waits_for_the_tracked_kernels_that_its_frees_await() -> 
     hold.release();
     ending.join().unwrap()
 }
+
+#[test]
+fn a_held_launch_keeps_the_last_arguments_and_not_those_of_a_refused_launch() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let (queue, store) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "store")?);
+    let mut word = Buffer::<u32>::new(bed.context(), Place::Host, 1)?;
+    let target = || Arg::Pointer(word.as_ptr().cast());
+    // SAFETY: The kernel writes the one word, which nothing else touches until the queue has finished.
+    let launch = |args: &[Arg<'_>]| unsafe { queue.launch(&Launch::new(&store, [1; 3], args)) };
+    (0..100).try_for_each(|_| launch(&[target(), Arg::value(&1_u32)]))?;
+    assert!(launch(&[target(), Arg::value(&2_u32), Arg::value(&0_u32)]).is_err());
+    launch(&[target(), Arg::value(&3_u32)])?;
+
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    queue.host_callback(&[], move || assert!(released.recv().is_err()))?;
+    launch(&[target(), Arg::Keep])?;
+    launch(&[target(), Arg::Keep])?;
+    drop(release);
+
+    queue.finish()?;
+    assert_eq!(word.host_view()?, [3]);
+    Ok(())
+}

@@ -195,3 +195,22 @@ fn whichever_call_fails_there_is_an_error_or_the_right_bytes() {
 fn wherever_the_device_is_lost_there_is_an_error_or_the_right_bytes() {
     strike_each_call(|bed, nth| bed.monitor().lose_device_at(nth));
 }
+
+/// Intel's driver can block for ever in such an append.
+#[test]
+fn no_queue_appends_to_a_device_once_one_has_found_it_lost() {
+    in_each_soft_mode(SoftOptions::new(), |bed, options| {
+        let (queues, bytes) = ([0, 0].map(|device| queue_on(bed, device, options)), Bytes::host(bed.context(), 16));
+        let copy = || bytes.part(0, 8).copy_from(bytes.part(8, 8));
+        queues.iter().for_each(|queue| drop(queue.track(copy(), &[]).wait()));
+        let _hold = bed.monitor().hold();
+        queues.iter().for_each(|queue| drop(queue.track(copy(), &[])));
+        bed.monitor().lose_device();
+        assert!(queues[0].finish().is_err());
+        let appends = bed.monitor().calls_to("zeCommandListAppendMemoryCopy");
+
+        assert!(queues.iter().all(|queue| queue.try_track(copy(), &[]).is_err()));
+
+        assert_eq!(bed.monitor().calls_to("zeCommandListAppendMemoryCopy"), appends);
+    });
+}

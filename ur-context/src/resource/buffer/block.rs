@@ -242,7 +242,8 @@ impl BlockUse<'_> {
     /// Adds what it must wait for to `after`, first submitting the block's zeros if it could see them.
     fn prepare(&self, queue: &Queue, after: &mut Stamps) -> Result<()> {
         self.block.check_context(queue.context())?;
-        if !self.replaces_all {
+        // A graph's replay needs no borrow, so another thread could write the zeros after it has been submitted.
+        if !self.replaces_all || self.block.has_been_recorded.load(Ordering::Relaxed) {
             self.block.initialise(|_| self.block.submit_zeros(queue))?;
         }
         self.block.uses.lock().add_conflicts(&self.range, self.touch, after);

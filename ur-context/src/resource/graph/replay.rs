@@ -76,7 +76,7 @@ impl Graph {
     }
 
     /// Submits all of its commands, as one command of `queue`. It waits for the device only when four earlier replays
-    /// are still there.
+    /// are still there. Behind a host callback it never waits, and each replay takes a list of its own.
     ///
     /// # Errors
     ///
@@ -212,6 +212,9 @@ impl Graph {
 
 /// The oldest list if it has finished, or else a new one, or else the oldest after a wait.
 fn take_idle(lists: &mut VecDeque<List>, nodes: &Nodes) -> Result<List> {
+    while lists.len() > MOST_IN_FLIGHT && lists[0].is_idle()? && lists[1].is_idle()? {
+        lists.pop_front();
+    }
     if let Some(oldest) = lists.front() {
         // A held replay may be waiting for this very thread, through a host callback.
         let may_grow = nodes.can_be_rewritten() && (lists.len() < MOST_IN_FLIGHT || oldest.is_held());

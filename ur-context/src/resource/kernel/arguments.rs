@@ -123,7 +123,12 @@ impl Arguments {
         self.note_change();
         if self.launches_left_to_save != Some(0) || count != self.saved.len() {
             // SAFETY: The caller vouches for the arguments.
-            return unsafe { self.set_and_save(kernel, count, &given) };
+            let outcome = unsafe { self.set_and_save(kernel, count, &given) };
+            // Also after a failure, or what it has saved would pass for current when later launches have changed it.
+            if self.launches_left_to_save == Some(0) {
+                self.saved.fill(None);
+            }
+            return outcome;
         }
         for index in 0..count {
             match given(index)? {
@@ -160,9 +165,6 @@ impl Arguments {
         }
         self.are_displaced = false;
         self.launches_left_to_save = self.launches_left_to_save.map(|left| left.saturating_sub(1));
-        if self.launches_left_to_save == Some(0) {
-            self.saved.fill(None);
-        }
         Ok(())
     }
 

@@ -17,7 +17,7 @@ use crate::timeline::Signal;
 /// The clocks are read again after so many nanoseconds, in which they drift apart by a few microseconds at most.
 const CLOCK_PERIOD: u64 = 50_000_000;
 
-pub(super) struct TimedCommands {
+pub(super) struct ProfiledCommands {
     profiler: &'static Profiler,
     unfinished: VecDeque<(u64, Arc<Signal>, Begun)>,
     clocks: Option<Clocks>,
@@ -46,7 +46,7 @@ pub(super) struct Begun {
     track: (u64, Track),
 }
 
-impl TimedCommands {
+impl ProfiledCommands {
     pub(super) fn new(profiler: &'static Profiler, owner: &Arc<Owner>, device: &Device, engine: EngineId) -> Box<Self> {
         let (owner, device, unfinished) = (Arc::clone(owner), device.clone(), VecDeque::new());
         Box::new(Self { profiler, unfinished, clocks: None, track: None, last_end: 0, owner, device, engine })

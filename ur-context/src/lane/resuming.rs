@@ -40,7 +40,7 @@ impl Lane {
     /// Appends held commands until one has to wait.
     fn resume(&self) {
         while let Some((number, dependencies)) = self.first_held() {
-            let outcome = self.sort(&dependencies).and_then(|waits| match waits.on_host().last() {
+            let outcome = self.classify(&dependencies).and_then(|waits| match waits.on_host().last() {
                 Some(awaited) => Ok(Some(awaited.clone())),
                 None => self.append_first_held(number, &dependencies, waits).map(|()| None),
             });
@@ -57,7 +57,7 @@ impl Lane {
         }
     }
 
-    fn sort(&self, dependencies: &[Dependency]) -> Result<Waits<'static>> {
+    fn classify(&self, dependencies: &[Dependency]) -> Result<Waits<'static>> {
         let mut waits = Waits::default();
         dependencies.iter().try_for_each(|dependency| waits.add_again(self.waiter(), dependency))?;
         Ok(waits)
@@ -75,7 +75,7 @@ impl Lane {
     pub(super) fn append_held_behind_gates(&self, through: u64) -> Result<()> {
         let mut outcome = None;
         while let Some((number, dependencies)) = self.first_held().filter(|&(first, _)| first <= through) {
-            let appended = self.sort(&dependencies).and_then(|mut waits| {
+            let appended = self.classify(&dependencies).and_then(|mut waits| {
                 self.replace_host_waits_by_gates(&mut waits, number)?;
                 self.append_first_held(number, &dependencies, waits)
             });
