@@ -51,6 +51,18 @@ impl RawLock {
             } else {
                 sleep(&self.contention, SLEEPERS);
             }
+            self.watch_for_release();
+        }
+    }
+
+    /// A thread that has just woken often finds the lock taken again, for a moment only. To go straight back to sleep
+    /// would lose it its turn, time after time.
+    fn watch_for_release(&self) {
+        for _ in 0..SPINS {
+            if !self.locked.load(Relaxed) {
+                break;
+            }
+            spin_loop();
         }
     }
 

@@ -61,7 +61,7 @@ impl PoolOptions {
         Self { budget: Some(bytes), ..self }
     }
 
-    /// See [`Pool::set_release_threshold`].
+    /// See [`Pool::set_release_threshold`](crate::Pool::set_release_threshold).
     pub const fn with_release_threshold(self, bytes: usize) -> Self {
         Self { release_threshold: Some(bytes), ..self }
     }
