@@ -1,4 +1,4 @@
-//! Random graphs of copies, fills and kernels give the same bytes as a sequential run.
+//! Random copies, fills, kernels and replays of graphs give the same bytes as a sequential run.
 //!
 //! Each step waits only for the steps that it conflicts with, and in an in-order queue not even for those if they are
 //! the queue's own. Threads submit the steps, each as soon as those that it depends on have been submitted.
@@ -8,7 +8,9 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
-use ur_context::{Arg, Command, CopyEngines, Device, Event, Kernel, Launch, Module, Order, Place, Queue, QueueOptions};
+use ur_context::{
+    Arg, Command, CopyEngines, Device, Event, GraphBuilder, Kernel, Launch, Module, Order, Place, Queue, QueueOptions,
+};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::{Peers, Profile, SoftOptions};
 
@@ -52,6 +54,8 @@ struct Step {
     waits: Vec<usize>,
     /// Those, and the steps that its queue's order or barriers make it follow.
     follows: Vec<usize>,
+    /// Whether it is recorded into a graph, which is replayed once and dropped at once.
+    is_replayed: bool,
     /// What the thread does next: mostly nothing.
     aside: u8,
 }
@@ -100,7 +104,7 @@ fn random_work(rng: &mut Rng, device: usize, devices: usize) -> Work {
     }
 }
 
-fn random_steps(rng: &mut Rng, queues: &[Queue], devices: usize) -> Vec<Step> {
+fn random_steps(rng: &mut Rng, queues: &[Queue], devices: usize, has_graphs: bool) -> Vec<Step> {
     let mut steps: Vec<Step> = Vec::new();
     let (mut writers, mut readers) = ([None; BUFFERS], [const { Vec::new() }; BUFFERS]);
     let (mut barriers, mut queue) = ([None; QUEUES], 0);
@@ -124,7 +128,16 @@ fn random_steps(rng: &mut Rng, queues: &[Queue], devices: usize) -> Vec<Step> {
             follows.extend((0..index).filter(|&earlier| steps[earlier].queue == queue));
             barriers[queue] = Some(index);
         }
-        steps.push(Step { work, queue, thread: rng.usize(..THREADS), waits, follows, aside: rng.u8(..60) });
+        let is_replayed = has_graphs && matches!(work, Work::Mix { .. }) && rng.u8(..4) == 0;
+        steps.push(Step {
+            work,
+            queue,
+            thread: rng.usize(..THREADS),
+            waits,
+            follows,
+            is_replayed,
+            aside: rng.u8(..60),
+        });
     }
     steps
 }
@@ -175,7 +188,12 @@ impl Execution<'_> {
     fn submit(&self, step: &Step, waits: &[Event], wants_event: bool) -> Option<Event> {
         let (queue, buffers) = (&self.queues[step.queue], self.buffers);
         let submit = |command: Command<'_>| {
-            if wants_event {
+            if step.is_replayed {
+                let mut builder = GraphBuilder::new(queue.context(), queue.device(), Order::InOrder).unwrap();
+                // SAFETY: The buffers outlive the queues' work.
+                unsafe { builder.add(command, &[]) }.unwrap();
+                Some(builder.finish().unwrap().replay_with_event(queue, waits).unwrap())
+            } else if wants_event {
                 Some(queue.track(command, waits))
             } else {
                 queue.try_run(command, waits).map(|()| None).unwrap()
@@ -221,7 +239,7 @@ fn vary(bed: TestBed, seed: u64) -> TestBed {
     })
 }
 
-fn check_random_graph(bed: &TestBed, seed: u64) {
+fn check_random_graph(bed: &TestBed, seed: u64, has_graphs: bool) {
     println!("seed {seed}");
     let (context, devices, mut rng) =
         (bed.context(), &bed.devices()[..bed.devices().len().min(2)], Rng::with_seed(seed));
@@ -240,7 +258,7 @@ fn check_random_graph(bed: &TestBed, seed: u64) {
         unsafe { context.copy_now(&devices[0], buffer.start, contents.as_ptr(), SIZE) }.unwrap();
     }
 
-    let steps = random_steps(&mut rng, &queues, devices.len());
+    let steps = random_steps(&mut rng, &queues, devices.len(), has_graphs);
     let submitted = Mutex::new(vec![None; STEPS]);
     let run = Execution {
         steps: &steps,
@@ -272,7 +290,7 @@ fn check_soft_driver(profile: Profile) {
         let shape = SoftOptions::new().devices(2).peers(if seed < 8 { Peers::None } else { Peers::All });
         let bed = vary(TestBed::soft(shape.profile(profile).random_delays(seed, Duration::from_micros(200))), seed);
         bed.monitor().detect_races();
-        check_random_graph(&bed, seed);
+        check_random_graph(&bed, seed, profile == Profile::Current);
     }
 }
 
@@ -288,5 +306,5 @@ fn random_graphs_match_a_sequential_run_on_an_old_driver() {
 
 #[test]
 fn random_graphs_match_a_sequential_run_on_the_test_driver() {
-    (16..24).for_each(|seed| check_random_graph(&vary(TestBed::new(), seed), seed));
+    (16..24).for_each(|seed| check_random_graph(&vary(TestBed::new(), seed), seed, true));
 }
