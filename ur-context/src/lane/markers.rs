@@ -48,6 +48,12 @@ impl Markers {
         self.pending.get(self.pending.partition_point(|&(marked, _)| marked < number))
     }
 
+    /// Whether every number after `retired`, up to `last`, is a marker's.
+    pub(super) fn fill_range(&self, retired: u64, last: u64) -> bool {
+        let up_to = |number| self.pending.partition_point(|&(marked, _)| marked <= number);
+        retired >= last || (up_to(last) - up_to(retired)) as u64 == last - retired
+    }
+
     /// Retires all up to the last marker that has been signalled.
     pub(super) fn poll(&self, timeline: &Timeline) -> Result<()> {
         for (number, marker) in self.pending.iter().filter(|&&(number, _)| !timeline.has_retired(number)) {

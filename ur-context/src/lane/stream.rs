@@ -389,6 +389,11 @@ impl Stream {
         self.timeline.has_retired(self.appended)
     }
 
+    /// Whether the commands up to this number have retired. Markers that follow the last of them need not have.
+    pub(super) fn have_commands_retired(&self, number: u64) -> bool {
+        self.markers.fill_range(self.timeline.retired(), number)
+    }
+
     /// Retires what the driver can say has finished, without giving it anything new.
     pub(super) fn observe(&mut self, may_wait_on_list: bool) -> Result<()> {
         if self.reclaim_batches()?

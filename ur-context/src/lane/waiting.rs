@@ -40,7 +40,10 @@ impl Lane {
         let (timeline, number) = (self.timeline(), self.timeline().submitted());
         let poll = |stream: &mut Stream| {
             stream.poll(number)?;
-            Ok(timeline.has_retired(number) && !(self.is_exposed() && stream.lists().is_busy()?))
+            match self.is_exposed() {
+                true => Ok(timeline.has_retired(number) && !stream.lists().is_busy()?),
+                false => Ok(stream.have_commands_retired(number)),
+            }
         };
         let is_empty = (timeline.has_retired(number) && !self.is_exposed())
             || timeline

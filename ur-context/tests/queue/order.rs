@@ -3,7 +3,7 @@
 use std::sync::Barrier;
 use std::thread;
 
-use ur_context::{Command, Order, Place, Queue, QueueOptions};
+use ur_context::{Command, Order, Place, Queue, QueueOptions, Submission};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::SoftOptions;
 
@@ -33,6 +33,24 @@ fn an_in_order_queue_runs_nothing_past_a_held_command() {
             last.wait().unwrap();
             assert!(third.read() == vec![1; size] && first.read() == vec![2; size]);
         });
+    }
+}
+
+#[test]
+fn a_queue_is_empty_once_its_last_command_ends_although_a_poll_added_a_marker() {
+    for bed in soft_beds(&SoftOptions::new()) {
+        let options = QueueOptions::new().with_order(Order::InOrder).with_submission(Submission::Immediate);
+        let (queue, bytes) = (queue(&bed, options), Bytes::host(bed.context(), 1));
+        let command_hold = bed.monitor().hold();
+        let last = queue.track(bytes.fill(&[1]), &[]);
+        let marker_hold = bed.monitor().hold();
+        assert!(!queue.is_empty().unwrap());
+
+        command_hold.release();
+        last.wait().unwrap();
+        let is_empty = queue.is_empty().unwrap();
+        marker_hold.release();
+        assert!(is_empty);
     }
 }
 
