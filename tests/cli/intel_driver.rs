@@ -40,8 +40,13 @@ fn verification_finds_out_that_no_data_moves() {
 #[test]
 #[ignore = "needs tools/with-intel-driver --devices 2 --tiles 2"]
 fn the_driver_accepts_every_benchmark() {
-    let report = on_intel("FLAT", &format!("bench {QUICK} --memory all --no-check --json")).json();
-    assert_eq!(distinct(list(&report["results"]), "peer"), ["0", "1", "2", "3"]);
+    let bench = |options: &str| on_intel("FLAT", &format!("bench {QUICK} {options} --no-check --json")).json();
+    assert_eq!(distinct(list(&bench("--memory device")["results"]), "peer"), ["0", "1", "2", "3"]);
+    for memory in ["reg_host", "shared"] {
+        assert_eq!(distinct(list(&bench(&format!("--memory {memory}"))["results"]), "device"), ["0", "1", "2", "3"]);
+    }
+    // The driver crashes now and then if threads copy heap memory at once, in the race that docs/cards.md describes.
+    assert_eq!(distinct(list(&bench("--memory host --devices 0 --only copy")["results"]), "device"), ["0"]);
 }
 
 #[test]
