@@ -4,6 +4,7 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::KEPT_EVENTS;
 use super::event::EventBody;
@@ -11,6 +12,9 @@ use super::lane::{EventRing, Lane, has_surplus};
 use super::stream::Stream;
 use crate::timeline::{ATTEMPTS, Patience};
 use crate::{Error, Result};
+
+/// How long a closing lane waits for a marker that follows its finished commands.
+const LAST_MARKER_WAIT: Duration = Duration::from_secs(2);
 
 impl Lane {
     /// Gives back what a burst left behind, of the events only those last used by command `idle_through` or before.
@@ -88,11 +92,13 @@ impl Lane {
         }
         // Without a stream, another thread has closed the lane or given up on it.
         if let Some(mut stream) = self.with_parts(|stream, _| stream.take()) {
+            // A poll may have submitted a marker in a batch of its own, after the wait began.
+            let is_done = waited.is_ok() && persist(|| stream.wait_for_batches(LAST_MARKER_WAIT)).unwrap_or(false);
             timeline.retire(timeline.submitted());
-            if waited.is_err() {
-                stream.lists().disown();
-            } else {
+            if is_done {
                 stream.release_signals();
+            } else {
+                stream.lists().disown();
             }
         }
         true
@@ -100,7 +106,7 @@ impl Lane {
 }
 
 /// Repeats a call that fails, unless the device is lost.
-fn persist(call: impl Fn() -> Result<()>) -> Result<()> {
+fn persist<T>(mut call: impl FnMut() -> Result<T>) -> Result<T> {
     for _ in 1..ATTEMPTS {
         match call() {
             Err(error) if !error.is_final() => {}
