@@ -4,7 +4,6 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::KEPT_EVENTS;
 use super::event::EventBody;
@@ -12,9 +11,6 @@ use super::lane::{EventRing, Lane, has_surplus};
 use super::stream::Stream;
 use crate::timeline::{ATTEMPTS, Patience};
 use crate::{Error, Result};
-
-/// How long a closing lane waits for a marker that follows its finished commands.
-const LAST_MARKER_WAIT: Duration = Duration::from_secs(2);
 
 impl Lane {
     /// Gives back what a burst left behind, of the events only those last used by command `idle_through` or before.
@@ -72,7 +68,9 @@ impl Lane {
             timeline.fail(timeline.retired() + 1, &error);
             self.with_stream(|stream, _| stream.abandon_open_batch());
         }
-        let waited = persist(|| self.finish(timeline.submitted()));
+        // Until its commands have retired, another lane may have this one append a marker. The second wait is for that.
+        let finish = || persist(|| self.finish(timeline.submitted()));
+        let waited = finish().and_then(|()| finish());
         timeline.check_abandoned(timeline.submitted())?;
         if self.close_after(waited.clone()) {
             return Ok(());
@@ -92,10 +90,8 @@ impl Lane {
         }
         // Without a stream, another thread has closed the lane or given up on it.
         if let Some(mut stream) = self.with_parts(|stream, _| stream.take()) {
-            // A poll may have submitted a marker in a batch of its own, after the wait began.
-            let is_done = waited.is_ok() && persist(|| stream.wait_for_batches(LAST_MARKER_WAIT)).unwrap_or(false);
             timeline.retire(timeline.submitted());
-            if is_done {
+            if waited.is_ok() {
                 stream.release_signals();
             } else {
                 stream.lists().disown();

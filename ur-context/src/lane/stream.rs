@@ -373,16 +373,6 @@ impl Stream {
         Ok(true)
     }
 
-    /// Waits for the batches in flight, and says whether all have finished.
-    pub(super) fn wait_for_batches(&mut self, limit: Duration) -> Result<bool> {
-        let Lists::Batched(batches) = &mut self.lists else { return Ok(true) };
-        if let Some((_, fence)) = batches.fence_for(u64::MAX) {
-            fence.wait(limit)?;
-        }
-        batches.reclaim(&self.timeline)?;
-        Ok(batches.in_flight() == 0)
-    }
-
     /// Waits on an immediate list itself, if anything is new since the last time, and says whether it has finished.
     /// That is also when Intel's driver prints what kernels have written.
     pub(super) fn synchronise(&mut self, limit: Duration) -> Result<bool> {

@@ -2,10 +2,11 @@
 
 use std::mem::ManuallyDrop;
 use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
 
 use ur_context::level_zero::{self, CommandList, CommandQueue, EventMode, EventPool, Events, QueueDescriptor};
-use ur_context::{Context, ErrorKind, Event, NativeQueue, Ownership, Queue, QueueOptions};
+use ur_context::{Buffer, Context, ErrorKind, Event, NativeQueue, Ownership, Place, Queue, QueueOptions};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::{ObjectKind, SoftOptions};
 
@@ -113,6 +114,36 @@ fn a_borrowed_queue_can_be_destroyed_as_soon_as_its_wrapper_is_dropped() {
     queue.unwrap().run(bytes.fill(&[8]));
 
     assert_eq!((bytes.read(), bed.monitor().live(ObjectKind::Fence)), (vec![8; 4], 0));
+}
+
+#[test]
+fn a_queue_that_is_being_dropped_also_waits_for_a_marker_that_another_queue_asks_of_it() {
+    for (bed, is_immediate) in
+        [false, true].into_iter().flat_map(|it| soft_beds(&SoftOptions::new()).map(move |bed| (bed, it)))
+    {
+        let (context, device, descriptor) = (bed.context(), bed.device(), QueueDescriptor::default());
+        let list = CommandList::immediate(context.native(), device.native(), &descriptor).unwrap();
+        let driver_queue = CommandQueue::new(context.native(), device.native(), &descriptor).unwrap();
+        let handle =
+            if is_immediate { NativeQueue::Immediate(list.raw()) } else { NativeQueue::Batched(driver_queue.raw()) };
+        // SAFETY: Both handles outlive the wrapper.
+        let first =
+            unsafe { Queue::adopt(context, device, handle, Ownership::Borrowed, &QueueOptions::new()) }.unwrap();
+        let second = queue(&bed, QueueOptions::new());
+        let [mut source, mut target] = [(); 2].map(|()| Buffer::new(context, Place::Device(device), 4).unwrap());
+        let hold = bed.monitor().hold();
+        first.fill(&mut source, 7_u8).unwrap();
+
+        thread::scope(|scope| {
+            scope.spawn(move || drop(first));
+            bed.monitor().wait_until_blocked(1);
+            second.copy(&mut target, &source).unwrap();
+            hold.release();
+        });
+
+        drop((list, driver_queue));
+        assert_eq!((second.read_to_vec(&target).unwrap(), bed.monitor().breaches()), (vec![7; 4], Vec::new()));
+    }
 }
 
 #[test]
