@@ -52,6 +52,12 @@ impl Graph {
         }
     }
 
+    pub(super) fn shrink(&mut self) {
+        self.nodes.shrink_to_fit();
+        self.promised.shrink_to_fit();
+        self.users.shrink_to_fit();
+    }
+
     pub(super) fn is_used(&self, object: Id) -> bool {
         self.users.contains_key(&object)
     }

@@ -214,6 +214,18 @@ impl Ledger {
             ObjectKind::Kernel => drop(self.kernels.remove(&id)),
             _ => {}
         }
+        if self.objects.is_empty() {
+            self.shrink();
+        }
+    }
+
+    /// Frees the tables' room once no object is left, so that it cannot be mistaken for a leak of the caller's.
+    fn shrink(&mut self) {
+        self.objects.shrink_to_fit();
+        self.events.shrink_to_fit();
+        self.queues.shrink_to_fit();
+        self.fences.shrink_to_fit();
+        self.graph.shrink();
     }
 
     pub(crate) fn check_same_context(&self, user: Id, used: Id) -> Verdict {
