@@ -85,11 +85,22 @@ impl Memory {
             self.has_had_oversized.store(true, Relaxed);
         }
         let pool = pools.pool(self, place)?;
-        let failure = match self.recorder.is_none().then(|| self.heap.allocate(pool, size, options)) {
+        let failure = match self.recorder.is_none().then(|| self.allocate_in(pool, size, options)) {
             Some(Ok(block)) => return Ok(block),
             attempt => attempt.and_then(Result::err),
         };
         self.allocate_with_care(pool, place, size, options, failure, instead_of_waiting)
+    }
+
+    /// Asking the driver what has finished costs far less than asking it for memory.
+    fn allocate_in(
+        &self,
+        pool: &usm_pools::Pool,
+        size: usize,
+        options: AllocOptions,
+    ) -> usm_pools::Result<NonNull<u8>> {
+        let release = || self.reclaimers().iter().for_each(|part| part.release_finished_blocks());
+        self.heap.allocate_or_release(pool, size, options, &release)
     }
 
     /// An allocation that is being recorded, or whose first attempt has failed.
@@ -104,7 +115,7 @@ impl Memory {
         instead_of_waiting: &dyn Fn() -> Option<NonNull<u8>>,
     ) -> Result<NonNull<u8>> {
         let _call = self.recorder.as_ref().map(|recorder| recorder.begin_allocation(size));
-        let attempt = || self.heap.allocate(pool, size, options);
+        let attempt = || self.allocate_in(pool, size, options);
         let mut result =
             failure.map_or_else(attempt, Err).or_else(|error| self.retry_making_room(place, error, attempt));
         if result.as_ref().is_err_and(usm_pools::Error::is_exhaustion)

@@ -52,6 +52,9 @@ pub(crate) trait Reclaim: Send + Sync {
     /// Lets go of all that no unfinished work needs, without waiting.
     fn release_finished(&self);
 
+    /// The same for freed blocks alone, which is quick enough to precede each growth of a pool.
+    fn release_finished_blocks(&self) {}
+
     /// Waits until it has freed a block, and says whether it has. It gives up once work has stood still for `limit`.
     fn wait_for_a_free(&self, _limit: Duration) -> bool {
         false

@@ -269,6 +269,10 @@ impl Reclaim for Releases {
         self.poll();
     }
 
+    fn release_finished_blocks(&self) {
+        self.poll();
+    }
+
     fn wait_for_a_free(&self, limit: Duration) -> bool {
         let released_before = self.blocks_released.load(Relaxed);
         let (mut progress, mut since, mut pause) = (Vec::new(), Instant::now(), FIRST_LOOK);

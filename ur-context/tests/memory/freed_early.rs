@@ -27,6 +27,24 @@ fn a_block_that_intels_adapter_does_not_pool_outlasts_the_work_in_flight() {
 }
 
 #[test]
+fn a_pool_takes_back_the_blocks_of_finished_work_before_it_grows() {
+    for (kind, size) in [(MemoryKind::Device, 64 * MIB), (MemoryKind::Shared, 64)] {
+        let bed = TestBed::soft(SoftOptions::new());
+        let (context, place, queue) = (bed.context(), Place::new(kind, bed.device()), new_queue(&bed));
+        for _ in 0..20 {
+            let block = allocate(context, place, size);
+            // SAFETY: The free below keeps the block for this command.
+            unsafe { queue.submit(Command::Fill { dst: pointer(block), pattern: &[1], size: 64 }, &[]) }.unwrap();
+            free(context, block);
+            queue.flush().unwrap();
+            bed.monitor().wait_until_idle();
+        }
+
+        assert_eq!(context.memory_stats().of(place).driver_allocations, 1, "{kind}");
+    }
+}
+
+#[test]
 fn a_block_is_reusable_at_once_if_it_is_small_or_no_work_is_in_flight() {
     let bed = TestBed::soft(SoftOptions::new());
     let (context, place, queue) = (bed.context(), Place::Device(bed.device()), new_queue(&bed));

@@ -127,6 +127,22 @@ impl Heap {
     /// The request is invalid, the provider fails, or there is no room even after every pool on the same account has
     /// given back what it can.
     pub fn allocate(&self, pool: &Pool, size: usize, wishes: AllocOptions) -> Result<NonNull<u8>> {
+        self.allocate_or_release(pool, size, wishes, &|| ())
+    }
+
+    /// As [`allocate`](Self::allocate). If the pool would have to grow while it has [waiting](Waiting) blocks, `release`
+    /// is called first, with no lock held, to give back those whose work has finished.
+    ///
+    /// # Errors
+    ///
+    /// As [`allocate`](Self::allocate).
+    pub fn allocate_or_release(
+        &self,
+        pool: &Pool,
+        size: usize,
+        wishes: AllocOptions,
+        release: &dyn Fn(),
+    ) -> Result<NonNull<u8>> {
         self.check_pool(pool)?;
         if let Some(class) = pool.slab_class(size, wishes)
             && let Some(address) = pool.with_cache(|cached| cached.allocate(class, size))
@@ -135,13 +151,15 @@ impl Heap {
         }
         let mut locked = pool.lock(&self.map);
         let shape = Shape::new(size, wishes, &locked.state.source.options)?;
-        match locked.allocate(&shape, shape.area, Search::Quick) {
-            Some(address) => Ok(pointer(address)),
-            None => {
-                drop(locked);
-                self.grow(pool, &shape).map(pointer)
-            }
+        if let Some(address) = locked.allocate(&shape, shape.area, Search::Quick) {
+            return Ok(pointer(address));
         }
+        let has_waiting = locked.tally().waiting.now() > 0;
+        drop(locked);
+        if has_waiting {
+            release();
+        }
+        self.grow(pool, &shape).map(pointer)
     }
 
     /// Frees a small block into this thread's cache, with no lock and no call. False means that nothing has changed,
