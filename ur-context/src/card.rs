@@ -219,7 +219,7 @@ impl Card {
     }
 
     /// Whether a copy on an immediate list may be done by the CPU inside the append, after waiting for the whole list.
-    /// An unfinished event in its wait list prevents that wherever anything does.
+    /// For pinned host memory, an unfinished event in its wait list prevents that. Nothing does for the heap.
     #[inline]
     pub(crate) fn copies_inside_appends(&self) -> bool {
         self.is_intels

@@ -159,6 +159,9 @@ pub(crate) fn finalize(buffer: &Object<CommandBuffer>) -> Result {
 }
 
 pub(crate) fn enqueue(queue: &Object<Queue>, buffer: &Object<CommandBuffer>, order: Order<'_>) -> Result {
+    if order.is_plain() {
+        return Ok(lock(buffer)?.graph()?.replay(&queue.core)?);
+    }
     let replayed = lock(buffer)?.graph()?.replay_with_event(&queue.core, &order.waits())?;
     order.conclude(UR_COMMAND_ENQUEUE_COMMAND_BUFFER_EXP, replayed)
 }

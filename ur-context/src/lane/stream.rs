@@ -298,10 +298,11 @@ impl Stream {
         }
     }
 
+    /// A list that has finished gets no marker, for which the driver's next copy on the CPU would have to wait.
     fn renew_markers(&mut self) -> Result<()> {
         (self.next_marker, self.kept_since_marker) = (self.appended + MARKER_PERIOD, 0);
         if self.polls {
-            self.markers.poll(&self.timeline)?;
+            self.observe(true)?;
             self.release_signals();
             if self.markers.pending() < MOST_MARKERS {
                 self.mark_end()?;

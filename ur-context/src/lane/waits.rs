@@ -28,6 +28,13 @@ impl Waiter {
         if is_for_its_own_device { source.runs_on(self.viewer) } else { source.is_visible_to(self.viewer) }
     }
 
+    /// The last of these events whose command is on the lane's own immediate list, and is not known to have finished.
+    pub(crate) fn own_unfinished<'a>(&self, events: &'a [Event]) -> Option<&'a Event> {
+        let own = &self.timeline;
+        let is_in_flight = |number| self.kind == ListKind::Immediate && !own.has_retired(number) && !own.is_held(number);
+        events.iter().rfind(|event| Arc::ptr_eq(event.timeline(), own) && is_in_flight(event.number()))
+    }
+
     /// What the host watches for, if it has to wait for this.
     pub(super) fn awaits(&self, dependency: &Dependency) -> Until {
         if self.sees(dependency.stamp().timeline(), dependency.signal()) { Until::Appended } else { Until::Finished }
@@ -58,8 +65,8 @@ impl<'a> Waits<'a> {
         for event in events.iter().filter(|event| !Arc::ptr_eq(event.timeline(), &waiter.timeline)) {
             let (source, signal) = (event.timeline(), event.signal());
             source.check_process()?;
-            if let Some(signal) = self.classify(waiter, source, event.number(), Some(signal), Patience::GiveUp)? {
-                self.add_event_signal(waiter, signal);
+            if self.classify(waiter, source, event.number(), Some(signal), Patience::GiveUp)?.is_some() {
+                self.add_event(waiter, event);
             }
             source.report(event.number())?;
         }
@@ -70,18 +77,9 @@ impl<'a> Waits<'a> {
         Ok(())
     }
 
-    /// Makes a copy's wait list show that it follows unfinished work of its own lane, if the caller named any. See
-    /// [`Card::copies_inside_appends`](crate::card::Card::copies_inside_appends).
-    pub(crate) fn add_own_unfinished(&mut self, waiter: &Waiter, events: &'a [Event]) {
-        let own = &waiter.timeline;
-        let is_in_flight = |number| !own.has_retired(number) && !own.is_held(number);
-        let found = events.iter().rfind(|event| Arc::ptr_eq(event.timeline(), own) && is_in_flight(event.number()));
-        if let Some(event) = found.filter(|_| waiter.kind == ListKind::Immediate) {
-            self.add_event_signal(waiter, event.signal());
-        }
-    }
-
-    fn add_event_signal(&mut self, waiter: &Waiter, signal: &'a Arc<Signal>) {
+    /// Has the device wait for an event of a command that a list already has.
+    pub(crate) fn add_event(&mut self, waiter: &Waiter, event: &'a Event) {
+        let signal = event.signal();
         // An immediate list takes note of what a counter-based event stands for, and needs it no longer.
         if signal.mode().counter_based == Some(ListKind::Immediate) && waiter.kind == ListKind::Immediate {
             self.handles.push(signal.raw());

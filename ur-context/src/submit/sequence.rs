@@ -111,7 +111,7 @@ impl QueueLanes {
                 Step { op, wanted: wanted(request, &timing), record_in: request.record_in, has_order_lock: false };
             let mut waits = Waits::default();
             if !request.waits.is_empty() || !request.after.is_empty() {
-                add_requested(&mut waits, lane, op, request)?;
+                self.add_requested(&mut waits, lane, op, request)?;
             }
             // SAFETY: The caller vouches for the memory.
             if let Some(placed) = unsafe { lane.append(&step, &mut waits) }? {
@@ -120,6 +120,18 @@ impl QueueLanes {
         }
         // SAFETY: The caller vouches for the memory.
         unsafe { self.carry_out_in_sequence(plan, request, timing, Some(position)) }
+    }
+
+    fn add_requested<'a>(&self, waits: &mut Waits<'a>, lane: &Lane, op: &Op<'_>, request: &Request<'a>) -> Result<()> {
+        waits.add(lane.waiter(), request.waits, request.after)?;
+        if let Op::Copy { dst, src, .. } = *op
+            && lane.device().card().copies_inside_appends()
+            && let Some(event) = lane.waiter().own_unfinished(request.waits)
+            && self.memory().may_join_host_and_device(dst, src)
+        {
+            waits.add_event(lane.waiter(), event);
+        }
+        Ok(())
     }
 
     #[inline]
@@ -186,14 +198,6 @@ fn wanted<'a>(request: &Request<'_>, timing: &'a Option<Timing>) -> Wanted<'a> {
     }
 }
 
-fn add_requested<'a>(waits: &mut Waits<'a>, lane: &Lane, op: &Op<'_>, request: &Request<'a>) -> Result<()> {
-    waits.add(lane.waiter(), request.waits, request.after)?;
-    if matches!(op, Op::Copy { .. }) && lane.device().card().copies_inside_appends() {
-        waits.add_own_unfinished(lane.waiter(), request.waits);
-    }
-    Ok(())
-}
-
 /// The steps of one command, under the queue's order lock.
 struct Sequence<'q, 'r> {
     lanes: &'q QueueLanes,
@@ -233,7 +237,7 @@ impl<'q, 'r> Sequence<'q, 'r> {
     unsafe fn step(&mut self, lane: &'q Lane, op: &Op<'_>, after: &[Stamp], wants_event: bool) -> Result<Ended<'q>> {
         let mut waits = Waits::default();
         if let Some(earlier) = self.earlier.take() {
-            add_requested(&mut waits, lane, op, self.request)?;
+            self.lanes.add_requested(&mut waits, lane, op, self.request)?;
             waits.add(lane.waiter(), &[], &earlier)?;
         }
         waits.add(lane.waiter(), &[], after)?;

@@ -46,7 +46,7 @@ struct Summary {
 
 struct List {
     recording: Arc<Recording>,
-    /// Its last run, and the event of that if it was accepted.
+    /// Its last run, and the event of that if it has one.
     run: Stamps,
     event: Option<Event>,
 }
@@ -56,17 +56,20 @@ impl List {
         Self { recording: Arc::new(recording), run: Stamps::default(), event: None }
     }
 
+    fn of(nodes: &Nodes) -> Result<Self> {
+        nodes.write()?.close().map(Self::new)
+    }
+
     fn is_idle(&self) -> Result<bool> {
-        let has_ended = |event: &Event| event.status().map(|status| status == EventStatus::Complete);
-        Ok(self.run.are_retired() || self.event.as_ref().map_or(Ok(false), has_ended)?)
+        match &self.event {
+            _ if self.run.are_retired() => Ok(true),
+            Some(event) => Ok(event.status()? == EventStatus::Complete),
+            None => self.run.iter().try_fold(true, |is_idle, it| Ok(is_idle && it.timeline().poll(it.number())?)),
+        }
     }
 
     fn is_held(&self) -> bool {
         self.run.iter().any(|stamp| stamp.timeline().is_held(stamp.number()))
-    }
-
-    fn wait(&self) -> Result<()> {
-        self.event.as_ref().map_or_else(|| self.run.wait(), Event::wait)
     }
 }
 
@@ -82,7 +85,8 @@ impl Graph {
     ///
     /// The queue is of another device or context, or the driver refuses.
     pub fn replay(&mut self, queue: &Queue) -> Result<()> {
-        self.replay_with_event(queue, &[]).map(drop)
+        // Only a caller who runs ahead of the device needs events to learn when a list is free.
+        self.submit(queue, &[], !self.latest.are_retired()).map(drop)
     }
 
     /// As [`replay`](Self::replay), after `waits`, and with an event for its end. A profile covers the whole graph.
@@ -91,6 +95,10 @@ impl Graph {
     ///
     /// As [`replay`](Self::replay).
     pub fn replay_with_event(&mut self, queue: &Queue, waits: &[Event]) -> Result<Event> {
+        self.submit(queue, waits, true).map(Request::expect_event)
+    }
+
+    fn submit(&mut self, queue: &Queue, waits: &[Event], wants_event: bool) -> Result<Option<Event>> {
         queue.lanes()?;
         if queue.context() != self.context() || queue.device().slot() != self.device().slot() {
             return Err(Error::invalid("queue", "it is of another device or context than the graph"));
@@ -108,7 +116,7 @@ impl Graph {
         let migrating: SmallVec<[BufferUse<'_>; 8]> = summary.migrating.iter().map(KeptBufferUse::borrowed).collect();
         let submit = |mut after: Stamps| {
             after.merge(&self.latest);
-            let request = Request { waits, after: after.as_slice(), record_in, ..Request::with_event() };
+            let request = Request { waits, after: after.as_slice(), record_in, wants_event, ..Request::default() };
             let plan = |lanes: &QueueLanes| Ok(lanes.plan_replay(&list.recording));
             // SAFETY: The list is idle, and is kept until this run has ended. Whoever added a node vouched for it.
             unsafe { submit_using_blocks(queue, plan, &uses, request) }
@@ -122,7 +130,7 @@ impl Graph {
         self.latest.merge(&submitted.stamps);
         (list.run, list.event) = (submitted.stamps, submitted.outcome.as_ref().ok().cloned().flatten());
         self.lists.push_back(list);
-        submitted.outcome.map(Request::expect_event)
+        submitted.outcome
     }
 
     /// Gives a node another command, such as its launch with other arguments, sizes or kernel. Its dependencies stay.
@@ -194,7 +202,7 @@ impl Graph {
     pub fn native(&mut self) -> Result<ze_command_list_handle_t> {
         self.context().scope().check_process()?;
         if self.lists.is_empty() {
-            self.lists.push_back(List::new(self.nodes.write()?.close()?));
+            self.lists.push_back(List::of(&self.nodes)?);
         }
         Ok(self.lists[0].recording.native())
     }
@@ -215,14 +223,15 @@ fn take_idle(lists: &mut VecDeque<List>, nodes: &Nodes) -> Result<List> {
     while lists.len() > MOST_IN_FLIGHT && lists[0].is_idle()? && lists[1].is_idle()? {
         lists.pop_front();
     }
-    if let Some(oldest) = lists.front() {
+    let Some(oldest) = lists.front() else { return List::of(nodes) };
+    if !oldest.is_idle()? {
         // A held replay may be waiting for this very thread, through a host callback.
-        let may_grow = nodes.can_be_rewritten() && (lists.len() < MOST_IN_FLIGHT || oldest.is_held());
-        if oldest.is_idle()? || (!may_grow && oldest.wait().map(|()| true)?) {
-            return Ok(lists.pop_front().expect("it has just been seen"));
+        if nodes.can_be_rewritten() && (lists.len() < MOST_IN_FLIGHT || oldest.is_held()) {
+            return List::of(nodes);
         }
+        oldest.event.as_ref().map_or_else(|| oldest.run.wait(), Event::wait)?;
     }
-    Ok(List::new(nodes.write()?.close()?))
+    Ok(lists.pop_front().expect("it has just been seen"))
 }
 
 impl Drop for Graph {
