@@ -103,16 +103,19 @@ impl Queue {
     /// A small copy that waits for nothing takes its lane's shortcut right here, and all else is one call away.
     #[inline(always)]
     unsafe fn submit_inline(&self, command: Command<'_>, waits: &[Event], with_event: bool) -> Result<Option<Event>> {
-        if let (Command::Launch(launch), []) = (command, waits) {
-            // SAFETY: The caller vouches for the memory.
-            return unsafe { self.submit_launch(launch, with_event) };
-        }
-        let Command::Copy { dst, src, size } = command else {
-            // SAFETY: The caller vouches for the memory.
-            return unsafe { self.submit_any(&command, waits, with_event) };
+        // SAFETY: The caller vouches for the memory.
+        let (dst, src, size) = unsafe {
+            match command {
+                Command::Copy { dst, src, size } if waits.is_empty() => (dst, src, size),
+                Command::Copy { dst, src, size } => return self.copy_after((dst, src, size), waits, with_event),
+                Command::Fill { dst, pattern, size } => {
+                    return self.fill_after((dst, pattern, size), waits, with_event);
+                }
+                Command::Launch(launch) => return self.launch_after(launch, waits, with_event),
+                _ => return self.submit_any(&command, waits, with_event),
+            }
         };
-        if waits.is_empty()
-            && !dst.is_null()
+        if !dst.is_null()
             && !src.is_null()
             && let Some(lane) = self.lanes_unchecked().lane_for_plain_copy(size)
         {
@@ -147,20 +150,48 @@ impl Queue {
         unsafe { self.lanes_unchecked().submit_copy_on(lane, &Op::Copy { dst, src, size }, with_event) }
     }
 
-    /// A launch that waits for nothing, and that nothing has to be noted for, takes its lane's shortcut too.
     #[inline(never)]
-    unsafe fn submit_launch(&self, launch: &Launch<'_>, with_event: bool) -> Result<Option<Event>> {
+    unsafe fn copy_after(
+        &self,
+        copy @ (dst, src, size): (*mut u8, *const u8, usize),
+        waits: &[Event],
+        with_event: bool,
+    ) -> Result<Option<Event>> {
+        // SAFETY: The caller vouches for the memory.
+        unsafe {
+            (self.lanes_unchecked().try_copy(copy, waits, with_event))
+                .unwrap_or_else(|| self.submit_any(&Command::Copy { dst, src, size }, waits, with_event))
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn fill_after(
+        &self,
+        fill @ (dst, pattern, size): (*mut u8, &[u8], usize),
+        waits: &[Event],
+        with_event: bool,
+    ) -> Result<Option<Event>> {
+        // SAFETY: The caller vouches for the memory.
+        unsafe {
+            (self.lanes_unchecked().try_fill(fill, waits, with_event))
+                .unwrap_or_else(|| self.submit_any(&Command::Fill { dst, pattern, size }, waits, with_event))
+        }
+    }
+
+    /// Only a launch that nothing has to be noted for can take its lane's shortcut.
+    #[inline(never)]
+    unsafe fn launch_after(&self, launch: &Launch<'_>, waits: &[Event], with_event: bool) -> Result<Option<Event>> {
         let is_tracked = launch.has_buffers() || self.context().config().memory.track_indirect_access;
         if !is_tracked
             && !launch.is_empty()
             && launch.check(self.context(), self.device()).is_ok()
             // SAFETY: The caller vouches for the memory.
-            && let Some(outcome) = unsafe { self.lanes_unchecked().try_plain_launch(launch, with_event) }
+            && let Some(outcome) = unsafe { self.lanes_unchecked().try_launch(launch, waits, with_event) }
         {
             return outcome;
         }
         // SAFETY: The caller vouches for the memory.
-        unsafe { self.submit_any(&Command::Launch(launch), &[], with_event) }
+        unsafe { self.submit_any(&Command::Launch(launch), waits, with_event) }
     }
 
     #[inline(never)]

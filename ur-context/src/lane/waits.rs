@@ -29,10 +29,19 @@ impl Waiter {
     }
 
     /// The last of these events whose command is on the lane's own immediate list, and is not known to have finished.
+    #[inline]
     pub(crate) fn own_unfinished<'a>(&self, events: &'a [Event]) -> Option<&'a Event> {
         let own = &self.timeline;
-        let is_in_flight = |number| self.kind == ListKind::Immediate && !own.has_retired(number) && !own.is_held(number);
+        let is_in_flight =
+            |number| self.kind == ListKind::Immediate && !own.has_retired(number) && !own.is_held(number);
         events.iter().rfind(|event| Arc::ptr_eq(event.timeline(), own) && is_in_flight(event.number()))
+    }
+
+    /// Whether a wait for this event needs it only during the append. An immediate list takes note of what a
+    /// counter-based event stands for.
+    #[inline]
+    pub(crate) fn only_borrows(&self, event: &Event) -> bool {
+        event.signal().mode().counter_based == Some(ListKind::Immediate) && self.kind == ListKind::Immediate
     }
 
     /// What the host watches for, if it has to wait for this.
@@ -80,8 +89,7 @@ impl<'a> Waits<'a> {
     /// Has the device wait for an event of a command that a list already has.
     pub(crate) fn add_event(&mut self, waiter: &Waiter, event: &'a Event) {
         let signal = event.signal();
-        // An immediate list takes note of what a counter-based event stands for, and needs it no longer.
-        if signal.mode().counter_based == Some(ListKind::Immediate) && waiter.kind == ListKind::Immediate {
+        if waiter.only_borrows(event) {
             self.handles.push(signal.raw());
             self.borrowed.push(signal);
         } else {

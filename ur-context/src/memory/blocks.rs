@@ -189,18 +189,6 @@ impl Memory {
         Some(Found { base: block.base, size: block.size, kind: label.kind, device, set: Some(label.set) })
     }
 
-    /// Whether a copy may be between device memory and pinned host memory. Of what is no block, nothing is known.
-    pub(crate) fn may_join_host_and_device(&self, first: *const u8, second: *const u8) -> bool {
-        use MemoryKind::{Device, Host};
-        let kind_at = |any_byte| self.heap.block_info(any_byte).map(|block| Label::unpack(block.label).kind);
-        match kind_at(first) {
-            Some(Device) => matches!(kind_at(second), None | Some(Host)),
-            Some(Host) => matches!(kind_at(second), None | Some(Device)),
-            Some(_) => false,
-            None => matches!(kind_at(second), None | Some(Device | Host)),
-        }
-    }
-
     /// Whether a block of over 4 GiB has ever been asked for. It takes no lock.
     #[inline]
     pub(crate) fn has_had_oversized_blocks(&self) -> bool {

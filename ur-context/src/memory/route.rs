@@ -3,7 +3,8 @@
 use level_zero::MemoryType;
 
 use super::Memory;
-use crate::{Device, Result};
+use super::pool_set::Label;
+use crate::{Device, MemoryKind, Result};
 
 /// The owners of those ends of a copy that the copying device cannot reach. Each must move its end through the host.
 #[derive(Debug, Default)]
@@ -44,6 +45,26 @@ impl Memory {
             }
         }
         Ok(true)
+    }
+
+    /// Whether one of two addresses is in device memory, and the other in pinned host memory.
+    pub(crate) fn is_between_device_and_pinned(&self, first: *const u8, second: *const u8) -> bool {
+        let other = match self.type_at(first) {
+            Some(MemoryType::Device) => MemoryType::Host,
+            Some(MemoryType::Host) => MemoryType::Device,
+            _ => return false,
+        };
+        self.type_at(second) == Some(other)
+    }
+
+    /// Only the driver knows the memory that an embedder took from the native context.
+    fn type_at(&self, address: *const u8) -> Option<MemoryType> {
+        match self.heap.block_info(address).map(|block| Label::unpack(block.label).kind) {
+            Some(MemoryKind::Device) => Some(MemoryType::Device),
+            Some(MemoryKind::Host) => Some(MemoryType::Host),
+            Some(MemoryKind::Shared | MemoryKind::SharedReadOnly) => Some(MemoryType::Shared),
+            None => Some(self.scope.native().allocation_properties(address).ok()??.memory),
+        }
     }
 
     /// The device that owns an address. Memory that an embedder took from the native context has one too.

@@ -10,6 +10,7 @@ mod queue_lanes;
 mod recording;
 mod region;
 mod sequence;
+mod shortcuts;
 mod spares;
 
 pub(crate) use plan::Plan;

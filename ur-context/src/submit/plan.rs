@@ -204,7 +204,8 @@ fn check_range(argument: &'static str, start: *const u8, size: usize) -> Result<
 }
 
 /// The longest start of `pattern` that the engine can repeat at `dst`, and that repeats to the whole pattern.
-fn native_pattern(dst: *mut u8, pattern: &[u8], engine: EngineId) -> Option<&[u8]> {
+#[inline]
+pub(super) fn native_pattern(dst: *mut u8, pattern: &[u8], engine: EngineId) -> Option<&[u8]> {
     let longest = (pattern.len() | dst.addr()).trailing_zeros().min(engine.max_fill_pattern.checked_ilog2()?);
     let (start, rest) = pattern.split_at(1 << longest);
     (*rest == pattern[..rest.len()]).then_some(start)

@@ -12,7 +12,7 @@ use process_sync::{Birth, Mutex, MutexGuard};
 
 use super::composite::Staging;
 use crate::config::{CopyEngines, QueueSettings};
-use crate::lane::{EngineId, Lane, LaneRegistry, LaneSpec, Launcher, Owner};
+use crate::lane::{EngineId, Lane, LaneRegistry, LaneSpec, Owner};
 use crate::memory::Memory;
 use crate::timeline::{Stamp, Stamps, Timeline};
 use crate::{Device, Engine, Event, NativeQueue, Order, QueueOptions, Result, Submission, ranks};
@@ -220,10 +220,16 @@ impl QueueLanes {
         self.engines[0]
     }
 
+    /// Whether a copy or a fill of this size runs on a home lane wherever its memory is.
+    #[inline(always)]
+    pub(super) fn is_plain_transfer(&self, size: usize) -> bool {
+        size.wrapping_sub(1) < self.plain_copy_limit
+    }
+
     /// The home lane whose turn it is, if a copy of this size needs no plan and the lane is open.
     #[inline(always)]
     pub(crate) fn lane_for_plain_copy(&self, size: usize) -> Option<&Lane> {
-        if size.wrapping_sub(1) >= self.plain_copy_limit || self.birth.is_inherited() {
+        if !self.is_plain_transfer(size) || self.birth.is_inherited() {
             return None;
         }
         let position = self.turn.load(Relaxed) % HOME_LANES;
@@ -232,19 +238,21 @@ impl QueueLanes {
         Some(lane)
     }
 
-    /// Appends a launch that waits for nothing by the shortcut of the home lane whose turn it is, if that is open. The
-    /// caller vouches for the launch.
+    /// Tries a command on its home lane, if that is open and `waits` are all of that lane. Only a command that is taken
+    /// uses up a turn.
     #[inline(always)]
-    pub(crate) unsafe fn try_plain_launch(
+    pub(super) fn on_own_lane(
         &self,
-        launch: &impl Launcher,
-        with_event: bool,
+        waits: &[Event],
+        attempt: impl FnOnce(&Lane) -> Option<Result<(u64, Option<Event>)>>,
     ) -> Option<Result<Option<Event>>> {
-        let position = self.turn.load(Relaxed) % HOME_LANES;
-        let lane = self.home(position).filter(|_| self.engine().computes && !self.birth.is_inherited())?;
-        // SAFETY: The lane keeps the list's contract, and the caller vouches for the launch.
-        let appended = lane.try_shortcut(with_event, |list, events| unsafe { launch.append(list, events) })?;
-        self.pass_turn(position);
+        let takes_turn = waits.is_empty() || self.home_count == 1;
+        let position = if takes_turn { self.turn.load(Relaxed) % HOME_LANES } else { self.continued_by(waits)? };
+        let lane = self.home(position).filter(|_| !self.birth.is_inherited())?;
+        let appended = waits.iter().all(|it| Arc::ptr_eq(it.timeline(), lane.timeline())).then(|| attempt(lane))??;
+        if takes_turn {
+            self.pass_turn(position);
+        }
         Some(appended.map(|(_, event)| event))
     }
 
@@ -262,14 +270,19 @@ impl QueueLanes {
         if self.home_count == 1 {
             return 0;
         }
-        let continued = waits.iter().filter(|event| event.timeline().submitted() == event.number()).find_map(|event| {
-            let has_it = |lane: &Arc<Lane>| Arc::ptr_eq(lane.timeline(), event.timeline());
-            self.home.iter().position(|home| home.get().is_some_and(has_it))
-        });
-        continued.unwrap_or_else(|| {
+        self.continued_by(waits).unwrap_or_else(|| {
             let position = self.turn.load(Relaxed) % HOME_LANES;
             self.pass_turn(position);
             position
+        })
+    }
+
+    /// The position of a home lane whose latest command is among these.
+    #[inline]
+    fn continued_by(&self, waits: &[Event]) -> Option<usize> {
+        waits.iter().filter(|event| event.timeline().submitted() == event.number()).find_map(|event| {
+            let has_it = |lane: &Arc<Lane>| Arc::ptr_eq(lane.timeline(), event.timeline());
+            self.home.iter().position(|home| home.get().is_some_and(has_it))
         })
     }
 

@@ -125,9 +125,7 @@ impl QueueLanes {
     fn add_requested<'a>(&self, waits: &mut Waits<'a>, lane: &Lane, op: &Op<'_>, request: &Request<'a>) -> Result<()> {
         waits.add(lane.waiter(), request.waits, request.after)?;
         if let Op::Copy { dst, src, .. } = *op
-            && lane.device().card().copies_inside_appends()
-            && let Some(event) = lane.waiter().own_unfinished(request.waits)
-            && self.memory().may_join_host_and_device(dst, src)
+            && let Some(event) = self.wait_to_show(lane, dst, src, request.waits)
         {
             waits.add_event(lane.waiter(), event);
         }

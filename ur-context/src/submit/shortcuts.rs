@@ -1,0 +1,91 @@
+//! Commands that need no plan: one append to a home lane that already has all that they wait for.
+//!
+//! Each gives `None`, having submitted nothing, if the command is any other or the lane's shortcut is closed. The caller
+//! vouches for the command, and then submits it the general way, which also says what is wrong with a malformed one.
+
+use std::slice;
+
+use level_zero::Events;
+
+use super::plan::native_pattern;
+use super::queue_lanes::QueueLanes;
+use crate::lane::{Lane, Launcher};
+use crate::{Event, Result};
+
+type Outcome = Option<Result<Option<Event>>>;
+
+impl QueueLanes {
+    #[inline(always)]
+    pub(crate) unsafe fn try_launch(&self, launch: &impl Launcher, waits: &[Event], with_event: bool) -> Outcome {
+        self.on_own_lane(waits, |lane| {
+            // SAFETY: The lane keeps the list's contract, and the caller vouches for the launch.
+            let append = |list, events: Events<'_>| unsafe { launch.append(list, events) };
+            self.engine().computes.then(|| lane.try_shortcut(with_event, append))?
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn try_fill(
+        &self,
+        (dst, pattern, size): (*mut u8, &[u8], usize),
+        waits: &[Event],
+        with_event: bool,
+    ) -> Outcome {
+        if !self.is_plain_transfer(size) || dst.is_null() || !size.is_multiple_of(pattern.len()) {
+            return None;
+        }
+        dst.addr().checked_add(size)?;
+        let pattern = native_pattern(dst, pattern, self.engine())?;
+        self.on_own_lane(waits, |lane| {
+            // SAFETY: The lane keeps the list's contract, and the caller vouches for the memory.
+            lane.try_shortcut(with_event, |list, events| Ok(unsafe { list.fill(dst, pattern, size, events) }?))
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) unsafe fn try_copy(
+        &self,
+        (dst, src, size): (*mut u8, *const u8, usize),
+        waits: &[Event],
+        with_event: bool,
+    ) -> Outcome {
+        if !self.is_plain_transfer(size) || dst.is_null() || src.is_null() {
+            return None;
+        }
+        dst.addr().max(src.addr()).checked_add(size)?;
+        self.on_own_lane(waits, |lane| {
+            let shown = match self.wait_to_show(lane, dst, src, waits) {
+                Some(event) if !lane.waiter().only_borrows(event) => return None,
+                event => event.map(|event| event.signal().raw()),
+            };
+            let waits = shown.as_ref().map_or(&[][..], slice::from_ref);
+            lane.try_shortcut(with_event, |list, events| {
+                // SAFETY: The lane keeps the list's contract, the caller vouches for the memory, and the list needs the
+                // event only during the append.
+                Ok(unsafe { list.copy(dst, src, size, Events { waits, ..events }) }?)
+            })
+        })
+    }
+
+    /// An event of the lane's own that a copy's wait list has to show, although the lane's order implies it. See
+    /// [`Card::copies_inside_appends`](crate::card::Card::copies_inside_appends).
+    #[inline(always)]
+    pub(super) fn wait_to_show<'a>(
+        &self,
+        lane: &Lane,
+        dst: *const u8,
+        src: *const u8,
+        waits: &'a [Event],
+    ) -> Option<&'a Event> {
+        let event = lane.device().card().copies_inside_appends().then(|| lane.waiter().own_unfinished(waits))??;
+        // To show any other event costs more than to find out whether that is needed.
+        (lane.waiter().only_borrows(event) || self.could_block(event, dst, src)).then_some(event)
+    }
+
+    /// Whether the CPU could take a copy that follows `event`, and then have to wait for that event's lane.
+    fn could_block(&self, event: &Event, dst: *const u8, src: *const u8) -> bool {
+        let ends_the_list = !self.is_exposed() && event.timeline().submitted() == event.number();
+        self.memory().is_between_device_and_pinned(dst, src)
+            && !(ends_the_list && event.dependency().poll().unwrap_or(false))
+    }
+}
