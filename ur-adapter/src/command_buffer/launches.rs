@@ -111,6 +111,7 @@ impl<'a> NewLaunch<'a> {
     /// # Safety
     ///
     /// The caller passed the shape's arrays with that many dimensions, and the alternatives with their count.
+    #[inline(always)]
     unsafe fn new(
         kernel: &'a Object<Kernel>,
         (dimensions, offset, global, group): RawShape,

@@ -104,9 +104,14 @@ impl State {
         Ok(graph)
     }
 
+    #[inline(always)]
     fn nodes_at(&self, sync_points: &[SyncPoint]) -> Result<SmallVec<[Node; 4]>> {
         let unknown = || Failure::new(UR_RESULT_ERROR_INVALID_COMMAND_BUFFER_SYNC_POINT_EXP, "no such sync point");
-        sync_points.iter().map(|&point| self.nodes.get(point as usize).copied().ok_or_else(unknown)).collect()
+        let mut nodes = SmallVec::new();
+        for &point in sync_points {
+            nodes.push(*self.nodes.get(point as usize).ok_or_else(unknown)?);
+        }
+        Ok(nodes)
     }
 
     fn note(&mut self, node: Node, sync_point: Option<&mut Out<'_, SyncPoint>>) -> Result {

@@ -125,6 +125,7 @@ impl Op<'_> {
     }
 
     /// See [`Launcher::save`].
+    #[inline(always)]
     pub(crate) unsafe fn save(&self) -> Result<Option<SavedOp>> {
         Ok(Some(match *self {
             Self::Copy { dst, src, size } => SavedOp::Plain(Op::Copy { dst, src, size }),

@@ -117,9 +117,10 @@ impl<'a> Command<'a> {
         unsafe { submit_using_blocks(queue, plan, uses, self.complete(queue, request)) }
     }
 
+    #[inline]
     pub(super) fn buffer_uses(&self) -> SmallVec<[BlockUse<'a>; 8]> {
         match self {
-            Self::Launch(launch) => launch.buffer_uses().collect(),
+            Self::Launch(launch) if launch.has_buffers() => launch.buffer_uses().collect(),
             _ => SmallVec::new(),
         }
     }

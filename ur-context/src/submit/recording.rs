@@ -43,30 +43,34 @@ pub(crate) struct Recording {
 }
 
 impl SavedPlan {
-    /// Gives `None` for a launch that depends on what only the driver knows. The caller vouches for its arguments.
-    pub(crate) unsafe fn of(plan: &Plan<'_>, device: &Device, kernel: Option<Resource>) -> Result<Option<Self>> {
-        let (mut steps, mut kept, mut is_whole) = (SmallVec::new(), kernel, true);
-        let mut save = |op: &Op<'_>| {
-            // SAFETY: The caller vouches for the arguments.
-            unsafe { op.save() }.map(|saved| match saved {
-                Some(saved) => steps.push(saved),
-                None => is_whole = false,
-            })
-        };
-        match plan {
-            Plan::Home(Op::Nothing) | Plan::Join { .. } => {}
-            Plan::Home(op) | Plan::Offload(op, _) => save(op)?,
-            Plan::Composite(composite) => {
-                kept = composite.scratch().map(|scratch| Arc::clone(scratch) as Resource);
-                composite.submit((), |runner, op, _| match runner {
-                    Runner::Side(other, _) if other != device => {
-                        Err(Error::invalid("memory", "the graph's device cannot reach it; enable peer access"))
-                    }
-                    _ => save(&op),
-                })?;
+    /// Copies the steps into this empty plan. Says no to a launch that depends on what only the driver knows. The
+    /// caller vouches for its arguments.
+    #[inline]
+    pub(crate) unsafe fn take(&mut self, plan: &Plan<'_>, device: &Device, kernel: Option<Resource>) -> Result<bool> {
+        self.kept = kernel;
+        // SAFETY: The caller vouches for the arguments.
+        unsafe {
+            match plan {
+                Plan::Home(Op::Nothing) | Plan::Join { .. } => {}
+                Plan::Home(op) | Plan::Offload(op, _) => return self.add(op),
+                Plan::Composite(composite) => {
+                    self.kept = composite.scratch().map(|scratch| Arc::clone(scratch) as Resource);
+                    composite.submit((), |runner, op, _| match runner {
+                        Runner::Side(other, _) if other != device => {
+                            Err(Error::invalid("memory", "the graph's device cannot reach it; enable peer access"))
+                        }
+                        _ => self.add(&op).map(|is_saved| assert!(is_saved, "a composite's steps can be saved")),
+                    })?;
+                }
             }
         }
-        Ok(is_whole.then_some(Self { steps, kept }))
+        Ok(true)
+    }
+
+    #[inline(always)]
+    unsafe fn add(&mut self, op: &Op<'_>) -> Result<bool> {
+        // SAFETY: The caller vouches for the arguments.
+        Ok(unsafe { op.save() }?.map(|saved| self.steps.push(saved)).is_some())
     }
 }
 

@@ -35,7 +35,7 @@ use crate::{BufferUse, Command, Context, Device, Launch, Order, Result, Slice, S
 /// ```
 pub struct GraphBuilder {
     /// It has all nodes. It is `None` after a failed append, which may have left a part of a command there.
-    writer: Option<Writer>,
+    writer: Option<Box<Writer>>,
     nodes: Nodes,
 }
 
@@ -130,8 +130,9 @@ impl GraphBuilder {
         migrating: &[BufferUse<'_>],
         after: &[Node],
     ) -> Result<Node> {
+        let mut body = NodeBody::default();
         // SAFETY: The caller vouches for the command.
-        let body = unsafe { self.nodes.prepare(command, uses, migrating, after) }?;
+        unsafe { self.nodes.prepare(&mut body, command, uses, migrating, after) }?;
         let mut writer = self.take_writer()?;
         writer.start(&body)?;
         // SAFETY: The caller vouches for the command, and the list keeps its kernel.
@@ -159,13 +160,7 @@ impl GraphBuilder {
     ///
     /// `append` leaves the list open, and vouches for its commands as for those of [`add`](Self::add).
     pub unsafe fn add_native(&mut self, append: impl FnOnce(ze_command_list_handle_t)) -> Result<Node> {
-        let body = NodeBody {
-            plan: None,
-            uses: Vec::new(),
-            migrating: Vec::new(),
-            latest_dependency: Some(usize::MAX),
-            is_indirect: true,
-        };
+        let body = NodeBody { latest_dependency: Some(usize::MAX), is_indirect: true, ..NodeBody::default() };
         let mut writer = self.take_writer()?;
         writer.start(&body)?;
         writer.recorder.appender(None);
@@ -187,7 +182,7 @@ impl GraphBuilder {
         Ok(self.writer.insert(writer).recorder.native())
     }
 
-    fn take_writer(&mut self) -> Result<Writer> {
+    fn take_writer(&mut self) -> Result<Box<Writer>> {
         self.context().scope().check_process()?;
         self.writer.take().map_or_else(|| self.nodes.write(), Ok)
     }

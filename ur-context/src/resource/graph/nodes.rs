@@ -31,6 +31,7 @@ pub(super) struct KeptUse {
     replaces_all: bool,
 }
 
+#[derive(Default)]
 pub(super) struct NodeBody {
     /// `None` if the command exists only in the list that first took it.
     pub(super) plan: Option<SavedPlan>,
@@ -105,14 +106,16 @@ impl Nodes {
         nodes.iter().try_fold(None, |latest: Option<usize>, &node| Ok(latest.max(Some(self.index_of(node)?))))
     }
 
-    /// Checks a command that touches these bytes of blocks, and copies it. The caller vouches for a launch's arguments.
+    /// Checks a command that touches these bytes of blocks, and copies it into an empty body: moving one that has just been
+    /// written stalls the processor. The caller vouches for a launch's arguments.
     pub(super) unsafe fn prepare(
         &self,
+        body: &mut NodeBody,
         command: &Command<'_>,
         uses: &[BlockUse<'_>],
         migrating: &[BufferUse<'_>],
         after: &[Node],
-    ) -> Result<NodeBody> {
+    ) -> Result<()> {
         self.context.scope().check_process()?;
         if migrating.iter().any(|used| *used.buffer().context() != self.context) {
             return Err(Error::invalid("buffer", "it belongs to another context than the graph"));
@@ -126,21 +129,26 @@ impl Nodes {
         };
         let latest = self.latest_of(after)?;
         let launch = if let Command::Launch(launch) = command { Some(launch) } else { None };
-        let plan = command.plan(&self.context, &self.lanes, false)?;
+        let (saved, kernel) = (body.plan.insert(SavedPlan::default()), launch.map(|launch| launch.native_kernel()));
+        let is_saved = match command.plan(&self.context, &self.lanes, false) {
+            // SAFETY: The caller vouches for the arguments.
+            Ok(ref plan) => unsafe { saved.take(plan, self.device(), kernel) }?,
+            Err(error) => return Err(error),
+        };
+        if !is_saved {
+            body.plan = None;
+        }
         let keep = |used: &BlockUse<'_>| KeptUse {
             block: used.block.share_with_graph(),
             range: used.range.clone(),
             touch: used.touch,
             replaces_all: used.replaces_all,
         };
-        Ok(NodeBody {
-            // SAFETY: The caller vouches for the arguments.
-            plan: unsafe { SavedPlan::of(&plan, self.device(), launch.map(|launch| launch.native_kernel())) }?,
-            uses: uses.iter().map(keep).collect(),
-            migrating: migrating.iter().map(BufferUse::kept).collect(),
-            latest_dependency: if follows_all { self.bodies.len().checked_sub(1) } else { latest },
-            is_indirect: launch.is_some_and(|launch| launch.is_indirect()),
-        })
+        body.uses.extend(uses.iter().map(keep));
+        body.migrating.extend(migrating.iter().map(BufferUse::kept));
+        body.latest_dependency = if follows_all { self.bodies.len().checked_sub(1) } else { latest };
+        body.is_indirect = launch.is_some_and(|launch| launch.is_indirect());
+        Ok(())
     }
 
     pub(super) fn push(&mut self, body: NodeBody) -> Node {
@@ -202,7 +210,7 @@ impl Nodes {
     }
 
     /// A new list that has all nodes so far.
-    pub(super) fn write(&self) -> Result<Writer> {
+    pub(super) fn write(&self) -> Result<Box<Writer>> {
         let recorder = self.lanes.start_recording(self.order)?;
         let mut writer = Writer { recorder, order: self.order, written: 0, fenced: 0, unfenced: HashMap::new() };
         for body in &self.bodies {
@@ -210,7 +218,7 @@ impl Nodes {
             // SAFETY: Whoever added the node vouched for its memory.
             unsafe { writer.recorder.append(body.plan.as_ref().ok_or_else(cannot_be_rewritten)?) }?;
         }
-        Ok(writer)
+        Ok(Box::new(writer))
     }
 }
 

@@ -11,7 +11,7 @@ use bytemuck::Pod;
 use level_zero::sys::ze_command_list_handle_t;
 use smallvec::SmallVec;
 
-use super::nodes::{KeptUse, Node, Nodes};
+use super::nodes::{KeptUse, Node, NodeBody, Nodes};
 use crate::resource::buffer::{BlockUse, submit_using_blocks};
 use crate::resource::command::indirect_launches;
 use crate::resource::migrating::KeptBufferUse;
@@ -159,8 +159,9 @@ impl Graph {
     ///
     /// As [`GraphBuilder::add_using`](crate::GraphBuilder::add_using).
     pub unsafe fn update_using(&mut self, node: Node, command: Command<'_>, uses: &[BufferUse<'_>]) -> Result<()> {
+        let mut body = NodeBody::default();
         // SAFETY: The caller vouches for the command.
-        let body = unsafe { self.nodes.prepare(&command, &command.buffer_uses(), uses, &[]) }?;
+        unsafe { self.nodes.prepare(&mut body, &command, &command.buffer_uses(), uses, &[]) }?;
         self.nodes.replace(node, body)?;
         self.summary = None;
         self.release_lists();

@@ -7,6 +7,7 @@
 use std::ptr;
 
 use level_zero::sys;
+use smallvec::SmallVec;
 
 use crate::Result;
 
@@ -22,10 +23,12 @@ pub(super) enum RawArg<'a> {
 /// Pointers and scalars are saved with no allocation.
 const SHORT: usize = 16;
 
+/// Every field is of whole words, since copies of odd bytes stall the processor.
 #[derive(Clone)]
+#[repr(usize)]
 enum SavedArg {
     /// With how many of the bytes it has.
-    Short([u8; SHORT], u8),
+    Short([u64; SHORT / 8], usize),
     Long(Box<[u8]>),
     Local(usize),
 }
@@ -72,19 +75,20 @@ fn explain(error: level_zero::Error, kernel: &level_zero::Kernel, index: usize, 
 }
 
 /// The arguments of one launch.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Snapshot {
-    arguments: Vec<SavedArg>,
+    arguments: SmallVec<[SavedArg; 4]>,
     changes: u64,
 }
 
 impl SavedArg {
     fn of(arg: RawArg<'_>) -> Self {
         match arg {
+            RawArg::Bytes(bytes) if let Ok(word) = bytes.try_into() => Self::Short([u64::from_ne_bytes(word), 0], 8),
             RawArg::Bytes(bytes) if bytes.len() <= SHORT => {
-                let mut short = [0; SHORT];
-                short[..bytes.len()].copy_from_slice(bytes);
-                Self::Short(short, bytes.len() as u8)
+                let mut short = [0; SHORT / 8];
+                bytemuck::bytes_of_mut(&mut short)[..bytes.len()].copy_from_slice(bytes);
+                Self::Short(short, bytes.len())
             }
             RawArg::Bytes(bytes) => Self::Long(bytes.into()),
             RawArg::Local(size) => Self::Local(size),
@@ -93,7 +97,7 @@ impl SavedArg {
 
     fn raw(&self) -> RawArg<'_> {
         match self {
-            Self::Short(bytes, size) => RawArg::Bytes(&bytes[..usize::from(*size)]),
+            Self::Short(words, size) => RawArg::Bytes(&bytemuck::bytes_of(words)[..*size]),
             Self::Long(bytes) => RawArg::Bytes(bytes),
             Self::Local(size) => RawArg::Local(*size),
         }
@@ -172,13 +176,12 @@ impl Arguments {
         self.launches_left_to_save = None;
     }
 
-    /// All of them, unless only the driver knows one.
-    pub(super) fn snapshot(&self) -> Option<Snapshot> {
-        let mut arguments = Vec::with_capacity(self.saved.len());
-        for saved in &self.saved {
-            arguments.push(saved.clone()?);
-        }
-        Some(Snapshot { arguments, changes: self.changes })
+    /// Copies them into an empty snapshot, and says whether that has them all. It lacks any that only the driver knows.
+    #[inline]
+    pub(super) fn copy_into(&self, snapshot: &mut Snapshot) -> bool {
+        snapshot.changes = self.changes;
+        snapshot.arguments.extend(self.saved.iter().flatten().cloned());
+        snapshot.arguments.len() == self.saved.len()
     }
 
     /// Gives the driver a snapshot for one append, unless it still has those arguments. It must suit the kernel.

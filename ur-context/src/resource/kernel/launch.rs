@@ -209,8 +209,9 @@ impl Launcher for Launch<'_> {
         state.arguments().0.save_from_now_on();
         // SAFETY: The caller vouches for the arguments.
         unsafe { self.set_arguments(&mut state) }?;
-        let saved = |arguments| SavedLaunch { state: Arc::clone(self.kernel.state()), shape: self.shape, arguments };
-        Ok(state.arguments().0.snapshot().map(|arguments| Box::new(saved(arguments)) as _))
+        let (kernel, arguments) = (Arc::clone(self.kernel.state()), Snapshot::default());
+        let mut saved = Box::new(SavedLaunch { state: kernel, shape: self.shape, arguments });
+        Ok(state.arguments().0.copy_into(&mut saved.arguments).then_some(saved as _))
     }
 
     fn work(&self) -> Work {
