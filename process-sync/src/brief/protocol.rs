@@ -8,8 +8,8 @@
 //! - While it is above zero, each release counts it down. Both sides then change the same word, which orders them, and
 //!   the lock costs what an ordinary mutex does.
 //!
-//! `contention` is [`SLEEPERS`] while the next release has to wake a thread. That thread sets it again before it takes
-//! the lock, so its own release wakes the next one.
+//! `contention` is [`SLEEPERS`] while the next release has to wake a thread. That thread sets it again before it
+//! releases the lock or sleeps, so its own release wakes the next one.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -35,7 +35,8 @@ impl RawLock {
 
     #[cold]
     fn lock_contended(&self) {
-        if self.spin() {
+        // While the lock is crowded, a newcomer that spun would only take the turns of those that have slept.
+        if self.spin_while(|| self.contention.load(Relaxed) == 0) {
             return;
         }
         let mut holder_may_miss_us = false;
@@ -51,33 +52,23 @@ impl RawLock {
             } else {
                 sleep(&self.contention, SLEEPERS);
             }
-            self.watch_for_release();
+            // It often finds the lock taken again, for a moment only, and would lose its turn time after time.
+            if self.spin_while(|| true) {
+                self.contention.swap(SLEEPERS, AcqRel);
+                return;
+            }
         }
     }
 
-    /// A thread that has just woken often finds the lock taken again, for a moment only. To go straight back to sleep
-    /// would lose it its turn, time after time.
-    fn watch_for_release(&self) {
-        for _ in 0..SPINS {
-            if !self.locked.load(Relaxed) {
-                break;
+    /// Tries for the lock for a moment, and says whether it is ours.
+    fn spin_while(&self, is_worth_it: impl Fn() -> bool) -> bool {
+        (0..SPINS).take_while(|_| is_worth_it()).any(|_| {
+            let is_ours = !self.locked.load(Relaxed) && self.try_lock();
+            if !is_ours {
+                spin_loop();
             }
-            spin_loop();
-        }
-    }
-
-    /// Tries for the lock for a moment, unless others have already given that up. Spinning on would starve those.
-    fn spin(&self) -> bool {
-        for _ in 0..SPINS {
-            if self.contention.load(Relaxed) == SLEEPERS {
-                break;
-            }
-            if !self.locked.load(Relaxed) {
-                return self.try_lock();
-            }
-            spin_loop();
-        }
-        false
+            is_ours
+        })
     }
 
     /// Only the holder may call this.
