@@ -100,7 +100,12 @@ int main() {
         void *arguments[] = {&device[1], &device[0], &salt};
         CU(cuLaunchKernel(kernel, groups, 1, 1, items, 1, 1, 0, streams[0], arguments, nullptr));
     };
-    auto small_copy = [&] { CU(cuMemcpyAsync(device[1], host[0], 8, streams[0])); };
+    // As in `zectx bench`, each copy of a sample has bytes of its own, which costs CUDA a little more.
+    size_t copies = 0;
+    auto small_copy = [&] {
+        size_t offset = 8 * (copies++ % 32);
+        CU(cuMemcpyAsync(device[1] + offset, host[0] + offset, 8, streams[0]));
+    };
     auto finish = [&] { CU(cuStreamSynchronize(streams[0])); };
     print("kernel read_and_write", largest, bandwidth(3 * largest, 20, [&] { launch(largest / 16 / 256, 256); }));
     print("kernel_latency submit", 16, latency([&] { launch(1, 1); }));

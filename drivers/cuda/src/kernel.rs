@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
-use process_sync::unranked::Mutex;
+use process_sync::{BriefMutex, Rank};
 use smallvec::SmallVec;
 use zectx_front::{Argument, Error, KernelInfo, Result};
 
@@ -21,6 +21,9 @@ pub(crate) const OFFSET_SUFFIX: &CStr = c"_with_offset";
 
 /// Enough for any type that a kernel keeps in local memory.
 const LOCAL_ALIGNMENT: usize = 16;
+
+/// After every lock that a caller may hold.
+const SETTINGS: Rank = Rank::LEAVES.plus(15);
 
 /// What never changes about a kernel.
 struct Function {
@@ -49,7 +52,8 @@ struct Settings {
 /// A kernel with its current arguments.
 pub struct Kernel {
     function: Arc<Function>,
-    settings: Mutex<Settings>,
+    /// A launch takes it for each argument, so it is of the cheapest kind.
+    settings: BriefMutex<Settings>,
 }
 
 impl Function {
@@ -97,7 +101,7 @@ impl Kernel {
             group_size: [1; 3],
             offset: [0; 3],
         };
-        Ok(Self { function, settings: Mutex::new(settings) })
+        Ok(Self { function, settings: BriefMutex::new(SETTINGS, settings) })
     }
 
     pub(crate) fn info(&self) -> KernelInfo {
@@ -165,7 +169,8 @@ impl Kernel {
     }
 
     /// Captures the kernel's settings for a list on `gpu`.
-    pub(crate) fn launch(&self, gpu: &Gpu, groups: [u32; 3], cooperative: bool) -> Result<Box<Launch>> {
+    #[inline(always)]
+    pub(crate) fn launch(&self, gpu: &Gpu, groups: [u32; 3], cooperative: bool) -> Result<Launch> {
         let settings = self.settings.lock();
         if gpu.id != self.function.module.gpu.id || settings.slots.contains(&Slot::Unset) {
             return Err(Error::INVALID_ARGUMENT);
@@ -180,15 +185,7 @@ impl Kernel {
         if cooperative && count > self.resident_groups(group_size, local_memory)?.into() {
             return Err(Error::INVALID_GLOBAL_WIDTH_DIMENSION);
         }
-        Ok(Box::new(Launch {
-            function: self.function.clone(),
-            bytes,
-            groups,
-            group_size,
-            offset,
-            local_memory,
-            cooperative,
-        }))
+        Ok(Launch { function: self.function.clone(), bytes, groups, group_size, offset, local_memory, cooperative })
     }
 }
 
@@ -214,9 +211,14 @@ impl Launch {
     }
 
     /// The address of each parameter's value, and of the offset.
+    #[inline(always)]
     fn values(&self) -> SmallVec<[*const u8; 16]> {
-        let values = self.function.parameters.iter().map(|place| self.bytes[place.clone()].as_ptr());
-        values.chain([self.offset.as_ptr().cast()]).collect()
+        let mut values = SmallVec::new();
+        for place in &self.function.parameters {
+            values.push(self.bytes[place.clone()].as_ptr());
+        }
+        values.push(self.offset.as_ptr().cast());
+        values
     }
 
     pub(crate) fn fits_a_graph(&self) -> bool {

@@ -98,6 +98,15 @@ impl List {
         signal: Option<&Event>,
         waits: &[&Event],
     ) -> Result {
+        if let (Command::Launch { kernel, groups, cooperative }, Target::Immediate(stream), None, []) =
+            (&command, &self.target, signal, waits)
+        {
+            let launch = kernel.launch(self.gpu, *groups, *cooperative)?;
+            // SAFETY: By this function's contract.
+            if let Some(outcome) = unsafe { stream.launch_at_once(&launch) } {
+                return outcome;
+            }
+        }
         let work = self.translate(command)?;
         signalling(signal, |signal| {
             let step = Step { waits: capture(waits), work, signal };
@@ -136,7 +145,7 @@ impl List {
             Command::Timestamp { destination } if destination.is_multiple_of(8) => Work::Timestamp { destination },
             Command::Timestamp { .. } => return Err(Error::UNSUPPORTED_ALIGNMENT),
             Command::Launch { kernel, groups, cooperative } => {
-                Work::Launch(kernel.launch(self.gpu, groups, cooperative)?)
+                Work::Launch(Box::new(kernel.launch(self.gpu, groups, cooperative)?))
             }
             _ => return Err(Error::UNSUPPORTED_FEATURE),
         })
