@@ -58,6 +58,26 @@ fn a_replay_is_one_append_and_a_steady_loop_records_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_replay_takes_no_event_while_its_caller_keeps_step_with_the_device() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let (queue, kernel) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "add_one")?);
+    let mut data = buffer_of(&queue, &[0])?;
+    let mut graph = queue.capture(|queue| add_one(queue, &kernel, &mut data))?;
+    let calls = || ["zeEventCreate", "zeCommandListAppendLaunchKernel"].map(|call| bed.monitor().calls_to(call));
+    let before = calls();
+
+    (0..10).try_for_each(|_| graph.replay(&queue).and_then(|()| queue.finish()))?;
+    assert_eq!(calls(), before);
+    // One that has finished unseen is found by a poll, so the graph is not recorded again.
+    graph.replay(&queue)?;
+    bed.wait_until_idle();
+    graph.replay(&queue)?;
+
+    assert_eq!((calls()[1], queue.read_to_vec(&data)?), (before[1], vec![12]));
+    Ok(())
+}
+
+#[test]
 fn a_graph_keeps_what_it_uses_and_may_be_dropped_in_flight() -> Result<()> {
     let bed = TestBed::controlled();
     for options in modes() {

@@ -4,7 +4,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{slice, thread};
 
-use ur_context::{Arg, Command, ErrorKind, EventStatus, Launch, Place, Result};
+use ur_context::level_zero::{AllocationRequest, FreePolicy, MemoryType};
+use ur_context::{Arg, Command, ErrorKind, EventStatus, Launch, Place, QueueOptions, Result};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::{Card, SoftDriver};
 
@@ -88,24 +89,56 @@ fn a_small_copy_behind_a_host_task_returns_before_the_task_does() {
 fn a_small_pinned_upload_does_not_wait_for_an_event_of_its_own_queue() {
     in_each_mode(&[Card::A770, Card::Max1100], |card, options| {
         let bed = TestBed::soft(on(card));
-        let (other, queue, dst) = (queue(&bed, options)?, queue(&bed, options)?, on_device(&bed, 8)?);
-        let (elsewhere, src) = (on_device(&bed, 8)?, bed.context().allocate(Place::Host, 8, 0)?.as_ptr());
-        // A hold adds a wait to the list, after which the driver leaves pinned copies to the device. So another queue
-        // is held, and this one's work stands behind it on their engine.
-        let hold = bed.monitor().hold();
-        fill(&other, elsewhere, 1, &[])?;
-        other.flush()?;
-        hold.seal();
-        let filled = fill(&queue, dst, 2, &[])?;
-
-        // SAFETY: Both have eight bytes, and last as long as the context.
-        let uploaded =
-            unsafe { queue.submit_with_event(Command::Copy { dst, src, size: 8 }, slice::from_ref(&filled)) }?;
-
-        assert_ne!(filled.status()?, EventStatus::Complete);
-        hold.release();
-        uploaded.wait()
+        upload_behind_own_event(&bed, options, bed.context().allocate(Place::Host, 8, 0)?.as_ptr())
     });
+}
+
+#[test]
+fn nor_does_one_from_memory_that_the_embedder_took_from_the_driver() {
+    in_each_mode(&[Card::A770, Card::Max1100], |card, options| {
+        let bed = TestBed::soft(on(card));
+        let native = bed.context().native();
+        let src = native.allocate(&AllocationRequest::new(MemoryType::Host, None, 8, 0))?;
+        upload_behind_own_event(&bed, options, src.as_ptr())?;
+        // SAFETY: The upload has finished.
+        Ok(unsafe { native.free(src, FreePolicy::Default) }?)
+    });
+}
+
+/// `src` has eight pinned bytes.
+fn upload_behind_own_event(bed: &TestBed, options: QueueOptions, src: *const u8) -> Result<()> {
+    let (other, queue) = (queue(bed, options)?, queue(bed, options)?);
+    let (dst, elsewhere) = (on_device(bed, 8)?, on_device(bed, 8)?);
+    // A hold adds a wait to the list, after which the driver leaves pinned copies to the device. So another queue is
+    // held, and this one's work stands behind it on their engine.
+    let hold = bed.monitor().hold();
+    fill(&other, elsewhere, 1, &[])?;
+    other.flush()?;
+    hold.seal();
+    let filled = fill(&queue, dst, 2, &[])?;
+
+    // SAFETY: Both have eight bytes, and the copy is waited for.
+    let uploaded = unsafe { queue.submit_with_event(Command::Copy { dst, src, size: 8 }, slice::from_ref(&filled)) }?;
+
+    assert_ne!(filled.status()?, EventStatus::Complete);
+    hold.release();
+    uploaded.wait()
+}
+
+#[test]
+fn a_long_run_of_copies_on_the_cpu_has_no_marker_to_wait_for() -> Result<()> {
+    let bed = TestBed::soft(on(Card::A770));
+    let (queue, dst, source) = (queue(&bed, QueueOptions::new())?, on_device(&bed, 8)?, [7_u8; 8]);
+
+    for _ in 0..1000 {
+        // SAFETY: Both have eight bytes, and stay until the queue has finished.
+        unsafe { queue.submit(Command::Copy { dst, src: source.as_ptr(), size: 8 }, &[]) }?;
+    }
+    queue.finish()?;
+
+    let markers = ["zeCommandListAppendSignalEvent", "zeCommandListAppendBarrier"];
+    assert_eq!((markers.map(|call| bed.monitor().calls_to(call)), read(&bed, bed.device(), dst)?), ([0, 0], source));
+    Ok(())
 }
 
 #[test]

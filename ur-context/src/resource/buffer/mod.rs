@@ -30,8 +30,11 @@ use crate::{Context, Device, Error, MemoryKind, Place, Pool, Queue, Result};
 /// An array of plain data in pooled memory.
 ///
 /// It starts as zeros, which are only written if something could see them. Commands on it run in the order of the
-/// calls wherever their bytes conflict, on any queues of its context. It may be dropped with commands in flight: its memory is
-/// reused once they have finished.
+/// calls wherever their bytes conflict, on any queues of its context. It may be dropped with commands in flight: its
+/// memory is reused once they have finished.
+///
+/// If a write is accepted and later reported as failed, the bytes that it was to write may have any value. In a new
+/// buffer, those need not be zeros.
 pub struct Buffer<T> {
     block: Arc<Block>,
     len: usize,
