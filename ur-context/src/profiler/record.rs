@@ -20,7 +20,7 @@ impl Track {
     const FIRST_QUEUE: u32 = 1 << 23;
 
     pub(super) fn of_this_thread() -> Self {
-        Self(rustix::thread::gettid().as_raw_pid() as u32)
+        Self(crate::threads::this_thread_id())
     }
 
     pub(super) fn of_queue(number: u32) -> Self {

@@ -1,10 +1,12 @@
 //! The threads that zectx starts. None takes a signal that is meant for the program.
 
+mod identity;
 mod service;
 mod workers;
 
 use std::panic::{self, AssertUnwindSafe};
 
+pub(crate) use self::identity::this_thread_id;
 pub(crate) use service::{Scheduler, attend_to_watches, driver_has_started};
 pub(crate) use workers::{Promise, Workers};
 

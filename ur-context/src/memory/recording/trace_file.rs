@@ -1,6 +1,7 @@
 //! The file that a trace is recorded to. It always ends in a whole row, or in a remark that the rest is missing.
 
 use std::collections::{HashMap, VecDeque};
+use std::fmt::{self, Write as _};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -12,6 +13,7 @@ use process_sync::{Mutex, PerProcess};
 
 use super::stacks::{Stack, StackTable, encoded};
 use crate::memory::pool_set::Label;
+use crate::threads::this_thread_id;
 use crate::{MemoryKind, Result, TraceDetail, messages, output_file, ranks};
 
 const COLUMNS: &str = "Action,Pointer,Size,Place";
@@ -48,6 +50,8 @@ struct Open {
     /// Where the last few rows start.
     recent_rows: VecDeque<u64>,
     stacks: StackTable,
+    /// The latest lines, whose room the next ones take.
+    lines: String,
 }
 
 impl TraceFile {
@@ -58,8 +62,13 @@ impl TraceFile {
             let header = format!("{COLUMNS}{}\n", if detail == TraceDetail::Plain { "" } else { DETAIL_COLUMNS });
             let (file, path) =
                 output_file::create(pattern, "ZECTX_TRACE", |mut file| file.write_all(header.as_bytes()))?;
-            let open =
-                Open { file, length: header.len() as u64, recent_rows: VecDeque::new(), stacks: StackTable::default() };
+            let open = Open {
+                file,
+                length: header.len() as u64,
+                recent_rows: VecDeque::new(),
+                stacks: StackTable::default(),
+                lines: String::new(),
+            };
             let open = Mutex::new(ranks::LEAF, Some(open));
             files.insert(pattern.into(), Self(Arc::new(Shared { path, detail, start: Instant::now(), open })));
         }
@@ -81,33 +90,35 @@ impl TraceFile {
             Action::Failure => ("allocate failure", true),
             Action::Free | Action::Leave => ("free", false),
         };
-        let row = format!("{word},{address:#x},{size},{}", place(pool));
-        if !self.is_detailed() {
-            return self.append(|_| row + "\n");
-        }
-        let stack = has_stack.then(|| Stack::of_this_thread(self.0.detail == TraceDetail::Python));
-        let (thread, queue) =
-            (rustix::thread::gettid().as_raw_pid(), queue.map(|id| id.to_string()).unwrap_or_default());
-        self.append(|stacks| {
-            let mut notes = if action == Action::Leave { format!("# left {address:#x}\n") } else { String::new() };
-            let stack = stack.map(|stack| stacks.id_of(stack, &mut notes).to_string()).unwrap_or_default();
-            format!("{notes}{row},{},{thread},{queue},{stack}\n", self.0.start.elapsed().as_nanos() as u64)
+        let is_detailed = self.is_detailed();
+        let stack = (has_stack && is_detailed).then(|| Stack::of_this_thread(self.0.detail == TraceDetail::Python));
+        self.append(|stacks, lines| {
+            if is_detailed && action == Action::Leave {
+                writeln!(lines, "# left {address:#x}")?;
+            }
+            let stack = stack.map(|stack| stacks.id_of(stack, lines));
+            write!(lines, "{word},{address:#x},{size},{}", place(pool))?;
+            if is_detailed {
+                let (time, thread) = (self.0.start.elapsed().as_nanos() as u64, this_thread_id());
+                write!(lines, ",{time},{thread},{},{}", or_empty(queue), or_empty(stack))?;
+            }
+            writeln!(lines)
         });
     }
 
     pub(super) fn label(&self, address: usize, name: &str) {
-        self.append(|_| format!("# label {address:#x} {}\n", encoded(name.as_bytes())));
+        self.append(|_, lines| writeln!(lines, "# label {address:#x} {}", encoded(name.as_bytes())));
     }
 
     pub(super) fn segment(&self, word: &str, base: usize, size: usize, pool: Label) {
         if self.is_detailed() {
-            self.append(|_| format!("# {word} {base:#x} {size} {}\n", place(pool)));
+            self.append(|_, lines| writeln!(lines, "# {word} {base:#x} {size} {}", place(pool)));
         }
     }
 
-    fn append(&self, lines: impl FnOnce(&mut StackTable) -> String) {
+    fn append(&self, write: impl FnOnce(&mut StackTable, &mut String) -> fmt::Result) {
         let mut open = self.0.open.lock();
-        if let Some(Err(error)) = open.as_mut().map(|open| open.append(lines))
+        if let Some(Err(error)) = open.as_mut().map(|open| open.append(write))
             && let Some(open) = open.take()
         {
             let path = self.0.path.display();
@@ -118,18 +129,24 @@ impl TraceFile {
     }
 }
 
-fn place(Label { kind, slot, .. }: Label) -> String {
-    match kind {
-        MemoryKind::Host => "host".into(),
-        MemoryKind::Device => format!("device:{slot}"),
-        MemoryKind::Shared => format!("shared:{slot}"),
-        MemoryKind::SharedReadOnly => format!("shared_read_only:{slot}"),
-    }
+fn place(Label { kind, slot, .. }: Label) -> impl fmt::Display {
+    fmt::from_fn(move |f| match kind {
+        MemoryKind::Host => f.write_str("host"),
+        MemoryKind::Device => write!(f, "device:{slot}"),
+        MemoryKind::Shared => write!(f, "shared:{slot}"),
+        MemoryKind::SharedReadOnly => write!(f, "shared_read_only:{slot}"),
+    })
+}
+
+fn or_empty(number: Option<u64>) -> impl fmt::Display {
+    fmt::from_fn(move |f| number.map_or(Ok(()), |number| write!(f, "{number}")))
 }
 
 impl Open {
-    fn append(&mut self, lines: impl FnOnce(&mut StackTable) -> String) -> io::Result<()> {
-        let lines = lines(&mut self.stacks);
+    fn append(&mut self, write: impl FnOnce(&mut StackTable, &mut String) -> fmt::Result) -> io::Result<()> {
+        let lines = &mut self.lines;
+        lines.clear();
+        write(&mut self.stacks, lines).map_err(io::Error::other)?;
         self.file.write_all(lines.as_bytes())?;
         if self.recent_rows.len() == ROWS_GIVEN_UP {
             self.recent_rows.pop_front();
