@@ -13,6 +13,8 @@ use crate::pattern::{Pattern, first_difference};
 /// A sample of bandwidth repeats its transfers for about this long, so that the first one's latency is a negligible part.
 const SAMPLE_NANOSECONDS: f64 = 2e6;
 const MAX_PASSES: usize = 256;
+/// Untimed, before each sample. The first launch after another queue has prepared the data takes several times as long.
+const WARMING_LAUNCHES: usize = 2;
 
 /// The contexts that all devices share.
 pub(super) struct Rig {
@@ -234,10 +236,10 @@ impl Workload for Launches {
 
     fn measure(&mut self) -> Result<f64> {
         let (LaunchPlan { size, count, timing }, arrays) = (self.plan, [self.target.as_ptr(), self.source.as_ptr()]);
-        timing.take(&[&self.queue], count, Mix::TRAFFIC * size, |_| {
-            // SAFETY: The arrays are ours and have this length, the queue is in order, and `take` finishes it.
-            unsafe { self.kernel.submit(&self.queue, arrays, size, self.salt) }
-        })
+        // SAFETY: The arrays are ours and have this length, the queue is in order, and `take` finishes it.
+        let submit = |_| unsafe { self.kernel.submit(&self.queue, arrays, size, self.salt) };
+        let take = |count| timing.take(&[&self.queue], count, Mix::TRAFFIC * size, submit);
+        take(WARMING_LAUNCHES).and_then(|_| take(count))
     }
 
     fn check(&mut self) -> Result<()> {
@@ -245,7 +247,7 @@ impl Workload for Launches {
             return Ok(());
         }
         self.target.to_host()?;
-        Mix::check(self.target.host(), self.source.host(), &vec![self.salt; self.plan.count])
+        Mix::check(self.target.host(), self.source.host(), &vec![self.salt; WARMING_LAUNCHES + self.plan.count])
     }
 }
 

@@ -98,12 +98,20 @@ impl List {
         signal: Option<&Event>,
         waits: &[&Event],
     ) -> Result {
-        if let (Command::Launch { kernel, groups, cooperative }, Target::Immediate(stream), None, []) =
-            (&command, &self.target, signal, waits)
-        {
-            let launch = kernel.launch(self.gpu, *groups, *cooperative)?;
-            // SAFETY: By this function's contract.
-            if let Some(outcome) = unsafe { stream.launch_at_once(&launch) } {
+        if let (Target::Immediate(stream), None, []) = (&self.target, signal, waits) {
+            // SAFETY: The stream is alive and its GPU current, and the caller vouches for the memory.
+            let issued = unsafe {
+                match command {
+                    Command::Launch { kernel, groups, cooperative } => {
+                        let launch = kernel.launch(self.gpu, groups, cooperative)?;
+                        stream.issue_at_once(|current, raw| launch.issue(current, raw))
+                    }
+                    Command::Copy { destination, source, size } => stream
+                        .issue_at_once(|current, raw| Work::Copy { destination, source, size }.issue(current, raw)),
+                    _ => None,
+                }
+            };
+            if let Some(outcome) = issued {
                 return outcome;
             }
         }

@@ -16,7 +16,6 @@ use zectx_front::{Address, Error, QueueDesc, Result};
 
 use crate::event::{Outcome, Signal};
 use crate::gpu::{Current, Gpu};
-use crate::kernel::Launch;
 use crate::mark::{Deadline, Mark, MarkKind};
 use crate::sys::{self, Handle, output};
 use crate::work::Work;
@@ -102,17 +101,12 @@ impl CudaStream {
         self.finish_if_synchronous()
     }
 
-    /// Issues a launch that has no events without making a step of it, unless it may have to be kept or waited for.
-    ///
-    /// # Safety
-    ///
-    /// The kernel's memory stays valid until it has run.
-    #[inline]
-    pub(crate) unsafe fn launch_at_once(&self, launch: &Launch) -> Option<Result> {
+    /// Issues work that has no events without making a step of it, unless it may have to be kept or waited for.
+    #[inline(always)]
+    pub(crate) fn issue_at_once(&self, issue: impl FnOnce(&Current, Handle) -> Result) -> Option<Result> {
         let backlog = self.backlog.lock();
         let is_plain = backlog.held.is_empty() && backlog.failure.is_none() && !self.synchronous;
-        // SAFETY: The stream is alive and its GPU current, and the caller vouches for the memory.
-        is_plain.then(|| unsafe { launch.issue(&self.gpu.enter()?, self.raw) })
+        is_plain.then(|| issue(&self.gpu.enter()?, self.raw))
     }
 
     /// Submits steps that belong together. If CUDA refuses one, the stream has failed for good.

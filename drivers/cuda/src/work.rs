@@ -106,7 +106,7 @@ impl Work {
     /// # Safety
     ///
     /// `stream` is a live stream of the current GPU, and the work's memory stays valid until it has run.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn issue(&self, current: &Current, stream: Handle) -> Result {
         let cu = current.gpu.cu;
         // SAFETY: By this function's contract.
