@@ -52,7 +52,7 @@ pub(crate) trait Reclaim: Send + Sync {
     /// Lets go of all that no unfinished work needs, without waiting.
     fn release_finished(&self);
 
-    /// The same for freed blocks alone, which is quick enough to precede each growth of a pool.
+    /// The same for what callers have freed or dropped, but for no cache. It precedes each growth of a pool.
     fn release_finished_blocks(&self) {}
 
     /// Waits until it has freed a block, and says whether it has. It gives up once work has stood still for `limit`.

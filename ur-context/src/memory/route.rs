@@ -3,7 +3,6 @@
 use level_zero::MemoryType;
 
 use super::Memory;
-use super::pool_set::Label;
 use crate::{Device, MemoryKind, Result};
 
 /// The owners of those ends of a copy that the copying device cannot reach. Each must move its end through the host.
@@ -59,7 +58,7 @@ impl Memory {
 
     /// Only the driver knows the memory that an embedder took from the native context.
     fn type_at(&self, address: *const u8) -> Option<MemoryType> {
-        match self.heap.block_info(address).map(|block| Label::unpack(block.label).kind) {
+        match self.find(address).map(|found| found.kind) {
             Some(MemoryKind::Device) => Some(MemoryType::Device),
             Some(MemoryKind::Host) => Some(MemoryType::Host),
             Some(MemoryKind::Shared | MemoryKind::SharedReadOnly) => Some(MemoryType::Shared),

@@ -78,6 +78,33 @@ fn a_replay_takes_no_event_while_its_caller_keeps_step_with_the_device() -> Resu
 }
 
 #[test]
+fn a_replay_does_not_wait_for_other_work_behind_one_that_has_finished_unseen() -> Result<()> {
+    for (is_rewritable, replays) in [(true, 4), (false, 1)] {
+        let bed = TestBed::soft(SoftOptions::new());
+        let (queue, kernel) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "add_one")?);
+        let (mut data, mut other) = (buffer_of(&queue, &[0])?, buffer_of(&queue, &[0])?);
+        let mut builder = GraphBuilder::new(bed.context(), bed.device(), Order::InOrder)?;
+        // SAFETY: The kernel touches one element for each work-item, and the native command appends nothing.
+        unsafe {
+            builder.launch(&Launch::new(&kernel, [1; 3], &[Arg::write(&mut data)]), &[])?;
+            (!is_rewritable).then(|| builder.add_native(|_| ())).transpose()?;
+        }
+        let mut graph = builder.finish()?;
+        graph.replay(&queue)?;
+        bed.wait_until_idle();
+        let hold = bed.hold();
+        add_one(&queue, &kernel, &mut other)?;
+
+        (0..replays).try_for_each(|_| graph.replay(&queue))?;
+
+        hold.release();
+        graph.replay(&queue)?;
+        assert_eq!(queue.read_to_vec(&data)?, [replays + 2]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_graph_keeps_what_it_uses_and_may_be_dropped_in_flight() -> Result<()> {
     let bed = TestBed::controlled();
     for options in modes() {

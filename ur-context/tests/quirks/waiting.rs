@@ -105,6 +105,17 @@ fn nor_does_one_from_memory_that_the_embedder_took_from_the_driver() {
     });
 }
 
+#[test]
+fn nor_does_one_from_imported_memory() {
+    in_each_mode(&[Card::A770, Card::Max1100], |card, options| {
+        let (bed, mut heap) = (TestBed::soft(on(card)), vec![0_u8; 3 * 4096]);
+        let page = heap.as_mut_ptr().wrapping_add(heap.as_ptr().align_offset(4096));
+        // SAFETY: The page lies in the vector, which outlives the import, and the upload is waited for.
+        let _imported = unsafe { bed.context().import_host(page, 4096) }?;
+        upload_behind_own_event(&bed, options, page)
+    });
+}
+
 /// `src` has eight pinned bytes.
 fn upload_behind_own_event(bed: &TestBed, options: QueueOptions, src: *const u8) -> Result<()> {
     let (other, queue) = (queue(bed, options)?, queue(bed, options)?);

@@ -85,8 +85,10 @@ impl Graph {
     ///
     /// The queue is of another device or context, or the driver refuses.
     pub fn replay(&mut self, queue: &Queue) -> Result<()> {
-        // Only a caller who runs ahead of the device needs events to learn when a list is free.
-        self.submit(queue, &[], !self.latest.are_retired()).map(drop)
+        // An event shows when the list is free. A caller who keeps step with the device needs none, and if it then
+        // runs ahead after all, another list stands in for this one.
+        let needs_event = !self.latest.are_retired() || !self.nodes.can_be_rewritten();
+        self.submit(queue, &[], needs_event).map(drop)
     }
 
     /// As [`replay`](Self::replay), after `waits`, and with an event for its end. A profile covers the whole graph.
@@ -226,11 +228,14 @@ fn take_idle(lists: &mut VecDeque<List>, nodes: &Nodes) -> Result<List> {
     }
     let Some(oldest) = lists.front() else { return List::of(nodes) };
     if !oldest.is_idle()? {
+        // Replays follow each other, so the event of the next also shows the end of one that has none.
+        let unwatched = usize::from(oldest.event.is_none() && lists.len() > 1);
+        let awaited = &lists[unwatched];
         // A held replay may be waiting for this very thread, through a host callback.
-        if nodes.can_be_rewritten() && (lists.len() < MOST_IN_FLIGHT || oldest.is_held()) {
+        if nodes.can_be_rewritten() && (lists.len() - unwatched < MOST_IN_FLIGHT || awaited.is_held()) {
             return List::of(nodes);
         }
-        oldest.event.as_ref().map_or_else(|| oldest.run.wait(), Event::wait)?;
+        awaited.event.as_ref().map_or_else(|| oldest.run.wait(), Event::wait)?;
     }
     Ok(lists.pop_front().expect("it has just been seen"))
 }
