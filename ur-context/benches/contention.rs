@@ -1,4 +1,4 @@
-//! Our lock against the standard library's mutex: alone, among eight threads, and under eight threads that submit to one
+//! A lane's lock against the standard library's mutex: alone, among eight threads, and under eight threads that submit to one
 //! queue of the null driver. For the last, the standard mutex is put around the queue, whose own lock is then idle.
 //!
 //! The two take turns in many short rounds, so that both meet the same machine. It exits with an error if ours is the
@@ -80,7 +80,7 @@ fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let scale = if measures { 1_000 } else { 1 };
     println!("{:<44} {:>11} {:>11} {:>6} (quartiles)", "median of the rounds, ns", "ours", "std", "ratio");
 
-    let (ours, std) = (BriefMutex::new(Rank::LEAVES, 0), Mutex::new(0));
+    let (ours, std) = (BriefMutex::new(Rank::LEAVES, 0).favouring_sleepers(), Mutex::new(0));
     let both_alone = |()| {
         let ours = alone(100 * scale, || *black_box(&ours).lock() += 1);
         [ours, alone(100 * scale, || *black_box(&std).lock().unwrap() += 1)]

@@ -86,8 +86,9 @@ macro_rules! lock_on_a_kernel_that {
                 model.preemption_bound = preemptions;
                 model.check(move || {
                     let _ = &*ASLEEP;
-                    let lock =
-                        protocol::RawLock { locked: AtomicBool::new(false), contention: AtomicU32::new(contention) };
+                    let (locked, contention) = (AtomicBool::new(false), AtomicU32::new(contention));
+                    // To favour sleepers only leaves out spins, as if they had failed.
+                    let lock = protocol::RawLock { locked, contention, favours_sleepers: false };
                     let shared = Arc::new((lock, UnsafeCell::new(0)));
                     let add = |rounds: u32| {
                         let shared = Arc::clone(&shared);

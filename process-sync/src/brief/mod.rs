@@ -28,8 +28,16 @@ unsafe impl<T: Send> Sync for BriefMutex<T> {}
 impl<T> BriefMutex<T> {
     /// Makes an unlocked mutex.
     pub const fn new(rank: Rank, value: T) -> Self {
-        let raw = RawLock { locked: AtomicBool::new(false), contention: AtomicU32::new(0) };
+        let raw = RawLock { locked: AtomicBool::new(false), contention: AtomicU32::new(0), favours_sleepers: false };
         Self { raw, value: UnsafeCell::new(value), rank }
+    }
+
+    /// For a lock that many threads may take back to back. Once it is contended, newcomers sleep without spinning,
+    /// which shortens the longest waits. That slows threads that meet only now and then.
+    #[must_use]
+    pub const fn favouring_sleepers(mut self) -> Self {
+        self.raw.favours_sleepers = true;
+        self
     }
 
     /// Blocks until the mutex is ours.

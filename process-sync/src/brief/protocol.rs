@@ -18,6 +18,8 @@ use super::sync::{AtomicBool, AtomicU32, SLEEPERS, SPINS, heavy_fence, light_fen
 pub(super) struct RawLock {
     pub(super) locked: AtomicBool,
     pub(super) contention: AtomicU32,
+    /// Whether newcomers stop spinning for as long as there is any contention, and not only while others sleep.
+    pub(super) favours_sleepers: bool,
 }
 
 impl RawLock {
@@ -35,8 +37,9 @@ impl RawLock {
 
     #[cold]
     fn lock_contended(&self) {
-        // While the lock is crowded, a newcomer that spun would only take the turns of those that have slept.
-        if self.spin_while(|| self.contention.load(Relaxed) == 0) {
+        // A newcomer that spins takes the turns of those that have slept.
+        let crowded = if self.favours_sleepers { 1 } else { SLEEPERS };
+        if self.spin_while(|| self.contention.load(Relaxed) < crowded) {
             return;
         }
         let mut holder_may_miss_us = false;

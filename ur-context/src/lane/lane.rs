@@ -138,7 +138,7 @@ impl Lane {
             shortcut_limit: AtomicU64::new(0),
             waiter,
             reuse,
-            locked: BriefMutex::new(ranks::LANE, locked),
+            locked: BriefMutex::new(ranks::LANE, locked).favouring_sleepers(),
             needs_order_lock: AtomicBool::new(true),
             is_exposed: AtomicBool::new(false),
             visitors: Mutex::new(ranks::LANE_VISITORS, ()),
