@@ -219,10 +219,17 @@ impl Card {
     }
 
     /// Whether a copy on an immediate list may be done by the CPU inside the append, after waiting for the whole list.
-    /// For pinned host memory, an unfinished event in its wait list prevents that. Nothing does for the heap.
+    /// An unfinished event in its wait list prevents that for pinned host memory.
     #[inline]
     pub(crate) fn copies_inside_appends(&self) -> bool {
         self.is_intels
+    }
+
+    /// Whether a download to the heap goes through the driver's own staging memory, for which the append waits, unless
+    /// it has a wait list.
+    #[inline]
+    pub(crate) fn stages_heap_copies(&self) -> bool {
+        self.family.is_from_xe2
     }
 
     /// Whether a barrier on an in-order immediate list makes all its later small copies of pinned memory go to the device,

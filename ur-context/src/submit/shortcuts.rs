@@ -77,9 +77,11 @@ impl QueueLanes {
         src: *const u8,
         waits: &'a [Event],
     ) -> Option<&'a Event> {
-        let event = lane.device().card().copies_inside_appends().then(|| lane.waiter().own_unfinished(waits))??;
+        let card = lane.device().card();
+        let event = card.copies_inside_appends().then(|| lane.waiter().own_unfinished(waits))??;
         // To show any other event costs more than to find out whether that is needed.
-        (lane.waiter().only_borrows(event) || self.could_block(event, dst, src)).then_some(event)
+        let is_shown_anyway = lane.waiter().only_borrows(event) || card.stages_heap_copies();
+        (is_shown_anyway || self.could_block(event, dst, src)).then_some(event)
     }
 
     /// Whether the CPU could take a copy that follows `event`, and then have to wait for that event's lane.
