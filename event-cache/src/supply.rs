@@ -212,10 +212,15 @@ impl Drop for CachedEvent {
         let mode = shared.key.mode;
         let is_reusable = mode.host_visible || mode.counter_based.is_some();
         if is_reusable && stock.idle.len() < shared.options.max_idle {
-            stock.idle.push_back(slotted);
-        } else {
-            drop(stock);
-            shared.destroy(slotted);
+            return stock.idle.push_back(slotted);
         }
+        // Those of the oldest pools stay, in whatever order they come back, so that the other pools empty.
+        let newest = stock.idle.iter_mut().max_by_key(|idle| idle.pool);
+        let surplus = match newest.filter(|newest| is_reusable && newest.pool > slotted.pool) {
+            Some(newest) => std::mem::replace(newest, slotted),
+            None => slotted,
+        };
+        drop(stock);
+        shared.destroy(surplus);
     }
 }

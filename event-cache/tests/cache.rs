@@ -161,3 +161,16 @@ fn threads_share_a_supply_without_meeting_in_a_pool() {
 
     assert!(soft.live(ObjectKind::Event) <= 2 && soft.breaches().is_empty());
 }
+
+#[test]
+fn a_full_cache_keeps_whole_pools_in_whatever_order_events_come_back() {
+    let soft = SoftDriver::default();
+    let supply = plain(&cache(&soft, 4, 4).0);
+    let mut events: Vec<_> = take(&supply, 16).into_iter().enumerate().collect();
+
+    events.sort_by_key(|(position, _)| position % 4);
+    drop(events);
+
+    // One empty pool is kept too.
+    assert_eq!(live(&soft), (2, 4));
+}
