@@ -3,8 +3,6 @@
 //! Each gives `None`, having submitted nothing, if the command is any other or the lane's shortcut is closed. The caller
 //! vouches for the command, and then submits it the general way, which also says what is wrong with a malformed one.
 
-use std::slice;
-
 use level_zero::Events;
 
 use super::plan::native_pattern;
@@ -58,7 +56,7 @@ impl QueueLanes {
                 Some(event) if !lane.waiter().only_borrows(event) => return None,
                 event => event.map(|event| event.signal().raw()),
             };
-            let waits = shown.as_ref().map_or(&[][..], slice::from_ref);
+            let waits = shown.as_slice();
             lane.try_shortcut(with_event, |list, events| {
                 // SAFETY: The lane keeps the list's contract, the caller vouches for the memory, and the list needs the
                 // event only during the append.
