@@ -1,7 +1,8 @@
 // Compares Unified Runtime adapters through Intel's loader. Run it through tools/head-to-head.
 //
 // Each contender (an adapter with its settings) has a process of its own, since the loader calls a lone adapter
-// directly and settings are read once. The processes take turns, so that a busy moment does not favour one of them.
+// directly and settings are read once. The processes take turns, so that a busy moment does not favour one of them,
+// and in a new order each round, since a driver's threads go on spinning into the next turn.
 #include "card_cases.hpp"
 
 #include <getopt.h>
@@ -12,7 +13,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <numeric>
 #include <optional>
+#include <random>
 #include <utility>
 
 namespace {
@@ -124,9 +127,12 @@ std::vector<Contender> all_contenders(const Options &options) {
 std::vector<double> compare(std::vector<Contender> &contenders, const std::vector<Case> &cases, size_t index,
                             const Options &options) {
   std::vector<std::vector<double>> samples(contenders.size());
+  std::vector<size_t> order(contenders.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::minstd_rand random(index + 1);
   for (unsigned round = 0; round < options.rounds; ++round) {
-    for (size_t turn = 0; turn < contenders.size(); ++turn) {
-      const size_t who = (round + turn) % contenders.size();
+    std::ranges::shuffle(order, random);
+    for (const size_t who : order) {
       if (samples[who].size() < round || !contenders[who].takes_part_in(cases[index])) continue;
       if (const auto timing = contenders[who].measure(cases, index)) {
         samples[who].push_back(options.fastest ? timing->fastest : timing->mean);
