@@ -125,3 +125,20 @@ fn a_list_that_is_not_the_caches_is_destroyed_when_dropped() {
 
     assert_eq!(soft.live(ObjectKind::ImmediateList), 0);
 }
+
+#[test]
+fn a_regular_list_comes_back_open_unless_its_reset_fails() {
+    let soft = SoftDriver::default();
+    let (cache, devices, _) = cache(&soft);
+    let record = || {
+        let mut list = cache.regular(&devices[0], &QueueDescriptor::default()).unwrap();
+        // SAFETY: The list is never run. The driver refuses an append to a closed one.
+        unsafe { list.appender().barrier(Events::NONE) }.and_then(|()| list.close()).unwrap();
+    };
+    (0..3).for_each(|_| record());
+    assert_eq!(["zeCommandListCreate", "zeCommandListDestroy"].map(|call| soft.calls_to(call)), [1, 0]);
+
+    soft.fail_call("zeCommandListReset", 1, REFUSED);
+    (0..2).for_each(|_| record());
+    assert_eq!(["zeCommandListCreate", "zeCommandListDestroy"].map(|call| soft.calls_to(call)), [2, 1]);
+}

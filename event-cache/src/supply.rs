@@ -215,8 +215,8 @@ impl Drop for CachedEvent {
             return stock.idle.push_back(slotted);
         }
         // Those of the oldest pools stay, in whatever order they come back, so that the other pools empty.
-        let newest = stock.idle.iter_mut().max_by_key(|idle| idle.pool);
-        let surplus = match newest.filter(|newest| is_reusable && newest.pool > slotted.pool) {
+        let newest = is_reusable.then(|| stock.idle.iter_mut().max_by_key(|idle| idle.pool)).flatten();
+        let surplus = match newest.filter(|newest| newest.pool > slotted.pool) {
             Some(newest) => std::mem::replace(newest, slotted),
             None => slotted,
         };

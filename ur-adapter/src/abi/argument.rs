@@ -120,6 +120,22 @@ impl<T> Array<T> {
     }
 }
 
+/// A list that may be null if it is empty. Otherwise that is a failure with this code and message.
+///
+/// # Safety
+///
+/// The caller passed the list with that length.
+#[inline(always)]
+pub(crate) unsafe fn list_of<'a, T>(
+    (count, list): (u32, Option<Array<T>>),
+    code: ur_result_t,
+    message: &'static str,
+) -> Result<&'a [T]> {
+    ensure(count == 0 || list.is_some(), code, message)?;
+    // SAFETY: As this function requires.
+    Ok(list.map_or(&[], |list| unsafe { list.slice(count as usize) }))
+}
+
 /// Implements the required and the optional form of a pointer argument.
 macro_rules! pointers {
     ($([$($generics:tt)*] $Raw:ty => $Checked:ty, |$pointer:ident| $convert:expr;)*) => {$(

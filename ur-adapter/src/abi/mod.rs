@@ -10,7 +10,9 @@ mod failure;
 mod handle;
 mod info;
 
-pub(crate) use argument::{Argument, Array, LongTail, Memory, Out, Tail, check_flags, find_chained, report_list};
+pub(crate) use argument::{
+    Argument, Array, LongTail, Memory, Out, Tail, check_flags, find_chained, list_of, report_list,
+};
 pub(crate) use entry::{Slot, entry, guard, unsupported};
 pub(crate) use failure::{Failure, Result, allocation_failure, ensure, last_error};
 pub(crate) use handle::{Handled, Object, Owned, Released, handled, release, retain};

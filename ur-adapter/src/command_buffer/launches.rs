@@ -9,7 +9,7 @@ use ur_context::{Access, Arg, Command, MigratingBuffer, Node};
 use ur_sys::*;
 
 use super::{CommandBuffer, Placement, lock};
-use crate::abi::{Argument, Array, Failure, Object, Owned, Result, ensure, handled};
+use crate::abi::{Argument, Array, Failure, Object, Owned, Result, ensure, handled, list_of};
 use crate::device::Device;
 use crate::kernel::{Arguments, Kernel, Shape, with_settings};
 
@@ -90,16 +90,16 @@ impl KeptArguments {
 /// # Safety
 ///
 /// The caller passed the list with that length.
-unsafe fn list_of<'a, T>(list: Option<Array<T>>, count: u32) -> Result<&'a [T]> {
-    ensure(count == 0 || list.is_some(), UR_RESULT_ERROR_INVALID_NULL_POINTER, "a list with entries is null")?;
+#[inline(always)]
+unsafe fn entries<'a, T>(list: Option<Array<T>>, count: u32) -> Result<&'a [T]> {
     // SAFETY: As this function requires.
-    Ok(list.map_or(&[], |list| unsafe { list.slice(count as usize) }))
+    unsafe { list_of((count, list), UR_RESULT_ERROR_INVALID_NULL_POINTER, "a list with entries is null") }
 }
 
 /// A launch, without its arguments.
 struct NewLaunch<'a> {
     kernel: &'a Object<Kernel>,
-    alternatives: Vec<&'a Object<Kernel>>,
+    alternatives: &'a [ur_kernel_handle_t],
     dimensions: u32,
     shape: Shape,
 }
@@ -115,21 +115,22 @@ impl<'a> NewLaunch<'a> {
     unsafe fn new(
         kernel: &'a Object<Kernel>,
         (dimensions, offset, global, group): RawShape,
-        (count, alternatives): (u32, Option<Array<ur_kernel_handle_t>>),
+        alternatives: (u32, Option<Array<ur_kernel_handle_t>>),
     ) -> Result<Self> {
-        ensure(count == 0 || alternatives.is_some(), UR_RESULT_ERROR_INVALID_VALUE, "the alternatives are null")?;
         // SAFETY: As this method requires.
-        let (shape, alternatives) = unsafe {
-            (
-                Shape::new(dimensions, offset, global, group, false)?,
-                Object::from_handles(list_of(alternatives, count)?)?,
-            )
-        };
-        let is_apart = !alternatives.iter().any(|other| ptr::eq(*other, kernel));
-        ensure(is_apart, UR_RESULT_ERROR_INVALID_VALUE, "a kernel is among its own alternatives")?;
+        let alternatives =
+            unsafe { list_of(alternatives, UR_RESULT_ERROR_INVALID_VALUE, "the alternatives are null") }?;
+        // SAFETY: As this method requires.
+        let shape = unsafe { Shape::new(dimensions, offset, global, group, false) }?;
+        for &other in alternatives {
+            // SAFETY: As this method requires.
+            let is_apart = !ptr::eq(unsafe { Object::from_handle(other) }?, kernel);
+            ensure(is_apart, UR_RESULT_ERROR_INVALID_VALUE, "a kernel is among its own alternatives")?;
+        }
         Ok(Self { kernel, alternatives, dimensions, shape })
     }
 
+    #[inline(always)]
     fn add_to(
         &self,
         buffer: &Object<CommandBuffer>,
@@ -142,12 +143,14 @@ impl<'a> NewLaunch<'a> {
         let mut state = lock(buffer)?;
         let node = state.add(Command::Launch(&launch), &arguments.buffers, &mut placement)?;
         let Some(mut command) = placement.command else { return Ok(()) };
+        // SAFETY: `new` was promised that they are live.
+        let alternatives = unsafe { Object::from_handles(self.alternatives) }?;
         let handle = Object::new(Updatable(state.launches.len()));
         command.set(handle.handle())?;
         let launch = UpdatableLaunch {
             node,
             kernel: self.kernel.hold(),
-            allowed_kernels: self.alternatives.iter().chain([&self.kernel]).map(|kernel| kernel.hold()).collect(),
+            allowed_kernels: alternatives.iter().chain([&self.kernel]).map(|kernel| kernel.hold()).collect(),
             dimensions: self.dimensions,
             shape: self.shape,
             arguments: KeptArguments::of(arguments, buffer.device),
@@ -157,6 +160,7 @@ impl<'a> NewLaunch<'a> {
     }
 }
 
+#[inline(always)]
 pub(crate) fn launch(
     buffer: &Object<CommandBuffer>,
     kernel: &Object<Kernel>,
@@ -171,14 +175,13 @@ pub(crate) fn launch(
     placement: Placement<'_>,
 ) -> Result {
     // SAFETY: The caller's contract.
-    let (launch, given) = unsafe {
-        (
-            NewLaunch::new(kernel, (dimensions, offset, global, group), (alternative_count, alternatives))?,
-            list_of(given, count)?,
-        )
-    };
+    let launch =
+        unsafe { NewLaunch::new(kernel, (dimensions, offset, global, group), (alternative_count, alternatives)) }?;
     let mut arguments = Arguments::new();
-    given.iter().try_for_each(|given| arguments.add(given, buffer.device))?;
+    // SAFETY: The caller's contract.
+    for given in unsafe { entries(given, count) }? {
+        arguments.add(given, buffer.device)?;
+    }
     launch.add_to(buffer, &arguments, placement)
 }
 
@@ -240,20 +243,20 @@ impl UpdatableLaunch {
 unsafe fn change_arguments<'a>(arguments: &mut Arguments<'a>, change: &'a Change, device: &Device) -> Result {
     // SAFETY: As this function requires. A pointer argument comes as the address of the pointer.
     unsafe {
-        for new in list_of(Argument::check(change.pNewMemObjArgList)?, change.numNewMemObjArgs)? {
+        for new in entries(Argument::check(change.pNewMemObjArgList)?, change.numNewMemObjArgs)? {
             let flags = new.pProperties.as_ref().map_or(UR_MEM_FLAG_READ_WRITE, |properties| properties.memoryAccess);
             let arg = match new.hNewMemObjArg {
                 buffer if buffer.is_null() => Arg::Pointer(ptr::null()),
-                buffer => arguments.use_buffer(Object::from_handle(buffer)?, flags, device)?,
+                buffer => Arg::Pointer(arguments.use_buffer(Object::from_handle(buffer)?, flags, device)?),
             };
             arguments.place(new.argIndex as usize, arg)?;
         }
-        for new in list_of(Argument::check(change.pNewPointerArgList)?, change.numNewPointerArgs)? {
+        for new in entries(Argument::check(change.pNewPointerArgList)?, change.numNewPointerArgs)? {
             let holder = new.pNewPointerArg.cast::<*const u8>();
             let address = if holder.is_null() { ptr::null() } else { holder.read_unaligned() };
             arguments.place(new.argIndex as usize, Arg::Pointer(address))?;
         }
-        for new in list_of(Argument::check(change.pNewValueArgList)?, change.numNewValueArgs)? {
+        for new in entries(Argument::check(change.pNewValueArgList)?, change.numNewValueArgs)? {
             let arg = match new.pNewValueArg {
                 value if value.is_null() => Arg::Local(new.argSize),
                 value => Arg::Value(std::slice::from_raw_parts(value.cast(), new.argSize)),

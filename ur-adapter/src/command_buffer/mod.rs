@@ -16,7 +16,7 @@ use self::launches::{Updatable, UpdatableLaunch};
 pub(crate) use self::transfers::{
     advise, copy, copy_buffer, copy_rect, fill, fill_buffer, prefetch, read_buffer, read_rect, write_buffer, write_rect,
 };
-use crate::abi::{Argument, Array, Failure, Info, LongTail, Object, Out, Owned, Result, ensure, handled};
+use crate::abi::{Argument, Array, Failure, Info, LongTail, Object, Out, Owned, Result, ensure, handled, list_of};
 use crate::context::Context;
 use crate::device::Device;
 use crate::enqueue::Order;
@@ -64,14 +64,15 @@ pub(crate) struct Placement<'a> {
 /// # Safety
 ///
 /// The caller passed the list with that length.
+#[inline(always)]
 unsafe fn sync_points<'a>(count: u32, list: Option<Array<SyncPoint>>) -> Result<&'a [SyncPoint]> {
     let code = UR_RESULT_ERROR_INVALID_COMMAND_BUFFER_SYNC_POINT_WAIT_LIST_EXP;
-    ensure(count == 0 || list.is_some(), code, "the list of sync points is null")?;
     // SAFETY: As this function requires.
-    Ok(list.map_or(&[], |list| unsafe { list.slice(count as usize) }))
+    unsafe { list_of((count, list), code, "the list of sync points is null") }
 }
 
 impl LongTail for Placement<'_> {
+    #[inline(always)]
     unsafe fn check(
         (count, list): (u32, *const SyncPoint),
         (wait_count, _): (u32, *const ur_event_handle_t),
@@ -120,6 +121,7 @@ impl State {
     }
 
     /// Adds a command whose memory the entry point's caller vouches for, and that reaches buffers only as `uses` says.
+    #[inline(always)]
     fn add(&mut self, command: Command<'_>, uses: &[BufferUse<'_>], placement: &mut Placement<'_>) -> Result<Node> {
         let after = self.nodes_at(placement.after)?;
         // SAFETY: The caller's contract: the memory stays valid while the buffer is used, and it orders its commands.

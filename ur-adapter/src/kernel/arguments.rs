@@ -43,7 +43,7 @@ impl<'a> Arguments<'a> {
                 UR_EXP_KERNEL_ARG_TYPE_LOCAL => Arg::Local(given.size),
                 UR_EXP_KERNEL_ARG_TYPE_MEM_OBJ => match given.value.memObjTuple {
                     given if given.hMem.is_null() => Arg::Pointer(ptr::null()),
-                    given => self.use_buffer(Object::from_handle(given.hMem)?, given.flags, device)?,
+                    given => Arg::Pointer(self.use_buffer(Object::from_handle(given.hMem)?, given.flags, device)?),
                 },
                 UR_EXP_KERNEL_ARG_TYPE_SAMPLER => {
                     return Err(Failure::new(UR_RESULT_ERROR_UNSUPPORTED_FEATURE, "zectx has no samplers"));
@@ -51,36 +51,43 @@ impl<'a> Arguments<'a> {
                 _ => return Err(Failure::new(UR_RESULT_ERROR_INVALID_ENUMERATION, "no such type of argument")),
             }
         };
-        if given.index as usize == self.positional.len() {
-            self.positional.push(arg);
-            return Ok(());
-        }
         self.place(given.index as usize, arg)
     }
 
-    #[cold]
+    /// The argument goes to no other function, which would take it through memory and stall the processor.
+    #[inline(always)]
     pub(crate) fn place(&mut self, index: usize, arg: Arg<'a>) -> Result {
+        if index == self.positional.len() {
+            self.positional.push(arg);
+        } else {
+            *self.entry(index)? = arg;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn entry(&mut self, index: usize) -> Result<&mut Arg<'a>> {
         ensure(
             index < MAX_ARGUMENTS,
             UR_RESULT_ERROR_INVALID_KERNEL_ARGUMENT_INDEX,
             "an argument's index is too large",
         )?;
         self.positional.resize(self.positional.len().max(index + 1), Arg::Keep);
-        self.positional[index] = arg;
-        Ok(())
+        Ok(&mut self.positional[index])
     }
 
+    /// Notes the use of a buffer, and gives its address.
     #[inline(never)]
     pub(crate) fn use_buffer(
         &mut self,
         buffer: &'a Object<Buffer>,
         flags: ur_mem_flags_t,
         device: &Device,
-    ) -> Result<Arg<'a>> {
+    ) -> Result<*const u8> {
         // A kernel that only writes may still leave bytes as they were.
         let access = if flags == UR_MEM_FLAG_READ_ONLY { Access::Read } else { Access::Modify };
         self.buffers.push(buffer.core.using(0..buffer.core.size(), access)?);
-        Ok(Arg::Pointer(buffer.core.address_on(&device.core)?.as_ptr()))
+        Ok(buffer.core.address_on(&device.core)?.as_ptr())
     }
 }
 
@@ -130,7 +137,9 @@ pub(crate) fn with_settings(
             Setting::Value(bytes) => Arg::Value(bytes),
             Setting::Pointer(address) => Arg::Pointer(ptr::with_exposed_provenance(*address)),
             Setting::Local(size) => Arg::Local(*size),
-            Setting::Buffer(_, flags) => arguments.use_buffer(held.next().expect("each is held"), *flags, device)?,
+            Setting::Buffer(_, flags) => {
+                Arg::Pointer(arguments.use_buffer(held.next().expect("each is held"), *flags, device)?)
+            }
         };
         arguments.positional.push(arg);
     }

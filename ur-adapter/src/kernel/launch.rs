@@ -8,7 +8,7 @@ use ur_sys::*;
 
 use super::Kernel;
 use super::arguments::{Arguments, with_settings};
-use crate::abi::{Array, Failure, Object, Out, Result, check_flags, ensure};
+use crate::abi::{Array, Failure, Object, Out, Result, check_flags, ensure, list_of};
 use crate::device::Device;
 use crate::enqueue::Order;
 use crate::queue::Queue;
@@ -129,12 +129,12 @@ pub(crate) fn launch(
     properties: Option<&ur_kernel_launch_ext_properties_t>,
     order: Order<'_>,
 ) -> Result {
-    ensure(count == 0 || given.is_some(), UR_RESULT_ERROR_INVALID_NULL_POINTER, "the arguments are null")?;
+    // SAFETY: The caller's contract.
+    let given = unsafe { list_of((count, given), UR_RESULT_ERROR_INVALID_NULL_POINTER, "the arguments are null") }?;
     // SAFETY: The caller's contract.
     let shape = unsafe { Shape::new(dimensions, offset, global, group, is_cooperative(properties)?) }?;
     let mut arguments = Arguments::new();
-    // SAFETY: The caller's contract.
-    for given in given.map_or(&[][..], |given| unsafe { given.slice(count as usize) }) {
+    for given in given {
         arguments.add(given, queue.device)?;
     }
     shape.launch(queue, kernel, &arguments, order)
@@ -168,10 +168,10 @@ pub(crate) fn launch_as_set_with_list(
     list: Option<Array<ur_kernel_launch_property_t>>,
     order: Order<'_>,
 ) -> Result {
-    ensure(count == 0 || list.is_some(), UR_RESULT_ERROR_INVALID_NULL_POINTER, "the properties are null")?;
     let mut properties = ur_kernel_launch_ext_properties_t::default();
     // SAFETY: The caller's contract.
-    for property in list.map_or(&[][..], |list| unsafe { list.slice(count as usize) }) {
+    for property in unsafe { list_of((count, list), UR_RESULT_ERROR_INVALID_NULL_POINTER, "the properties are null") }?
+    {
         match property.id {
             // SAFETY: The identifier says which member of the union is set.
             UR_KERNEL_LAUNCH_PROPERTY_ID_COOPERATIVE if unsafe { property.value.cooperative } != 0 => {

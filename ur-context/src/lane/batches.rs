@@ -146,7 +146,7 @@ struct BatchSize {
 
 impl BatchSize {
     const FIRST: u64 = 4;
-    const LARGEST: u64 = 64;
+    const LARGEST: u64 = 256;
     const FULL_TO_GROW: u64 = 8;
     const EARLY_TOLERATED: u64 = 3;
 

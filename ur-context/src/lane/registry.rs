@@ -93,6 +93,10 @@ impl LaneRegistry {
         &self.watcher
     }
 
+    pub(crate) fn lists(&self) -> &ListCache {
+        &self.lists
+    }
+
     pub(crate) fn next_turn(&self) -> u64 {
         self.turns.fetch_add(1, Ordering::Relaxed)
     }

@@ -23,8 +23,9 @@ use crate::profiler::Cache;
 use crate::timeline::{Dependency, Signal, Timeline};
 use crate::{Device, Error, Result};
 
-/// An immediate lane appends a marker after so many commands, or sooner after keeping so many things.
-const MARKER_PERIOD: u64 = 256;
+/// An immediate lane appends a marker after so many commands without a wait, or sooner after keeping so many things. On
+/// Intel's driver the marker and its poll cost as much as ten appends.
+const MARKER_PERIOD: u64 = 1024;
 const KEPT_PER_MARKER: usize = 32;
 /// A stalled device gets no more markers than this, except those that someone needs.
 const MOST_MARKERS: usize = 8;
@@ -379,7 +380,7 @@ impl Stream {
     pub(super) fn synchronise(&mut self, limit: Duration) -> Result<bool> {
         let Some(list) = self.lists.waitable() else { return Ok(false) };
         if self.synchronised < self.appended && list.wait(limit)? {
-            self.synchronised = self.appended;
+            (self.synchronised, self.next_marker) = (self.appended, self.appended + MARKER_PERIOD);
             self.timeline.retire(self.appended);
         }
         Ok(self.synchronised == self.appended)

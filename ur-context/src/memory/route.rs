@@ -26,7 +26,7 @@ impl Memory {
         if self.is_all_within_reach(on) {
             return Route::default();
         }
-        let unreachable = |address| self.owner_of(address).filter(|owner| !on.reaches(owner));
+        let unreachable = |address| self.locate(address)?.1.filter(|owner| !on.reaches(owner));
         Route { src_owner: unreachable(src), dst_owner: unreachable(dst) }
     }
 
@@ -56,22 +56,25 @@ impl Memory {
         self.type_at(second) == Some(other)
     }
 
-    /// Only the driver knows the memory that an embedder took from the native context.
-    fn type_at(&self, address: *const u8) -> Option<MemoryType> {
-        match self.find(address).map(|found| found.kind) {
-            Some(MemoryKind::Device) => Some(MemoryType::Device),
-            Some(MemoryKind::Host) => Some(MemoryType::Host),
-            Some(MemoryKind::Shared | MemoryKind::SharedReadOnly) => Some(MemoryType::Shared),
-            None => Some(self.scope.native().allocation_properties(address).ok()??.memory),
-        }
+    /// `None` for pageable memory, and if the driver will not say.
+    pub(crate) fn type_at(&self, address: *const u8) -> Option<MemoryType> {
+        self.locate(address).map(|(memory, _)| memory)
     }
 
-    /// The device that owns an address. Memory that an embedder took from the native context has one too.
-    fn owner_of(&self, address: *const u8) -> Option<Device> {
+    /// The type of the memory at an address, and the device that owns it. Only the driver knows the memory that an
+    /// embedder took from the native context.
+    #[inline(always)]
+    fn locate(&self, address: *const u8) -> Option<(MemoryType, Option<Device>)> {
         if let Some(found) = self.find(address) {
-            return found.device;
+            let memory = match found.kind {
+                MemoryKind::Device => MemoryType::Device,
+                MemoryKind::Host => MemoryType::Host,
+                MemoryKind::Shared | MemoryKind::SharedReadOnly => MemoryType::Shared,
+            };
+            return Some((memory, found.device));
         }
         let properties = self.scope.native().allocation_properties(address).ok()??;
-        self.scope.platform().device_from_native(properties.device).filter(|_| properties.memory != MemoryType::Host)
+        let owner = self.scope.platform().device_from_native(properties.device);
+        Some((properties.memory, owner.filter(|_| properties.memory != MemoryType::Host)))
     }
 }

@@ -143,10 +143,7 @@ impl QueueLanes {
     fn copy_engine_for(&self, transfer: &Transfer) -> Option<EngineId> {
         let ends = [transfer.dst.first, transfer.src.first];
         let is_on_device = |end: &*mut u8| self.memory().find(*end).is_some_and(|it| it.kind == MemoryKind::Device);
-        let is_pageable = |end: &*mut u8| {
-            self.memory().find(*end).is_none()
-                && matches!(self.memory().scope().native().allocation_properties(*end), Ok(None))
-        };
+        let is_pageable = |end: &*mut u8| self.memory().type_at(*end).is_none();
         if self.copies().offloads_pageable && !self.is_exposed() && ends.iter().any(is_pageable) {
             return EngineId::home(self.device(), Engine::Copy(0), self.settings(), 0).ok();
         }
@@ -192,14 +189,20 @@ impl QueueLanes {
     }
 }
 
+/// Whether these bytes could be memory.
+#[inline(always)]
+pub(super) fn is_range(start: *const u8, size: usize) -> bool {
+    !start.is_null() && start.addr().checked_add(size).is_some()
+}
+
 #[inline]
 fn check_range(argument: &'static str, start: *const u8, size: usize) -> Result<()> {
-    if start.is_null() {
-        Err(Error::invalid(argument, "the pointer is null"))
-    } else if start.addr().checked_add(size).is_none() {
-        Err(Error::invalid(argument, format!("{size} bytes from {start:?} reach past the end of the address space")))
-    } else {
+    if is_range(start, size) {
         Ok(())
+    } else if start.is_null() {
+        Err(Error::invalid(argument, "the pointer is null"))
+    } else {
+        Err(Error::invalid(argument, format!("{size} bytes from {start:?} reach past the end of the address space")))
     }
 }
 

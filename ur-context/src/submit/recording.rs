@@ -2,13 +2,15 @@
 //!
 //! The list holds no event. What must be ordered in it is ordered by the list itself, or by a barrier.
 
+use std::ptr;
 use std::sync::Arc;
 
+use cmdlist_cache::LentRegular;
 use level_zero::sys::ze_command_list_handle_t;
-use level_zero::{Appender, CommandList, Events, QueueDescriptor};
+use level_zero::{Appender, Events, QueueDescriptor};
 use smallvec::SmallVec;
 
-use super::composite::Runner;
+use super::composite::{Runner, Scratch};
 use super::plan::Plan;
 use super::queue_lanes::QueueLanes;
 use crate::lane::{EngineId, Launcher, Op, Resource, SavedOp};
@@ -16,11 +18,10 @@ use crate::profiler::Work;
 use crate::{Device, Error, Order, Result};
 
 /// A plan whose steps own their arguments.
-#[derive(Default)]
 pub(crate) struct SavedPlan {
     steps: SmallVec<[SavedOp; 1]>,
     /// What a list that has the steps must keep alive.
-    kept: Option<Resource>,
+    scratch: Option<Arc<Scratch>>,
 }
 
 /// A regular list that takes commands.
@@ -35,42 +36,37 @@ pub(crate) struct Recorder {
 
 /// A closed list. It must not be run again before its last run has finished: Intel's driver rewrites its end each time.
 ///
-/// The list comes first, so that it is gone before what it names.
+/// The list comes first, so that it is emptied before what it names is gone.
 pub(crate) struct Recording {
-    list: CommandList,
+    list: LentRegular,
     kept: Vec<Resource>,
     engine: EngineId,
 }
 
 impl SavedPlan {
-    /// Copies the steps into this empty plan. Says no to a launch that depends on what only the driver knows. The
-    /// caller vouches for its arguments.
-    #[inline]
-    pub(crate) unsafe fn take(&mut self, plan: &Plan<'_>, device: &Device, kernel: Option<Resource>) -> Result<bool> {
-        self.kept = kernel;
-        // SAFETY: The caller vouches for the arguments.
-        unsafe {
-            match plan {
-                Plan::Home(Op::Nothing) | Plan::Join { .. } => {}
-                Plan::Home(op) | Plan::Offload(op, _) => return self.add(op),
-                Plan::Composite(composite) => {
-                    self.kept = composite.scratch().map(|scratch| Arc::clone(scratch) as Resource);
-                    composite.submit((), |runner, op, _| match runner {
-                        Runner::Side(other, _) if other != device => {
-                            Err(Error::invalid("memory", "the graph's device cannot reach it; enable peer access"))
-                        }
-                        _ => self.add(&op).map(|is_saved| assert!(is_saved, "a composite's steps can be saved")),
-                    })?;
-                }
+    /// Copies the steps of any plan but a launch's.
+    pub(crate) fn of(plan: &Plan<'_>, device: &Device) -> Result<Self> {
+        let mut saved = Self { steps: SmallVec::new(), scratch: None };
+        match plan {
+            Plan::Home(Op::Nothing) | Plan::Join { .. } => {}
+            Plan::Home(op) | Plan::Offload(op, _) => saved.add(op)?,
+            Plan::Composite(composite) => {
+                saved.scratch = composite.scratch().cloned();
+                composite.submit((), |runner, op, _| match runner {
+                    Runner::Side(other, _) if other != device => {
+                        Err(Error::invalid("memory", "the graph's device cannot reach it; enable peer access"))
+                    }
+                    _ => saved.add(&op),
+                })?;
             }
         }
-        Ok(true)
+        Ok(saved)
     }
 
-    #[inline(always)]
-    unsafe fn add(&mut self, op: &Op<'_>) -> Result<bool> {
-        // SAFETY: The caller vouches for the arguments.
-        Ok(unsafe { op.save() }?.map(|saved| self.steps.push(saved)).is_some())
+    fn add(&mut self, op: &Op<'_>) -> Result<()> {
+        // SAFETY: Only a launch has arguments to vouch for.
+        self.steps.push(unsafe { op.save() }?.expect("only a launch can depend on the driver"));
+        Ok(())
     }
 }
 
@@ -85,7 +81,7 @@ impl QueueLanes {
         descriptor.ordinal = engine.ordinal;
         descriptor.in_order =
             order == Order::InOrder && device.card().uses_in_order_lists(context.driver(), self.settings());
-        let list = CommandList::regular(context, device.native(), &descriptor)?;
+        let list = self.registry().lists().regular(device.native(), &descriptor)?;
         let recording = Recording { list, kept: Vec::new(), engine };
         Ok(Recorder { recording, device: device.clone(), is_in_order: descriptor.in_order, is_unfenced: false })
     }
@@ -93,6 +89,7 @@ impl QueueLanes {
 
 impl Recorder {
     /// Makes later commands follow all so far.
+    #[inline]
     pub(crate) fn fence(&mut self) -> Result<()> {
         if self.is_unfenced && !self.is_in_order {
             // SAFETY: The list is open and ours alone.
@@ -104,23 +101,28 @@ impl Recorder {
 
     /// Appends the steps, each after the one before. The caller vouches for their memory, for as long as the list runs.
     pub(crate) unsafe fn append(&mut self, plan: &SavedPlan) -> Result<()> {
-        let is_new = |kept: &&Resource| !self.recording.kept.last().is_some_and(|last| Arc::ptr_eq(last, kept));
-        let new = plan.kept.as_ref().filter(is_new).cloned();
-        self.recording.kept.extend(new);
+        plan.scratch.iter().for_each(|scratch| self.keep(scratch));
         for (position, step) in plan.steps.iter().enumerate() {
             if position > 0 {
                 self.fence()?;
             }
-            self.is_unfenced = true;
             // SAFETY: The list is open and ours alone, and the caller vouches for the step.
-            unsafe { step.as_op().append(self.recording.list.appender(), &self.device, Events::NONE) }?;
+            unsafe { step.as_op().append(self.appender(), &self.device, Events::NONE) }?;
         }
         Ok(())
     }
 
-    /// The list, for appends that cannot be saved. It keeps `kept` alive.
-    pub(crate) fn appender(&mut self, kept: Option<Resource>) -> Appender {
-        self.recording.kept.extend(kept);
+    /// Has the list keep something alive.
+    #[inline]
+    pub(crate) fn keep(&mut self, resource: &Arc<impl Send + Sync + 'static>) {
+        if !self.recording.kept.last().is_some_and(|last| ptr::addr_eq(&**last, &**resource)) {
+            self.recording.kept.push(Arc::clone(resource) as Resource);
+        }
+    }
+
+    /// The list, for the next command.
+    #[inline]
+    pub(crate) fn appender(&mut self) -> Appender {
         self.is_unfenced = true;
         self.recording.list.appender()
     }

@@ -5,7 +5,7 @@
 
 use level_zero::Events;
 
-use super::plan::native_pattern;
+use super::plan::{is_range, native_pattern};
 use super::queue_lanes::QueueLanes;
 use crate::lane::{Lane, Launcher};
 use crate::{Event, Result};
@@ -29,10 +29,9 @@ impl QueueLanes {
         waits: &[Event],
         with_event: bool,
     ) -> Outcome {
-        if !self.is_plain_transfer(size) || dst.is_null() || !size.is_multiple_of(pattern.len()) {
+        if !self.is_plain_transfer(size) || !is_range(dst, size) || !size.is_multiple_of(pattern.len()) {
             return None;
         }
-        dst.addr().checked_add(size)?;
         let pattern = native_pattern(dst, pattern, self.engine())?;
         self.on_own_lane(waits, |lane| {
             // SAFETY: The lane keeps the list's contract, and the caller vouches for the memory.
@@ -47,10 +46,9 @@ impl QueueLanes {
         waits: &[Event],
         with_event: bool,
     ) -> Outcome {
-        if !self.is_plain_transfer(size) || dst.is_null() || src.is_null() {
+        if !self.is_plain_transfer(size) || !is_range(dst, size) || !is_range(src, size) {
             return None;
         }
-        dst.addr().max(src.addr()).checked_add(size)?;
         self.on_own_lane(waits, |lane| {
             let shown = match self.wait_to_show(lane, dst, src, waits) {
                 Some(event) if !lane.waiter().only_borrows(event) => return None,

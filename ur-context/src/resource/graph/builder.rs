@@ -3,12 +3,10 @@
 use std::fmt;
 
 use bytemuck::Pod;
-use level_zero::Events;
 use level_zero::sys::ze_command_list_handle_t;
 
-use super::nodes::{Node, NodeBody, Nodes, Writer};
+use super::nodes::{NewNode, Node, Nodes, Writer};
 use super::replay::Graph;
-use crate::lane::Launcher;
 use crate::resource::buffer::{BlockUse, BufferCommand};
 use crate::{BufferUse, Command, Context, Device, Launch, Order, Result, Slice, SliceMut};
 
@@ -34,8 +32,7 @@ use crate::{BufferUse, Command, Context, Device, Launch, Order, Result, Slice, S
 /// # Ok::<(), ur_context::Error>(())
 /// ```
 pub struct GraphBuilder {
-    /// It has all nodes. It is `None` after a failed append, which may have left a part of a command there.
-    writer: Option<Box<Writer>>,
+    writer: Box<Writer>,
     nodes: Nodes,
 }
 
@@ -47,7 +44,7 @@ impl GraphBuilder {
     /// The device is not the context's, or the driver cannot run one list from another.
     pub fn new(context: &Context, device: &Device, order: Order) -> Result<Self> {
         let nodes = Nodes::new(context, device, order)?;
-        Ok(Self { writer: Some(nodes.write()?), nodes })
+        Ok(Self { writer: nodes.write()?, nodes })
     }
 
     /// Adds a copy between two buffers, or parts of them.
@@ -130,23 +127,9 @@ impl GraphBuilder {
         migrating: &[BufferUse<'_>],
         after: &[Node],
     ) -> Result<Node> {
-        let mut body = NodeBody::default();
+        self.mend_writer()?;
         // SAFETY: The caller vouches for the command.
-        unsafe { self.nodes.prepare(&mut body, command, uses, migrating, after) }?;
-        let mut writer = self.take_writer()?;
-        writer.start(&body)?;
-        // SAFETY: The caller vouches for the command, and the list keeps its kernel.
-        unsafe {
-            match (&body.plan, command) {
-                (Some(plan), _) => writer.recorder.append(plan)?,
-                (None, Command::Launch(launch)) => {
-                    launch.append(writer.recorder.appender(Some(launch.native_kernel())), Events::NONE)?;
-                }
-                (None, _) => unreachable!("only a launch cannot be saved"),
-            }
-        }
-        self.writer = Some(writer);
-        Ok(self.nodes.push(body))
+        unsafe { self.nodes.add(&NewNode { command, uses, migrating, after }, &mut self.writer) }
     }
 
     /// Has `append` put commands of its own on the [native](Self::native) list, after all nodes so far and before all
@@ -160,16 +143,8 @@ impl GraphBuilder {
     ///
     /// `append` leaves the list open, and vouches for its commands as for those of [`add`](Self::add).
     pub unsafe fn add_native(&mut self, append: impl FnOnce(ze_command_list_handle_t)) -> Result<Node> {
-        let body = NodeBody { latest_dependency: Some(usize::MAX), is_indirect: true, ..NodeBody::default() };
-        let mut writer = self.take_writer()?;
-        writer.start(&body)?;
-        writer.recorder.appender(None);
-        append(writer.recorder.native());
-        // It counts as a node before the barrier, so that a list without it is never replayed.
-        let node = self.nodes.push(body);
-        writer.recorder.fence()?;
-        self.writer = Some(writer);
-        Ok(node)
+        self.mend_writer()?;
+        self.nodes.add_native(&mut self.writer, |recorder| append(recorder.native()))
     }
 
     /// The regular list that has the nodes so far. It stays the graph's, and changes only after a refused node.
@@ -178,13 +153,17 @@ impl GraphBuilder {
     ///
     /// The driver refuses to make a new one.
     pub fn native(&mut self) -> Result<ze_command_list_handle_t> {
-        let writer = self.take_writer()?;
-        Ok(self.writer.insert(writer).recorder.native())
+        self.mend_writer().map(|()| self.writer.native())
     }
 
-    fn take_writer(&mut self) -> Result<Box<Writer>> {
+    /// Sees to it that the list has all nodes and nothing else.
+    #[inline]
+    fn mend_writer(&mut self) -> Result<()> {
         self.context().scope().check_process()?;
-        self.writer.take().map_or_else(|| self.nodes.write(), Ok)
+        if self.writer.is_broken() {
+            self.writer = self.nodes.write()?;
+        }
+        Ok(())
     }
 
     /// Makes the graph ready to replay.
@@ -193,8 +172,8 @@ impl GraphBuilder {
     ///
     /// The driver refuses.
     pub fn finish(mut self) -> Result<Graph> {
-        let recording = self.take_writer()?.close()?;
-        Ok(Graph::new(self.nodes, recording))
+        self.mend_writer()?;
+        Ok(Graph::new(self.nodes, self.writer.close()?))
     }
 
     /// The context that it belongs to.

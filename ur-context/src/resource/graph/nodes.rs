@@ -8,7 +8,11 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
+use level_zero::Events;
+use level_zero::sys::ze_command_list_handle_t;
+
 use crate::resource::buffer::{Block, BlockUse};
+use crate::resource::kernel::{ArgumentStore, SavedLaunch};
 use crate::resource::migrating::KeptBufferUse;
 use crate::submit::{QueueLanes, Recorder, Recording, SavedPlan};
 use crate::timeline::next_id;
@@ -31,20 +35,36 @@ pub(super) struct KeptUse {
     replaces_all: bool,
 }
 
+/// A command that is to become a node, and what it touches besides memory that its caller vouches for.
+pub(super) struct NewNode<'a> {
+    pub(super) command: &'a Command<'a>,
+    pub(super) uses: &'a [BlockUse<'a>],
+    pub(super) migrating: &'a [BufferUse<'a>],
+    pub(super) after: &'a [Node],
+}
+
 #[derive(Default)]
-pub(super) struct NodeBody {
+struct NodeBody {
     /// `None` if the command exists only in the list that first took it.
-    pub(super) plan: Option<SavedPlan>,
-    pub(super) uses: Vec<KeptUse>,
-    pub(super) migrating: Vec<KeptBufferUse>,
+    command: Option<SavedCommand>,
+    uses: Box<[KeptUse]>,
+    migrating: Box<[KeptBufferUse]>,
     /// The last of the nodes that it depends on.
-    pub(super) latest_dependency: Option<usize>,
-    pub(super) is_indirect: bool,
+    latest_dependency: Option<usize>,
+    is_indirect: bool,
+}
+
+enum SavedCommand {
+    Launch(SavedLaunch),
+    Other(Box<SavedPlan>),
 }
 
 pub(super) struct Nodes {
     bodies: Vec<NodeBody>,
-    /// Whether each has a plan.
+    arguments: ArgumentStore,
+    /// How many of those are of launches that updates have replaced.
+    stale_arguments: usize,
+    /// Whether each has its command.
     can_be_rewritten: bool,
     /// Those of a queue that is never used, which plan the commands.
     lanes: QueueLanes,
@@ -55,16 +75,29 @@ pub(super) struct Nodes {
 
 /// A list that takes a graph's nodes, from the first on.
 pub(super) struct Writer {
-    pub(super) recorder: Recorder,
+    recorder: Recorder,
     order: Order,
     written: usize,
     /// How many nodes come before the last barrier.
     fenced: usize,
     /// What the others do to each block, by its address.
     unfenced: HashMap<usize, Touch>,
+    /// Whether an append has failed, which may have left a part of a command in the list.
+    is_broken: bool,
+}
+
+impl NodeBody {
+    fn launch(&mut self) -> Option<&mut SavedLaunch> {
+        if let Some(SavedCommand::Launch(launch)) = &mut self.command { Some(launch) } else { None }
+    }
 }
 
 impl KeptUse {
+    fn of(used: &BlockUse<'_>) -> Self {
+        let (block, range) = (used.block.share_with_graph(), used.range.clone());
+        Self { block, range, touch: used.touch, replaces_all: used.replaces_all }
+    }
+
     pub(super) fn borrowed(&self) -> BlockUse<'_> {
         BlockUse { block: &self.block, range: self.range.clone(), touch: self.touch, replaces_all: self.replaces_all }
     }
@@ -81,7 +114,16 @@ impl KeptUse {
 impl Nodes {
     pub(super) fn new(context: &Context, device: &Device, order: Order) -> Result<Self> {
         let lanes = context.work()?.new_lanes(device, QueueOptions::new().with_engine(Engine::Compute(0)))?;
-        Ok(Self { bodies: Vec::new(), can_be_rewritten: true, lanes, order, id: next_id(), context: context.clone() })
+        Ok(Self {
+            bodies: Vec::new(),
+            arguments: ArgumentStore::default(),
+            stale_arguments: 0,
+            can_be_rewritten: true,
+            lanes,
+            order,
+            id: next_id(),
+            context: context.clone(),
+        })
     }
 
     pub(super) fn context(&self) -> &Context {
@@ -101,70 +143,104 @@ impl Nodes {
         if node.graph == self.id { Ok(node.index) } else { Err(Error::invalid("node", "it is of another graph")) }
     }
 
-    /// The position of the last of these.
-    pub(super) fn latest_of(&self, nodes: &[Node]) -> Result<Option<usize>> {
-        nodes.iter().try_fold(None, |latest: Option<usize>, &node| Ok(latest.max(Some(self.index_of(node)?))))
+    /// Adds a node, and appends it to a list that has all others. The caller vouches for its command.
+    #[inline]
+    pub(super) unsafe fn add(&mut self, new: &NewNode<'_>, writer: &mut Writer) -> Result<Node> {
+        // SAFETY: The caller vouches for the command.
+        let body = unsafe { self.save(new, Some(writer)) }?;
+        Ok(self.push(body))
     }
 
-    /// Checks a command that touches these bytes of blocks, and copies it into an empty body: moving one that has just been
-    /// written stalls the processor. The caller vouches for a launch's arguments.
-    pub(super) unsafe fn prepare(
-        &self,
-        body: &mut NodeBody,
-        command: &Command<'_>,
-        uses: &[BlockUse<'_>],
-        migrating: &[BufferUse<'_>],
-        after: &[Node],
-    ) -> Result<()> {
+    /// Adds a node that follows all others and precedes all later ones, whose commands `append` puts on the list.
+    pub(super) fn add_native(&mut self, writer: &mut Writer, append: impl FnOnce(&Recorder)) -> Result<Node> {
+        let body = || NodeBody { latest_dependency: Some(usize::MAX), is_indirect: true, ..NodeBody::default() };
+        writer.write(&body(), |recorder| {
+            recorder.appender();
+            append(recorder);
+            // It counts as a node before the barrier, so that a list without it is never replayed.
+            let node = self.push(body());
+            recorder.fence().map(|()| node)
+        })
+    }
+
+    /// Gives a node another command, for which the caller vouches. Its dependencies stay.
+    pub(super) unsafe fn replace(&mut self, node: Node, new: &NewNode<'_>) -> Result<()> {
+        let index = self.index_of(node)?;
+        if !self.can_be_rewritten {
+            return Err(cannot_be_rewritten());
+        }
+        // SAFETY: The caller vouches for the command.
+        let mut body = unsafe { self.save(new, None) }?;
+        body.command.as_ref().ok_or_else(cannot_be_rewritten)?;
+        body.latest_dependency = self.bodies[index].latest_dependency;
+        self.stale_arguments += self.bodies[index].launch().map_or(0, |launch| launch.argument_count());
+        self.bodies[index] = body;
+        if self.stale_arguments > self.arguments.len() / 2 + self.bodies.len() {
+            self.arguments.keep_only(self.bodies.iter_mut().filter_map(NodeBody::launch));
+            self.stale_arguments = 0;
+        }
+        Ok(())
+    }
+
+    /// Checks a command, for which the caller vouches, and copies it. A writer is given it too.
+    #[inline(always)]
+    unsafe fn save(&mut self, new: &NewNode<'_>, writer: Option<&mut Writer>) -> Result<NodeBody> {
+        let mut body = NodeBody::default();
+        self.describe(new, &mut body)?;
+        body.command = match new.command {
+            Command::Launch(launch) if !launch.is_empty() => {
+                launch.check(&self.context, self.device())?;
+                // SAFETY: The caller vouches for the arguments.
+                let mut ready = unsafe { launch.make_ready(true) }?;
+                if let Some(writer) = writer {
+                    writer.write(&body, |recorder| {
+                        recorder.keep(launch.native_kernel());
+                        // SAFETY: The list is open and ours alone, and keeps the kernel.
+                        unsafe { ready.append(recorder.appender(), Events::NONE) }
+                    })?;
+                }
+                ready.save(&mut self.arguments).map(SavedCommand::Launch)
+            }
+            command => {
+                let plan = SavedPlan::of(&command.plan(&self.context, &self.lanes, false)?, self.device())?;
+                // SAFETY: The caller vouches for the memory.
+                writer.map(|writer| writer.write(&body, |recorder| unsafe { recorder.append(&plan) })).transpose()?;
+                Some(SavedCommand::Other(Box::new(plan)))
+            }
+        };
+        Ok(body)
+    }
+
+    /// Fills in a node's body, but for its command. Moving one that has just been written would stall the processor.
+    #[inline(always)]
+    fn describe(&self, &NewNode { command, uses, migrating, after }: &NewNode<'_>, body: &mut NodeBody) -> Result<()> {
         self.context.scope().check_process()?;
         if migrating.iter().any(|used| *used.buffer().context() != self.context) {
             return Err(Error::invalid("buffer", "it belongs to another context than the graph"));
         }
         uses.iter().try_for_each(|used| used.block.check_reach(&self.context, self.device()))?;
-        let follows_all = match command {
+        body.latest_dependency = match command {
             Command::Timestamp => return Err(Error::cannot_be_captured()),
-            Command::Barrier => true,
-            Command::Marker => after.is_empty(),
-            _ => false,
+            Command::Barrier => self.bodies.len().checked_sub(1),
+            Command::Marker if after.is_empty() => self.bodies.len().checked_sub(1),
+            _ => None,
         };
-        let latest = self.latest_of(after)?;
-        let launch = if let Command::Launch(launch) = command { Some(launch) } else { None };
-        let (saved, kernel) = (body.plan.insert(SavedPlan::default()), launch.map(|launch| launch.native_kernel()));
-        let is_saved = match command.plan(&self.context, &self.lanes, false) {
-            // SAFETY: The caller vouches for the arguments.
-            Ok(ref plan) => unsafe { saved.take(plan, self.device(), kernel) }?,
-            Err(error) => return Err(error),
-        };
-        if !is_saved {
-            body.plan = None;
+        for &node in after {
+            body.latest_dependency = body.latest_dependency.max(Some(self.index_of(node)?));
         }
-        let keep = |used: &BlockUse<'_>| KeptUse {
-            block: used.block.share_with_graph(),
-            range: used.range.clone(),
-            touch: used.touch,
-            replaces_all: used.replaces_all,
-        };
-        body.uses.extend(uses.iter().map(keep));
-        body.migrating.extend(migrating.iter().map(BufferUse::kept));
-        body.latest_dependency = if follows_all { self.bodies.len().checked_sub(1) } else { latest };
-        body.is_indirect = launch.is_some_and(|launch| launch.is_indirect());
+        body.is_indirect = matches!(command, Command::Launch(launch) if launch.is_indirect());
+        if !uses.is_empty() || !migrating.is_empty() {
+            body.uses = uses.iter().map(KeptUse::of).collect();
+            body.migrating = migrating.iter().map(BufferUse::kept).collect();
+        }
         Ok(())
     }
 
-    pub(super) fn push(&mut self, body: NodeBody) -> Node {
-        self.can_be_rewritten &= body.plan.is_some();
+    #[inline(always)]
+    fn push(&mut self, body: NodeBody) -> Node {
+        self.can_be_rewritten &= body.command.is_some();
         self.bodies.push(body);
         Node { graph: self.id, index: self.bodies.len() - 1 }
-    }
-
-    /// Gives a node another command. Its dependencies stay.
-    pub(super) fn replace(&mut self, node: Node, body: NodeBody) -> Result<()> {
-        let index = self.index_of(node)?;
-        if body.plan.is_none() || !self.can_be_rewritten {
-            return Err(cannot_be_rewritten());
-        }
-        self.bodies[index] = NodeBody { latest_dependency: self.bodies[index].latest_dependency, ..body };
-        Ok(())
     }
 
     pub(super) fn can_be_rewritten(&self) -> bool {
@@ -212,36 +288,60 @@ impl Nodes {
     /// A new list that has all nodes so far.
     pub(super) fn write(&self) -> Result<Box<Writer>> {
         let recorder = self.lanes.start_recording(self.order)?;
-        let mut writer = Writer { recorder, order: self.order, written: 0, fenced: 0, unfenced: HashMap::new() };
+        let (order, unfenced) = (self.order, HashMap::new());
+        let mut writer = Writer { recorder, order, written: 0, fenced: 0, unfenced, is_broken: false };
         for body in &self.bodies {
-            writer.start(body)?;
-            // SAFETY: Whoever added the node vouched for its memory.
-            unsafe { writer.recorder.append(body.plan.as_ref().ok_or_else(cannot_be_rewritten)?) }?;
+            // SAFETY: Whoever added the node vouched for its memory. The list is open and ours alone.
+            writer.write(body, |recorder| unsafe {
+                match body.command.as_ref().ok_or_else(cannot_be_rewritten)? {
+                    SavedCommand::Launch(launch) => {
+                        recorder.keep(launch.kernel());
+                        launch.append(&self.arguments, recorder.appender(), Events::NONE)
+                    }
+                    SavedCommand::Other(plan) => recorder.append(plan),
+                }
+            })?;
         }
         Ok(Box::new(writer))
     }
 }
 
 impl Writer {
-    /// Orders the next node after those that it must follow. The caller then appends it.
-    pub(super) fn start(&mut self, body: &NodeBody) -> Result<()> {
+    /// Has `append` put the next node on the list, after those that it must follow.
+    #[inline(always)]
+    fn write<T>(&mut self, body: &NodeBody, append: impl FnOnce(&mut Recorder) -> Result<T>) -> Result<T> {
+        self.is_broken = true;
+        match self.order {
+            Order::InOrder => self.recorder.fence()?,
+            Order::OutOfOrder => self.fence_if_needed(body)?,
+        }
+        let outcome = append(&mut self.recorder)?;
+        (self.written, self.is_broken) = (self.written + 1, false);
+        Ok(outcome)
+    }
+
+    fn fence_if_needed(&mut self, body: &NodeBody) -> Result<()> {
         let conflicts = |used: &KeptUse| {
             self.unfenced.get(&used.key()).is_some_and(|&earlier| [earlier, used.touch].contains(&Touch::Write))
         };
-        if self.order == Order::InOrder
-            || body.latest_dependency >= Some(self.fenced)
-            || body.uses.iter().any(conflicts)
-        {
+        if body.latest_dependency >= Some(self.fenced) || body.uses.iter().any(conflicts) {
             self.recorder.fence()?;
             self.fenced = self.written;
             self.unfenced.clear();
         }
-        for used in body.uses.iter().filter(|_| self.order != Order::InOrder) {
+        for used in &body.uses {
             let touch = self.unfenced.entry(used.key()).or_insert(used.touch);
             *touch = if used.touch == Touch::Write { Touch::Write } else { *touch };
         }
-        self.written += 1;
         Ok(())
+    }
+
+    pub(super) fn is_broken(&self) -> bool {
+        self.is_broken
+    }
+
+    pub(super) fn native(&self) -> ze_command_list_handle_t {
+        self.recorder.native()
     }
 
     pub(super) fn close(self) -> Result<Recording> {

@@ -11,7 +11,7 @@ use bytemuck::Pod;
 use level_zero::sys::ze_command_list_handle_t;
 use smallvec::SmallVec;
 
-use super::nodes::{KeptUse, Node, NodeBody, Nodes};
+use super::nodes::{KeptUse, NewNode, Node, Nodes};
 use crate::resource::buffer::{BlockUse, submit_using_blocks};
 use crate::resource::command::indirect_launches;
 use crate::resource::migrating::KeptBufferUse;
@@ -161,10 +161,9 @@ impl Graph {
     ///
     /// As [`GraphBuilder::add_using`](crate::GraphBuilder::add_using).
     pub unsafe fn update_using(&mut self, node: Node, command: Command<'_>, uses: &[BufferUse<'_>]) -> Result<()> {
-        let mut body = NodeBody::default();
+        let new = NewNode { command: &command, uses: &command.buffer_uses(), migrating: uses, after: &[] };
         // SAFETY: The caller vouches for the command.
-        unsafe { self.nodes.prepare(&mut body, &command, &command.buffer_uses(), uses, &[]) }?;
-        self.nodes.replace(node, body)?;
+        unsafe { self.nodes.replace(node, &new) }?;
         self.summary = None;
         self.release_lists();
         Ok(())

@@ -4,10 +4,10 @@
 //! then changes the driver's kernel behind the backs of other launches. So the values are saved here. That costs time,
 //! and stops for a kernel whose first launches all give every argument and are not held.
 
+use std::ops::Range;
 use std::ptr;
 
 use level_zero::sys;
-use smallvec::SmallVec;
 
 use crate::Result;
 
@@ -26,7 +26,7 @@ const SHORT: usize = 16;
 /// Every field is of whole words, since copies of odd bytes stall the processor.
 #[derive(Clone)]
 #[repr(usize)]
-enum SavedArg {
+pub(super) enum SavedArg {
     /// With how many of the bytes it has.
     Short([u64; SHORT / 8], usize),
     Long(Box<[u8]>),
@@ -40,8 +40,6 @@ pub(super) struct Arguments {
     launches_left_to_save: Option<u32>,
     /// Whether a late append has replaced them in the driver.
     are_displaced: bool,
-    /// How often the driver has been given any.
-    changes: u64,
 }
 
 impl RawArg<'_> {
@@ -74,17 +72,14 @@ fn explain(error: level_zero::Error, kernel: &level_zero::Kernel, index: usize, 
     error.with_note(&format!("argument {index} of kernel {name:?} was given {size} bytes{expected}"))
 }
 
-/// The arguments of one launch.
-#[derive(Clone, Default)]
-pub(super) struct Snapshot {
-    arguments: SmallVec<[SavedArg; 4]>,
-    changes: u64,
-}
-
 impl SavedArg {
+    #[inline(always)]
     fn of(arg: RawArg<'_>) -> Self {
         match arg {
             RawArg::Bytes(bytes) if let Ok(word) = bytes.try_into() => Self::Short([u64::from_ne_bytes(word), 0], 8),
+            RawArg::Bytes(bytes) if let Ok(half) = bytes.try_into() => {
+                Self::Short([u32::from_le_bytes(half).into(), 0].map(u64::to_le), 4)
+            }
             RawArg::Bytes(bytes) if bytes.len() <= SHORT => {
                 let mut short = [0; SHORT / 8];
                 bytemuck::bytes_of_mut(&mut short)[..bytes.len()].copy_from_slice(bytes);
@@ -106,12 +101,7 @@ impl SavedArg {
 
 impl Arguments {
     pub(super) fn new() -> Self {
-        Self {
-            saved: Vec::new(),
-            launches_left_to_save: Some(LAUNCHES_SAVED_UNASKED),
-            are_displaced: false,
-            changes: 0,
-        }
+        Self { saved: Vec::new(), launches_left_to_save: Some(LAUNCHES_SAVED_UNASKED), are_displaced: false }
     }
 
     /// Gives the driver a launch's `count` arguments, which must suit the kernel. `None` leaves one as it was.
@@ -124,7 +114,6 @@ impl Arguments {
         count: usize,
         given: impl Fn(usize) -> Result<Option<RawArg<'a>>>,
     ) -> Result<()> {
-        self.note_change();
         if self.launches_left_to_save != Some(0) || count != self.saved.len() {
             // SAFETY: The caller vouches for the arguments.
             let outcome = unsafe { self.set_and_save(kernel, count, &given) };
@@ -149,7 +138,7 @@ impl Arguments {
         &mut self,
         kernel: &mut level_zero::Kernel,
         count: usize,
-        given: &dyn Fn(usize) -> Result<Option<RawArg<'a>>>,
+        given: &impl Fn(usize) -> Result<Option<RawArg<'a>>>,
     ) -> Result<()> {
         for index in 0..count.max(self.saved.len()) {
             let Some(arg) = (if index < count { given(index)? } else { None }) else {
@@ -176,27 +165,20 @@ impl Arguments {
         self.launches_left_to_save = None;
     }
 
-    /// Copies them into an empty snapshot, and says whether that has them all. It lacks any that only the driver knows.
-    #[inline]
-    pub(super) fn copy_into(&self, snapshot: &mut Snapshot) -> bool {
-        snapshot.changes = self.changes;
-        snapshot.arguments.extend(self.saved.iter().flatten().cloned());
-        snapshot.arguments.len() == self.saved.len()
-    }
-
-    /// Gives the driver a snapshot for one append, unless it still has those arguments. It must suit the kernel.
-    pub(super) unsafe fn displace(&mut self, kernel: &mut level_zero::Kernel, snapshot: &Snapshot) -> Result<()> {
-        if snapshot.changes == self.changes {
-            return Ok(());
-        }
-        self.are_displaced = true;
-        self.note_change();
-        // SAFETY: The caller vouches for the arguments.
-        snapshot.arguments.iter().enumerate().try_for_each(|(index, arg)| unsafe { arg.raw().give(kernel, index) })
-    }
-
+    /// Adds them to `store` and gives their positions there, unless only the driver knows some.
     #[inline(always)]
-    pub(super) fn note_change(&mut self) {
-        self.changes += 1;
+    pub(super) fn copy_into(&self, store: &mut Vec<SavedArg>) -> Option<Range<usize>> {
+        let start = store.len();
+        self.saved.iter().all(Option::is_some).then(|| {
+            store.extend(self.saved.iter().flatten().cloned());
+            start..store.len()
+        })
+    }
+
+    /// Gives the driver an earlier launch's arguments for one append. They must suit the kernel.
+    pub(super) unsafe fn displace(&mut self, kernel: &mut level_zero::Kernel, arguments: &[SavedArg]) -> Result<()> {
+        self.are_displaced = true;
+        // SAFETY: The caller vouches for the arguments.
+        arguments.iter().enumerate().try_for_each(|(index, arg)| unsafe { arg.raw().give(kernel, index) })
     }
 }

@@ -3,20 +3,14 @@
 use crate::{Error, Result};
 
 /// How many groups of `group` work-items make up `global`.
-#[inline]
+#[inline(always)]
 pub(super) fn group_count(global: [usize; 3], group: [u32; 3]) -> Result<[u32; 3]> {
-    let mut count = [1; 3];
-    for axis in 0..3 {
-        let (items, size) = (global[axis], group[axis] as usize);
-        if items == size {
-            continue;
-        }
-        if size == 0 || items % size != 0 {
-            return Err(uneven(global, group));
-        }
-        count[axis] = u32::try_from(items / size).map_err(|_| too_many(global, group))?;
-    }
-    Ok(count)
+    let along = |items: usize, size: u32| match size as usize {
+        size if size == items => Ok(1),
+        size if size == 0 || !items.is_multiple_of(size) => Err(uneven(global, group)),
+        size => u32::try_from(items / size).map_err(|_| too_many(global, group)),
+    };
+    Ok([along(global[0], group[0])?, along(global[1], group[1])?, along(global[2], group[2])?])
 }
 
 /// A group size for a launch too wide for the driver to be asked: the largest divisors that the limits allow.

@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::{ptr, slice};
 
 use bytemuck::Pod;
+use level_zero::sys::ze_group_count_t;
 use level_zero::{Appender, Events};
-use process_sync::Mutex;
+use process_sync::MutexGuard;
 
-use super::arguments::{RawArg, Snapshot};
+use super::arguments::RawArg;
 use super::function::Kernel;
 use super::large_buffers;
+use super::saved::{ArgumentStore, HeldLaunch, SavedLaunch};
 use super::state::{Shape, State};
-use crate::lane::{Launcher, Resource};
+use crate::lane::Launcher;
 use crate::profiler::Work;
 use crate::resource::buffer::{BlockUse, Buffer, BufferArg, Slice, SliceMut};
 use crate::{Context, Device, Error, Result};
@@ -173,80 +175,62 @@ impl<'a> Launch<'a> {
     }
 
     /// What keeps the driver's kernel alive, but not the context.
-    pub(crate) fn native_kernel(&self) -> Resource {
-        Arc::clone(self.kernel.state()) as Resource
+    pub(crate) fn native_kernel(&self) -> &Arc<impl Send + Sync + use<>> {
+        self.kernel.state()
     }
 
-    /// The arguments must suit the kernel.
+    /// Sets the kernel up for this launch, whose arguments must suit it.
     #[inline(always)]
-    unsafe fn set_arguments(&self, state: &mut State) -> Result<()> {
+    pub(crate) unsafe fn make_ready(&self, will_be_saved: bool) -> Result<ReadyLaunch<'_>> {
+        let mut state = self.kernel.state().lock();
+        let groups = state.set_shape(&self.shape)?;
         let (arguments, kernel) = state.arguments();
+        if will_be_saved {
+            arguments.save_from_now_on();
+        }
         // SAFETY: The caller vouches for the arguments.
-        unsafe { arguments.set(kernel, self.args.len(), |index| self.args[index].raw(index)) }
+        unsafe { arguments.set(kernel, self.args.len(), |index| self.args[index].raw(index)) }?;
+        Ok(ReadyLaunch { launch: self, state, groups })
+    }
+}
+
+/// A launch whose kernel is set up. That stays locked, since an append copies the kernel's state.
+pub(crate) struct ReadyLaunch<'a> {
+    launch: &'a Launch<'a>,
+    state: MutexGuard<'a, State>,
+    groups: ze_group_count_t,
+}
+
+impl ReadyLaunch<'_> {
+    /// The contract is that of [`Appender`].
+    #[inline(always)]
+    pub(crate) unsafe fn append(&mut self, list: Appender, events: Events<'_>) -> Result<()> {
+        // SAFETY: The caller vouches for the list, and the lock keeps other threads off the kernel.
+        Ok(unsafe { list.launch(self.state.native().raw(), &self.groups, self.launch.shape.cooperative, events) }?)
+    }
+
+    /// Gives `None` if the launch depends on what only the driver knows.
+    #[inline(always)]
+    pub(crate) fn save(mut self, store: &mut ArgumentStore) -> Option<SavedLaunch> {
+        SavedLaunch::of((self.launch.kernel.state(), &mut self.state), &self.launch.shape, store)
     }
 }
 
 impl Launcher for Launch<'_> {
-    /// The kernel is set up and appended under one lock, since an append copies the kernel's state.
     #[inline(always)]
     unsafe fn append(&self, list: Appender, events: Events<'_>) -> Result<()> {
-        let mut state = self.kernel.state().lock();
-        let groups = state.set_shape(&self.shape)?;
         // SAFETY: The caller vouches for the list and the arguments.
-        unsafe {
-            self.set_arguments(&mut state)?;
-            Ok(list.launch(state.native().raw(), &groups, self.shape.cooperative, events)?)
-        }
+        unsafe { self.make_ready(false)?.append(list, events) }
     }
 
     unsafe fn save(&self) -> Result<Option<Box<dyn Launcher + Send>>> {
-        let mut state = self.kernel.state().lock();
-        // Whoever else has the kernel may be changing it at the time of a late append.
-        if state.is_shared() {
-            return Ok(None);
-        }
-        state.set_shape(&self.shape)?;
-        state.arguments().0.save_from_now_on();
+        let mut store = ArgumentStore::default();
         // SAFETY: The caller vouches for the arguments.
-        unsafe { self.set_arguments(&mut state) }?;
-        let (kernel, arguments) = (Arc::clone(self.kernel.state()), Snapshot::default());
-        let mut saved = Box::new(SavedLaunch { state: kernel, shape: self.shape, arguments });
-        Ok(state.arguments().0.copy_into(&mut saved.arguments).then_some(saved as _))
+        let saved = unsafe { self.make_ready(true) }?.save(&mut store);
+        Ok(saved.map(|saved| Box::new(HeldLaunch(saved, store)) as _))
     }
 
     fn work(&self) -> Work {
         Work::Kernel { name: self.kernel.state().lock().name(), items: self.shape.global }
-    }
-}
-
-/// A launch that owns its arguments. It keeps the driver's kernel alive, but not the context.
-#[derive(Clone)]
-struct SavedLaunch {
-    state: Arc<Mutex<State>>,
-    shape: Shape,
-    arguments: Snapshot,
-}
-
-impl Launcher for SavedLaunch {
-    unsafe fn append(&self, list: Appender, events: Events<'_>) -> Result<()> {
-        let mut state = self.state.lock();
-        let groups = state.set_shape(&self.shape)?;
-        if state.is_shared() {
-            state.arguments().0.note_change();
-        }
-        let (arguments, kernel) = state.arguments();
-        // SAFETY: The caller vouches for the list, and the launch that was saved for the arguments.
-        unsafe {
-            arguments.displace(kernel, &self.arguments)?;
-            Ok(list.launch(kernel.raw(), &groups, self.shape.cooperative, events)?)
-        }
-    }
-
-    unsafe fn save(&self) -> Result<Option<Box<dyn Launcher + Send>>> {
-        Ok(Some(Box::new(self.clone())))
-    }
-
-    fn work(&self) -> Work {
-        Work::Kernel { name: self.state.lock().name(), items: self.shape.global }
     }
 }

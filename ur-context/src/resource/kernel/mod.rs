@@ -9,6 +9,7 @@ mod geometry;
 mod large_buffers;
 mod launch;
 mod module;
+mod saved;
 mod state;
 
 use std::ffi::CString;
@@ -16,6 +17,7 @@ use std::ffi::CString;
 pub use function::{CachePreference, Kernel};
 pub use launch::{Arg, Launch};
 pub use module::{Module, ModuleSource};
+pub(crate) use saved::{ArgumentStore, SavedLaunch};
 pub use state::KernelProperties;
 
 use crate::{Error, Result};
