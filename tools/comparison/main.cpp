@@ -123,10 +123,12 @@ std::vector<Contender> all_contenders(const Options &options) {
   return all;
 }
 
-// Each contender's time for one case: the median of the rounds, or not a number if it failed or took no part.
-std::vector<double> compare(std::vector<Contender> &contenders, const std::vector<Case> &cases, size_t index,
+using Rounds = std::vector<double>;
+
+// Each contender's time for one case in each round. It has none if it failed or took no part.
+std::vector<Rounds> compare(std::vector<Contender> &contenders, const std::vector<Case> &cases, size_t index,
                             const Options &options) {
-  std::vector<std::vector<double>> samples(contenders.size());
+  std::vector<Rounds> samples(contenders.size());
   std::vector<size_t> order(contenders.size());
   std::iota(order.begin(), order.end(), 0);
   std::minstd_rand random(index + 1);
@@ -139,12 +141,24 @@ std::vector<double> compare(std::vector<Contender> &contenders, const std::vecto
       }
     }
   }
-  std::vector<double> times;
-  for (std::vector<double> &rounds : samples) {
-    std::ranges::sort(rounds);
-    times.push_back(rounds.size() < options.rounds ? NAN : rounds[options.fastest ? 0 : rounds.size() / 2]);
+  for (Rounds &rounds : samples) {
+    if (rounds.size() < options.rounds) rounds.clear();
   }
-  return times;
+  return samples;
+}
+
+// The median or the fastest.
+double typical(Rounds rounds, const Options &options) {
+  std::ranges::sort(rounds);
+  return rounds.empty() ? NAN : rounds[options.fastest ? 0 : rounds.size() / 2];
+}
+
+// The median of each round's own ratio, since a machine's speed can halve from one round to the next.
+double typical_ratio(const Rounds &theirs, const Rounds &ours, const Options &options) {
+  if (options.fastest || theirs.empty() || ours.empty()) return typical(theirs, options) / typical(ours, options);
+  Rounds ratios(ours.size());
+  std::ranges::transform(theirs, ours, ratios.begin(), std::divides());
+  return typical(ratios, options);
 }
 
 unsigned count_in(const char *text, const std::string &option) {
@@ -171,7 +185,7 @@ Options parse(int count, char **arguments) {
   }
   if (optind + 1 != count) fail("unexpected argument; see --help");
   options.folder = arguments[optind];
-  if (options.rounds == 0) options.rounds = options.on_card ? 5 : 9;
+  if (options.rounds == 0) options.rounds = 15;
   return options;
 }
 
@@ -190,13 +204,13 @@ public:
     std::printf("%10s%8s\n", "Best", "Target");
   }
 
-  void add(const Case &that, const std::vector<double> &times) {
+  void add(const Case &that, const std::vector<Rounds> &samples) {
     const auto ratio_to = [&](Role role) {
       double best = NAN;
-      for (size_t who = 0; who < times.size(); ++who) {
-        if (contenders[who].role == role) best = std::fmin(best, times[who]);
+      for (size_t who = 0; who < samples.size(); ++who) {
+        if (contenders[who].role == role) best = std::fmin(best, typical_ratio(samples[who], samples.back(), options));
       }
-      return best / times.back();
+      return best;
     };
     const double ratio = std::fmin(ratio_to(Role::Default), ratio_to(Role::Tuned));
     const bool is_met = ratio >= that.target, is_slower = ratio_to(Role::Baseline) * allowed_slowdown < 1;
@@ -204,9 +218,9 @@ public:
     if (!std::isnan(ratio)) ratios.push_back(ratio);
 
     std::printf("%-56s", that.name.c_str());
-    for (size_t who = 0; who < times.size(); ++who) {
+    for (size_t who = 0; who < samples.size(); ++who) {
       const char *instead = contenders[who].takes_part_in(that) ? "failed" : "-";
-      std::isnan(times[who]) ? std::printf("%12s", instead) : std::printf("%12.1f", times[who]);
+      samples[who].empty() ? std::printf("%12s", instead) : std::printf("%12.1f", typical(samples[who], options));
     }
     if (!options.on_card) std::printf("%10.2f", ratio_to(Role::Default));
     if (has_baseline()) std::printf("%10.2f", ratio_to(Role::Baseline));
