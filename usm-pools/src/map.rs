@@ -1,6 +1,6 @@
 //! Finds a block's pool from its address alone.
 //!
-//! Two radix maps answer a free without a lock. One leads to slabs, and is exact. The other remembers where other
+//! Two sparse maps answer a free without a lock. One leads to slabs, and is exact. The other remembers where other
 //! blocks start; it is only a hint, which the pool checks under its lock. Driver allocations may lie 512 bytes apart,
 //! so several can share a hint, and the directory of segments has the last word.
 
@@ -13,9 +13,9 @@ use process_sync::Mutex;
 
 use crate::class::{LARGEST, PAGE};
 use crate::pool::Pool;
-use crate::radix::{Radix, Zeroed};
 use crate::ranks;
 use crate::slab::{Header, Slab, SmallBlock};
+use crate::sparse::{SparseMap, Zeroed};
 use crate::thread_index::Lookup;
 
 struct Hint {
@@ -34,14 +34,18 @@ struct Listing {
 
 /// A pool is freed only after it has left the map, and every [`Lookup`] that could have found it has ended.
 pub(crate) struct AddressMap {
-    slabs: Radix<AtomicPtr<Header>, { PAGE.ilog2() }>,
-    hints: Radix<Hint, { LARGEST.ilog2() }>,
+    slabs: SparseMap<AtomicPtr<Header>, { PAGE.ilog2() }>,
+    hints: SparseMap<Hint, { LARGEST.ilog2() }>,
     segments: Mutex<BTreeMap<usize, Listing>>,
 }
 
 impl AddressMap {
     pub(crate) fn new() -> Self {
-        Self { slabs: Radix::new(), hints: Radix::new(), segments: Mutex::new(ranks::DIRECTORY, BTreeMap::new()) }
+        Self {
+            slabs: SparseMap::new(),
+            hints: SparseMap::new(),
+            segments: Mutex::new(ranks::DIRECTORY, BTreeMap::new()),
+        }
     }
 
     #[inline(always)]

@@ -4,7 +4,10 @@
 //! Each free range is also in one bin of its area. Bins are sixteen to each doubling of size, and a bitmap says which
 //! hold anything, so the time that a search takes does not depend on the number of ranges. The
 //! exception is each area's newest free range, which stays loose because the next operation is likely to change it.
+//!
+//! Which bins are empty follows no pattern that a processor can learn, so they are kept up without branches.
 
+use std::hint::select_unpredictable;
 use std::iter;
 
 use crate::class::GRANULE;
@@ -83,7 +86,7 @@ impl Range {
 
     #[inline]
     pub(crate) fn covers_segment(&self) -> bool {
-        self.before == NONE && self.after == NONE
+        self.before & self.after == NONE
     }
 
     pub(crate) fn end(&self) -> usize {
@@ -105,9 +108,15 @@ impl Range {
         self.size >= size + self.padding_for(align)
     }
 
+    /// By size, and then by address.
     #[inline]
-    pub(crate) fn rank(&self) -> (usize, usize) {
-        (self.size, self.start)
+    pub(crate) fn rank(&self) -> u128 {
+        (self.size as u128) << 64 | self.start as u128
+    }
+
+    /// Whether every range of this one's bin is larger than the other.
+    pub(crate) fn is_in_bin_above(&self, other: &Self) -> bool {
+        Bins::of(self.size) > Bins::of(other.size)
     }
 
     #[inline]
@@ -123,6 +132,28 @@ pub(crate) enum Search {
     Thorough,
     /// Thorough, for a request that takes any range rather than fail.
     LastResort,
+}
+
+/// A request, and the range of the lowest rank so far that holds it.
+struct Best {
+    size: usize,
+    align: usize,
+    id: u32,
+    rank: u128,
+}
+
+impl Best {
+    #[inline(always)]
+    fn new(size: usize, align: usize) -> Self {
+        Self { size, align, id: NONE, rank: u128::MAX }
+    }
+
+    #[inline(always)]
+    fn consider(&mut self, id: u32, range: &Range) {
+        let is_better = range.holds(self.size, self.align) & (range.rank() < self.rank);
+        self.id = select_unpredictable(is_better, id, self.id);
+        self.rank = select_unpredictable(is_better, range.rank(), self.rank);
+    }
 }
 
 struct Bins {
@@ -206,16 +237,16 @@ impl Ranges {
     #[inline(always)]
     pub(crate) fn find(&self, area: Area, size: usize, align: usize, search: Search) -> Option<u32> {
         let bins = &self.bins[area as usize];
-        let loose = self.get(bins.loose).filter(|range| range.holds(size, align));
-        let binned = if bins.occupied_words == 0 { None } else { self.find_in_bins(bins, size, align, search) };
-        match (binned, loose) {
-            (Some(id), Some(loose)) if loose.rank() > self[id].rank() => binned,
-            (_, Some(_)) => Some(bins.loose),
-            (_, None) => binned,
+        let mut best = Best::new(size, align);
+        if bins.occupied_words != 0 {
+            self.find_in_bins(bins, &mut best, search);
         }
+        self.get(bins.loose).inspect(|loose| best.consider(bins.loose, loose));
+        (best.id != NONE).then_some(best.id)
     }
 
-    /// The free ranges that hold `size` bytes at `align`, among the loose one and the first `most` in the bins.
+    /// The free ranges that hold `size` bytes at `align`, among the loose one and then the first `most` in the bins,
+    /// the smallest bin first.
     pub(crate) fn holding(&self, area: Area, size: usize, align: usize, most: usize) -> impl Iterator<Item = u32> {
         let bins = &self.bins[area as usize];
         let occupied =
@@ -226,23 +257,19 @@ impl Ranges {
         linked(bins.loose).into_iter().chain(binned.take(most)).filter(move |&id| self[id].holds(size, align))
     }
 
-    fn find_in_bins(&self, bins: &Bins, size: usize, align: usize, search: Search) -> Option<u32> {
+    #[inline(always)]
+    fn find_in_bins(&self, bins: &Bins, best: &mut Best, search: Search) {
         let limit = if search == Search::Quick { GLANCE } else { usize::MAX };
-        let mut bin = Bins::of(size);
-        loop {
-            bin = bins.first_occupied_from(bin)?;
-            let (mut best, mut best_key) = (NONE, (usize::MAX, 0));
+        let mut from = Bins::of(best.size);
+        while best.id == NONE
+            && let Some(bin) = bins.first_occupied_from(from)
+        {
             let (mut id, mut seen) = (bins.heads[bin], 0);
             while let Some(range) = self.get(id).filter(|_| seen < limit) {
-                if range.holds(size, align) && range.rank() < best_key {
-                    (best, best_key) = (id, range.rank());
-                }
+                best.consider(id, range);
                 (id, seen) = (range.next_free, seen + 1);
             }
-            if best != NONE {
-                return Some(best);
-            }
-            bin += 1;
+            from = bin + 1;
         }
     }
 
@@ -421,40 +448,37 @@ impl Ranges {
         }
     }
 
+    #[inline]
     fn put_in_bin(&mut self, id: u32) {
-        let range = &mut self.ranges[id];
+        let range = &self.ranges[id];
         let (bins, bin) = (&mut self.bins[range.area as usize], Bins::of(range.size));
         if bins.heads.is_empty() {
             bins.heads = vec![NONE; BINS];
         }
         let head = std::mem::replace(&mut bins.heads[bin], id);
+        bins.occupied[bin / 64] |= 1 << (bin % 64);
+        bins.occupied_words |= 1 << (bin / 64);
+        self.ranges[linked_or(head, id)].previous_free = id;
+        let range = &mut self.ranges[id];
         (range.bin, range.previous_free, range.next_free) = (bin as u16, NONE, head);
-        if head == NONE {
-            bins.occupied[bin / 64] |= 1 << (bin % 64);
-            bins.occupied_words |= 1 << (bin / 64);
-        } else {
-            self.ranges[head].previous_free = id;
-        }
     }
 
+    #[inline]
     fn take_from_bin(&mut self, id: u32) {
         let Range { previous_free, next_free, area, bin, .. } = self[id];
-        if next_free != NONE {
-            self.ranges[next_free].previous_free = previous_free;
-        }
-        if previous_free != NONE {
-            self.ranges[previous_free].next_free = next_free;
-            return;
-        }
+        self.ranges[linked_or(next_free, id)].previous_free = previous_free;
+        self.ranges[linked_or(previous_free, id)].next_free = next_free;
         let (bins, bin) = (&mut self.bins[area as usize], usize::from(bin));
-        bins.heads[bin] = next_free;
-        if next_free == NONE {
-            bins.occupied[bin / 64] &= !(1 << (bin % 64));
-            if bins.occupied[bin / 64] == 0 {
-                bins.occupied_words &= !(1 << (bin / 64));
-            }
-        }
+        bins.heads[bin] = select_unpredictable(previous_free == NONE, next_free, bins.heads[bin]);
+        bins.occupied[bin / 64] &= !(u64::from(bins.heads[bin] == NONE) << (bin % 64));
+        bins.occupied_words &= !(u64::from(bins.occupied[bin / 64] == 0) << (bin / 64));
     }
+}
+
+/// The range that a link leads to, or else one whose links do not matter.
+#[inline(always)]
+fn linked_or(link: u32, other: u32) -> u32 {
+    select_unpredictable(link == NONE, other, link)
 }
 
 impl std::ops::Index<u32> for Ranges {

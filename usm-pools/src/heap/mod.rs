@@ -20,7 +20,7 @@ use process_sync::{Birth, Mutex};
 use crate::cache::CachedBlocks;
 use crate::class::is_default_alignment;
 use crate::map::AddressMap;
-use crate::pool::{Locked, Pool, Shape};
+use crate::pool::{Pool, Shape};
 use crate::ranges::Search;
 use crate::thread_index::{self, Entry, Lookup};
 use crate::{AllocOptions, Error, PoolStats, Result, ranks};
@@ -110,14 +110,16 @@ impl Heap {
         }
     }
 
-    /// Serves a plain request above 1 MiB from the room that the pool has, by the shortest way. `None` means only that
-    /// [`allocate`](Self::allocate) has to be asked.
+    /// Serves a plain request that is above 1 MiB, or of a pool that keeps [whole](crate::Strategy::Whole) blocks, from
+    /// the room that the pool has, by the shortest way. `None` means only that [`allocate`](Self::allocate) has to be asked.
     #[inline(always)]
     pub fn allocate_large(&self, pool: &Pool, size: usize, align: usize) -> Option<NonNull<u8>> {
-        if !pool.is_plainly_large(size, align) || self.check_pool(pool).is_err() {
-            return None;
+        self.check_pool(pool).ok()?;
+        if pool.is_plainly_large(size, align) {
+            pool.allocate_plainly_large(&self.map, size).map(pointer)
+        } else {
+            pool.keeps_whole_blocks.then(|| pool.allocate_whole(&self.map, size, align))?.map(pointer)
         }
-        pool.allocate_plainly_large(&self.map, size).map(pointer)
     }
 
     /// Allocates a block. Its address and capacity are multiples of 256 bytes.
@@ -194,19 +196,12 @@ impl Heap {
         if self.map.slab(address, &lookup).is_none()
             && let Some((pool, id)) = self.map.hint(address, &lookup)
         {
-            let Some(locked) = pool.free_latest_or_lock(&self.map, address) else { return Ok(()) };
-            return self.free_hinted(locked, id, address, &lookup);
+            let mut locked = pool.lock_to_free(&self.map);
+            if locked.free_hinted(id, address).is_some() {
+                return self.unlock(locked).map(drop);
+            }
         }
         self.free_any(address, &lookup)
-    }
-
-    #[inline(never)]
-    fn free_hinted(&self, mut locked: Locked<'_>, id: u32, address: usize, lookup: &Lookup) -> Result<()> {
-        if locked.free_large(id, address).is_some() {
-            return self.unlock(locked).map(drop);
-        }
-        drop(locked);
-        self.free_any(address, lookup)
     }
 
     #[inline(never)]

@@ -1,9 +1,22 @@
 //! Blocks that are ranges of their own: large, whole and direct ones.
 
 use super::placement::Fit;
-use super::{Locked, Shape};
+use super::{Locked, Pool, Shape};
+use crate::AllocOptions;
 use crate::class::LARGEST;
-use crate::ranges::{Range, Status};
+use crate::map::AddressMap;
+use crate::ranges::{Area, Range, Search, Status};
+
+impl Pool {
+    /// Serves a valid request from an idle whole block, if the best fit will do.
+    #[inline(never)]
+    pub(crate) fn allocate_whole(&self, map: &AddressMap, size: usize, align: usize) -> Option<usize> {
+        let mut locked = self.lock(map);
+        let shape = Shape::new(size, AllocOptions::new().with_align(align), &locked.state.source.options).ok()?;
+        let fit = (shape.area == Area::Whole).then(|| locked.place_at_once(&shape, Area::Whole, Search::Quick))??;
+        Some(locked.take_block(fit, &shape))
+    }
+}
 
 impl Locked<'_> {
     /// Serves a request from the free range that has been chosen for it.

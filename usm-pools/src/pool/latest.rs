@@ -9,6 +9,9 @@ use crate::class::GRANULE;
 use crate::map::AddressMap;
 use crate::ranges::{Area, Search, Status};
 
+/// A cut that was put off in vain costs more than one that was not, so after it this many are made at once.
+const CUTS_AFTER_A_MISS: u8 = 16;
+
 /// A live block whose range is still free.
 #[derive(Clone, Copy)]
 pub(super) struct Latest {
@@ -24,29 +27,38 @@ impl Pool {
         let mut locked = self.lock(map);
         let fit = locked.place_at_once(&Shape::large(requested), Area::Large, Search::Quick)?;
         let address = locked.range(fit.range).start;
-        locked.state.latest = Some(Latest { fit, address, requested });
+        if let Some(left) = locked.state.cuts_at_once.checked_sub(1) {
+            locked.state.cuts_at_once = left;
+            locked.take_range(fit, GRANULE, Status::Live, requested);
+        } else {
+            locked.state.latest = Some(Latest { fit, address, requested });
+        }
         locked.count_block(fit.range, address, requested);
         Some(address)
     }
 
-    /// Frees the latest block if it is at this address. Otherwise it gives the pool, as [`lock`](Self::lock) does.
+    /// As [`lock`](Self::lock), for a caller that goes on with [`free_hinted`](Locked::free_hinted).
     #[inline(always)]
-    pub(crate) fn free_latest_or_lock<'a>(&'a self, map: &'a AddressMap, address: usize) -> Option<Locked<'a>> {
-        let mut locked = Locked { pool: self, map, state: self.state.lock() };
-        let Some(Latest { fit, requested, .. }) = locked.state.latest.take_if(|latest| latest.address == address)
-        else {
-            locked.cut_latest();
-            return Some(locked);
-        };
-        locked.tally().live.subtract(requested);
-        locked.state.counts.large_frees += 1;
-        locked.note_passing_use(fit);
-        None
+    pub(crate) fn lock_to_free<'a>(&'a self, map: &'a AddressMap) -> Locked<'a> {
+        Locked { pool: self, map, state: self.state.lock() }
     }
 }
 
 impl Locked<'_> {
-    /// Brings the ranges up to date, which everything but the two functions above relies on.
+    /// Frees the latest block if it is at this address, and is otherwise [`free_large`](Self::free_large).
+    #[inline(always)]
+    pub(crate) fn free_hinted(&mut self, id: u32, address: usize) -> Option<()> {
+        let Some(Latest { fit, requested, .. }) = self.state.latest.take_if(|latest| latest.address == address) else {
+            self.cut_latest();
+            return self.free_large(id, address);
+        };
+        self.tally().live.subtract(requested);
+        self.state.counts.large_frees += 1;
+        self.note_passing_use(fit);
+        Some(())
+    }
+
+    /// Brings the ranges up to date, which everything but the functions above relies on.
     #[inline(always)]
     pub(super) fn cut_latest(&mut self) {
         if self.state.latest.is_some() {
@@ -58,6 +70,7 @@ impl Locked<'_> {
     fn cut_out_of_line(&mut self) {
         if let Some(Latest { fit, requested, .. }) = self.state.latest.take() {
             self.take_range(fit, GRANULE, Status::Live, requested);
+            self.state.cuts_at_once = CUTS_AFTER_A_MISS;
         }
     }
 }

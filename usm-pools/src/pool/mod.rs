@@ -49,6 +49,7 @@ pub struct Pool {
     shared_limit: usize,
     pub(crate) label: u64,
     hot_path: bool,
+    pub(crate) keeps_whole_blocks: bool,
     /// By thread index. They are owned by `State::caches`.
     caches: Box<[AtomicPtr<ThreadCache>; THREADS]>,
     pub(crate) heap: u64,
@@ -60,6 +61,8 @@ pub struct Pool {
 pub(crate) struct State {
     pub(crate) source: Arc<Source>,
     latest: Option<Latest>,
+    /// How many more large blocks do not become the latest.
+    cuts_at_once: u8,
     ranges: Ranges,
     segments: Table<Option<Segment>>,
     risk: Risk,
@@ -107,11 +110,13 @@ struct Counts {
 impl Pool {
     pub(crate) fn new(heap: u64, serial: u64, source: Source) -> Self {
         let (shared_limit, PoolOptions { label, hot_path, .. }) = (shared_limit(&source.options), source.options);
+        let keeps_whole_blocks = source.options.strategy == Strategy::Whole;
         // Made on the heap, since the first allocation may come from a thread with a tiny stack.
         let caches: Box<[_]> = (0..THREADS).map(|_| AtomicPtr::new(ptr::null_mut())).collect();
         let state = State {
             source: Arc::new(source),
             latest: None,
+            cuts_at_once: 0,
             ranges: Ranges::new(),
             segments: Table::default(),
             risk: Risk::default(),
@@ -128,6 +133,7 @@ impl Pool {
             shared_limit,
             label,
             hot_path,
+            keeps_whole_blocks,
             caches: caches.try_into().expect("there is one for each thread"),
             heap,
             serial,

@@ -110,8 +110,15 @@ impl Locked<'_> {
             let room = state.risk.granted + state.source.stranding_room(shape.purpose(fit.risk));
             (fit.risk == 0 || state.risk.bytes + fit.risk <= room) && self.suits(*fit, shape)
         };
-        let fits = state.ranges.holding(area, shape.size, shape.align, CANDIDATES).map(|id| self.fit(id, shape));
-        let fit = fits.filter(is_allowed).min_by_key(|fit| state.ranges[fit.range].rank())?;
+        let mut best: Option<Fit> = None;
+        for id in state.ranges.holding(area, shape.size, shape.align, CANDIDATES) {
+            match best.map(|best| &state.ranges[best.range]) {
+                Some(best) if state.ranges[id].is_in_bin_above(best) => break,
+                Some(best) if state.ranges[id].rank() > best.rank() => {}
+                _ => best = Some(self.fit(id, shape)).filter(is_allowed).or(best),
+            }
+        }
+        let fit = best?;
         self.secure_grant(fit.risk, shape.purpose(fit.risk)).then_some(fit)
     }
 
@@ -209,6 +216,6 @@ fn unit(shape: &Shape) -> usize {
 
 fn suits_whole(free: &Range, shape: &Shape) -> bool {
     free.size <= shape.size + shape.size / 4
-        && free.start.is_multiple_of(shape.align)
+        && free.start & (shape.align - 1) == 0
         && (free.size <= SHAREABLE || shape.size > SHAREABLE)
 }
