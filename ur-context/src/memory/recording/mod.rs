@@ -6,6 +6,8 @@
 mod python;
 mod stacks;
 mod trace_file;
+#[cfg(target_arch = "x86_64")]
+mod walker;
 
 use std::cell::Cell;
 use std::collections::HashMap;

@@ -40,9 +40,11 @@ impl Stack {
     /// Each frame takes time to unwind, so this and its callers in this module have none of their own.
     #[inline(always)]
     pub(super) fn of_this_thread(with_python: bool) -> Self {
-        let mut frames = [ptr::null_mut(); MOST_FRAMES];
-        // SAFETY: The array has room for that many addresses.
-        let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MOST_FRAMES as i32) };
+        #[cfg(target_arch = "x86_64")]
+        let walked = super::walker::return_addresses();
+        #[cfg(not(target_arch = "x86_64"))]
+        let walked = None;
+        let return_addresses = if let Some(walked) = walked { walked } else { from_c_library() };
         let mut python_frames = String::new();
         if with_python {
             python::each_frame(|name, file, line| {
@@ -51,8 +53,17 @@ impl Stack {
                 }
             });
         }
-        Self { return_addresses: frames[..count as usize].iter().map(|frame| frame.addr()).collect(), python_frames }
+        Self { return_addresses, python_frames }
     }
+}
+
+/// The caller's return addresses, innermost first.
+#[inline(always)]
+pub(super) fn from_c_library() -> Vec<usize> {
+    let mut frames = [ptr::null_mut(); MOST_FRAMES];
+    // SAFETY: The array has room for that many addresses.
+    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), MOST_FRAMES as i32) };
+    frames[..count as usize].iter().map(|frame| frame.addr()).collect()
 }
 
 #[derive(Default)]
@@ -73,7 +84,7 @@ struct Module {
 
 impl StackTable {
     /// Adds the lines that define the stack to `lines`, if it is new.
-    pub(super) fn id_of(&mut self, stack: Stack, lines: &mut String) -> u64 {
+    pub(super) fn id_of(&mut self, mut stack: Stack, lines: &mut String) -> u64 {
         if let Some(&id) = self.ids.get(&stack) {
             return id;
         }
@@ -88,6 +99,7 @@ impl StackTable {
         }
         self.last_id += 1;
         *lines += &format!("# stack {}{frames}{}\n", self.last_id, stack.python_frames);
+        stack.return_addresses.shrink_to_fit();
         self.ids.insert(stack, self.last_id);
         self.last_id
     }

@@ -1,0 +1,213 @@
+//! Walks this thread's stack with `framehop`, which remembers the rule for each return address.
+//!
+//! The C library's unwinder interprets each frame's tables anew, and takes ten times as long. But it also follows fibres,
+//! generated code and frames that need any register, so a walk that meets one of those gives nothing.
+
+use std::arch::asm;
+use std::cell::RefCell;
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::{ptr, slice};
+
+use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
+use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
+use libc::dl_phdr_info;
+
+use super::stacks::MOST_FRAMES;
+
+/// A walk needs less of the stack than this, even in a debug build.
+const ROOM_TO_WALK: u64 = 128 << 10;
+
+thread_local! {
+    static STACK: Range<u64> = this_threads_stack();
+    static WALKER: RefCell<Option<Walker>> = const { RefCell::new(None) };
+}
+
+struct Walker {
+    /// It borrows the tables of libraries, and so is used only while no library has been unloaded since `unloads`.
+    unwinder: UnwinderX86_64<&'static [u8]>,
+    unloads: u64,
+    /// The code that it has tables for.
+    code: Vec<Range<u64>>,
+    rules: CacheX86_64,
+}
+
+/// The caller's return addresses, innermost first.
+#[inline(never)]
+pub(super) fn return_addresses() -> Option<Vec<usize>> {
+    let (instruction, stack, frame);
+    // SAFETY: It only reads registers.
+    unsafe {
+        asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp", out("rax") instruction, out("rcx") stack, out("rdx") frame,
+            options(nomem, nostack, preserves_flags));
+    }
+    let in_use = STACK.with(|all| (all.start + ROOM_TO_WALK..all.end).contains(&stack).then_some(stack..all.end))?;
+    let mut addresses = Vec::with_capacity(MOST_FRAMES);
+    let walk = |walker: &RefCell<Option<Walker>>| {
+        let mut walker = walker.try_borrow_mut().ok()?;
+        // No library is unloaded during a visit, even to another.
+        find_in_libraries(|first| {
+            walker.take_if(|walker| walker.unloads != first.dlpi_subs);
+            let walker = walker.get_or_insert_with(|| Walker::new(first.dlpi_subs));
+            Some(walker.walk(UnwindRegsX86_64::new(instruction, stack, frame), &in_use, &mut addresses))
+        })?
+    };
+    // The walk reads this frame, which the use of `addresses` keeps until then.
+    WALKER.try_with(walk).ok()?.map(|()| addresses)
+}
+
+impl Walker {
+    fn new(unloads: u64) -> Self {
+        let (unwinder, rules) = (UnwinderX86_64::new(), CacheX86_64::new());
+        Self { unwinder, unloads, code: Vec::new(), rules }
+    }
+
+    /// `in_use` is the live part of this thread's stack.
+    fn walk(&mut self, mut registers: UnwindRegsX86_64, in_use: &Range<u64>, addresses: &mut Vec<usize>) -> Option<()> {
+        let mut read = |address: u64| match in_use.contains(&address) && address.is_multiple_of(8) {
+            // SAFETY: The word lies in the live part of this thread's stack.
+            true => Ok(unsafe { ptr::with_exposed_provenance::<u64>(address as usize).read_volatile() }),
+            false => Err(()),
+        };
+        let mut at = FrameAddress::InstructionPointer(registers.ip());
+        while addresses.len() < MOST_FRAMES {
+            self.load_tables_for(at.address_for_lookup())?;
+            let Some(caller) = self.unwinder.unwind_frame(at, &mut registers, &mut self.rules, &mut read).ok()? else {
+                break;
+            };
+            addresses.push(caller as usize);
+            at = FrameAddress::from_return_address(caller)?;
+        }
+        Some(())
+    }
+
+    fn load_tables_for(&mut self, address: u64) -> Option<()> {
+        if !self.code.iter().any(|code| code.contains(&address)) {
+            let (code, tables) = find_in_libraries(|library| {
+                let code = segments(library, libc::PT_LOAD).find(|segment| segment.contains(&address))?;
+                let module = |tables| Module::new(String::new(), code.clone(), library.dlpi_addr, tables);
+                Some((code.clone(), tables_of(library).map(module)))
+            })?;
+            self.unwinder.add_module(tables?);
+            self.code.push(code);
+        }
+        Some(())
+    }
+}
+
+/// A library's unwinding tables, which last until it is unloaded.
+fn tables_of(library: &dl_phdr_info) -> Option<ExplicitModuleSectionInfo<&'static [u8]>> {
+    // SAFETY: Each range below is of a loaded segment, from the tables on, which nothing writes to.
+    let bytes = |range: &Range<u64>| unsafe {
+        slice::from_raw_parts(ptr::with_exposed_provenance(range.start as usize), (range.end - range.start) as usize)
+    };
+    let index = segments(library, libc::PT_GNU_EH_FRAME).next()?;
+    // The index starts with its version, and linkers give the tables' place as 32 signed bits from that very field.
+    let &[1, 0x1b, _, _, a, b, c, d, ..] = bytes(&index) else { return None };
+    let start = (index.start + 4).wrapping_add_signed(i32::from_ne_bytes([a, b, c, d]).into());
+    let frames = start..segments(library, libc::PT_LOAD).find(|segment| segment.contains(&start))?.end;
+    let in_file = |range: &Range<u64>| range.start - library.dlpi_addr..range.end - library.dlpi_addr;
+    Some(ExplicitModuleSectionInfo {
+        eh_frame_hdr_svma: Some(in_file(&index)),
+        eh_frame_hdr: Some(bytes(&index)),
+        eh_frame_svma: Some(in_file(&frames)),
+        eh_frame: Some(bytes(&frames)),
+        ..Default::default()
+    })
+}
+
+/// The addresses of a library's read-only segments of one kind.
+fn segments(library: &dl_phdr_info, kind: u32) -> impl Iterator<Item = Range<u64>> {
+    // SAFETY: The dynamic linker gives that many headers.
+    let headers = unsafe { slice::from_raw_parts(library.dlpi_phdr, library.dlpi_phnum.into()) };
+    headers.iter().filter(move |header| header.p_type == kind && header.p_flags & libc::PF_W == 0).map(|header| {
+        let start = library.dlpi_addr.wrapping_add(header.p_vaddr);
+        start..start + header.p_memsz
+    })
+}
+
+/// Visits the program and its libraries until `visit` gives something. `findshlibs` hides the count of unloads.
+fn find_in_libraries<T>(mut visit: impl FnMut(&dl_phdr_info) -> Option<T>) -> Option<T> {
+    type Visitor<'a> = &'a mut dyn FnMut(&dl_phdr_info) -> bool;
+    unsafe extern "C" fn each(library: *mut dl_phdr_info, _: usize, visitor: *mut c_void) -> c_int {
+        // SAFETY: These are the dynamic linker's record, and the visitor below.
+        unsafe { (*visitor.cast::<Visitor<'_>>())(&*library) }.into()
+    }
+    let mut found = None;
+    let mut visitor: Visitor<'_> = &mut |library| {
+        found = visit(library);
+        found.is_some()
+    };
+    // SAFETY: `each` gets the visitor, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(each), ptr::from_mut(&mut visitor).cast()) };
+    found
+}
+
+/// It is empty if the C library will not say.
+fn this_threads_stack() -> Range<u64> {
+    let (mut attributes, mut start, mut size) = (MaybeUninit::uninit(), ptr::null_mut(), 0);
+    // SAFETY: The attributes are read and destroyed only once they have been filled in.
+    unsafe {
+        if libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0 {
+            libc::pthread_attr_getstack(attributes.as_ptr(), &mut start, &mut size);
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        }
+    }
+    start.addr() as u64..(start.addr() + size) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use std::hint::black_box;
+    use std::sync::Mutex;
+
+    use super::super::stacks::from_c_library;
+    use super::*;
+
+    /// Our walk and the C library's, from the caller of this function on.
+    type Walks = (Option<Vec<usize>>, Vec<usize>);
+
+    #[inline(never)]
+    fn walks_below(frames: usize) -> Walks {
+        if frames > 0 {
+            return black_box(walks_below(black_box(frames - 1)));
+        }
+        (return_addresses().map(|ours| ours[1..].to_vec()), from_c_library()[1..].to_vec())
+    }
+
+    #[test]
+    fn a_walk_agrees_with_the_c_librarys_at_any_depth() {
+        for frames in [0, 1, 20, 2 * MOST_FRAMES, 0] {
+            let (ours, theirs) = walks_below(frames);
+            assert!(theirs.len() > frames.min(MOST_FRAMES - 2));
+            assert_eq!(ours, Some(theirs), "{frames} frames down");
+        }
+    }
+
+    #[test]
+    fn a_walk_passes_through_another_library() {
+        let (ours, theirs) = find_in_libraries(|_| Some(walks_below(1))).unwrap();
+        assert_eq!(ours, Some(theirs));
+    }
+
+    #[test]
+    fn a_fibres_stack_is_not_walked() {
+        static FOUND: Mutex<Option<Walks>> = Mutex::new(None);
+        extern "C" fn fibre() {
+            *FOUND.lock().unwrap() = Some(walks_below(3));
+        }
+        let mut stack = vec![0u8; 1 << 20];
+        // SAFETY: Both contexts and the stack outlive the fibre, which returns to this thread's context.
+        unsafe {
+            let (mut thread, mut other) = (std::mem::zeroed(), std::mem::zeroed::<libc::ucontext_t>());
+            assert_eq!(libc::getcontext(&mut other), 0);
+            (other.uc_stack.ss_sp, other.uc_stack.ss_size) = (stack.as_mut_ptr().cast(), stack.len());
+            other.uc_link = &raw mut thread;
+            libc::makecontext(&mut other, fibre, 0);
+            assert_eq!(libc::swapcontext(&raw mut thread, &other), 0);
+        }
+        let (ours, theirs) = FOUND.lock().unwrap().take().unwrap();
+        assert!(ours.is_none() && theirs.len() > 3, "{ours:?}, {theirs:?}");
+    }
+}
