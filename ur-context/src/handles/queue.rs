@@ -52,10 +52,12 @@ struct Shared {
 }
 
 impl Queue {
+    #[inline]
     pub(crate) fn over(context: &Context, lanes: QueueLanes) -> Self {
         Self::capturing(context, lanes, None)
     }
 
+    #[inline]
     pub(crate) fn capturing(context: &Context, lanes: QueueLanes, capture: Option<Box<dyn Any + Send + Sync>>) -> Self {
         let (lanes, context) = (ManuallyDrop::new(lanes), context.clone());
         let shared = Arc::new(Shared { lanes, capture, context, id: next_id(), tag: AtomicUsize::new(0) });

@@ -394,8 +394,8 @@ impl Lane {
     /// Asks about an old event and, if that has been signalled, about the newest. The very oldest would free only itself.
     /// Only a lane with [`Reuse::Retired`] needs this.
     fn poll_events(&self, ring: &EventRing, below: u64) -> Result<()> {
-        for (number, body) in ring.old_and_newest(EVENTS_BEFORE_POLLING / 2) {
-            if number < below || !body.signal().wait(Duration::ZERO)? {
+        for (number, body) in ring.old_and_newest(EVENTS_BEFORE_POLLING / 2, below) {
+            if !body.signal().wait(Duration::ZERO)? {
                 break;
             }
             self.timeline().retire(number);
@@ -468,6 +468,7 @@ impl Lane {
         stream.note_shortcut_commands();
         let outcome = action(stream, ring);
         stream.release_signals();
+        stream.put_off_marker_if_idle();
         let resources = stream.take_retired_resources();
         self.timeline().mark_leftovers(stream.keeps_anything());
         if !self.needs_order_lock()

@@ -126,6 +126,14 @@ impl Stream {
         }
     }
 
+    /// Counts the commands up to the next marker afresh, if all have retired.
+    #[inline]
+    pub(super) fn put_off_marker_if_idle(&mut self) {
+        if self.has_all_retired() {
+            self.next_marker = self.appended + MARKER_PERIOD;
+        }
+    }
+
     /// The list for the next command. A lost device has none, since Intel's driver can block for ever in an append to it.
     #[inline]
     pub(super) fn list(&mut self) -> Result<Appender> {
@@ -380,7 +388,7 @@ impl Stream {
     pub(super) fn synchronise(&mut self, limit: Duration) -> Result<bool> {
         let Some(list) = self.lists.waitable() else { return Ok(false) };
         if self.synchronised < self.appended && list.wait(limit)? {
-            (self.synchronised, self.next_marker) = (self.appended, self.appended + MARKER_PERIOD);
+            self.synchronised = self.appended;
             self.timeline.retire(self.appended);
         }
         Ok(self.synchronised == self.appended)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::KEPT_EVENTS;
-use super::lane::Lane;
+use super::lane::{EventRing, Lane};
 use super::stream::Stream;
 use crate::timeline::{Marker, Patience, Source};
 use crate::{Error, Result};
@@ -22,12 +22,12 @@ impl Lane {
         if self.timeline().is_flushed(self.timeline().submitted()) {
             return Ok(());
         }
-        self.with_stream(|stream, _| stream.flush()).unwrap_or(Ok(()))
+        self.try_with_stream(|stream, _| stream.flush())
     }
 
     /// Sees to it that the end of the commands so far can be seen, whatever follows them.
     pub(crate) fn mark_end(&self) -> Result<()> {
-        self.with_stream(|stream, _| stream.mark_end()).unwrap_or(Ok(()))
+        self.try_with_stream(|stream, _| stream.mark_end())
     }
 
     /// Whether a background job can learn that work has finished although no marker follows it.
@@ -90,17 +90,27 @@ impl Lane {
     }
 
     fn wait_unlocked(&self, number: u64, prefers_list: bool) -> Result<()> {
-        let target = self.with_stream(|stream, _| stream.wait_target(number, prefers_list)).transpose()?.flatten();
-        if let Some((last, target)) = target {
+        let mut target = None;
+        self.try_with_stream(|stream, _| stream.wait_target(number, prefers_list).map(|found| target = found))?;
+        if let Some((last, target)) = &target {
             self.timeline().check_known_loss()?;
             self.watcher().wait_in_driver(self.timeline(), Duration::MAX, |slice| target.wait(slice))?;
-            self.timeline().retire(last);
+            self.timeline().retire(*last);
         }
-        let tidied = self.with_stream(|stream, ring| {
+        drop(target);
+        self.try_with_stream(|stream, ring| {
             ring.shrink(MOST_EVENTS, self.timeline().retired() + 1, EVENTS_PASSED);
-            stream.reclaim_batches()
-        });
-        tidied.transpose().map(drop)
+            stream.reclaim_batches().map(drop)
+        })
+    }
+
+    /// As [`with_stream`](Self::with_stream), for an action that may fail and that a closed lane does not need.
+    #[inline(always)]
+    fn try_with_stream(&self, action: impl FnOnce(&mut Stream, &mut EventRing) -> Result<()>) -> Result<()> {
+        // Only a failure is passed on: moving an outcome that has just been written stalls the processor.
+        let mut failure = None;
+        self.with_stream(|stream, ring| action(stream, ring).unwrap_or_else(|error| failure = Some(error)));
+        if let Some(error) = failure { Err(error) } else { Ok(()) }
     }
 }
 

@@ -374,15 +374,20 @@ impl QueueLanes {
 
     /// Waits for every lane, even if one fails, and reports the first failure.
     pub(crate) fn finish(&self) -> Result<()> {
-        let mut outcome = self.flush();
+        let mut first_failure = None;
+        // Outcomes are looked at in place: moving one that has just been written stalls the processor.
+        let mut note = |error| _ = first_failure.get_or_insert(error);
+        self.flush().unwrap_or_else(&mut note);
         for lane in self.all() {
             let number = lane.timeline().submitted();
-            let finished = lane.finish(number).and_then(|()| lane.timeline().report_to_finish(number));
-            outcome = outcome.and(finished);
+            match lane.finish(number) {
+                Ok(()) => lane.timeline().report_to_finish(number).unwrap_or_else(&mut note),
+                Err(error) => note(error),
+            }
         }
         // A queue that is finished after every command needs only one lane.
         self.turn.store(0, Relaxed);
-        outcome
+        if let Some(error) = first_failure { Err(error) } else { Ok(()) }
     }
 
     /// Says whether another queue could take the lanes over, now that theirs has gone.

@@ -21,6 +21,7 @@ impl Spares {
         Self(Mutex::new(ranks::SPARE_LANES, VecDeque::new()))
     }
 
+    #[inline]
     pub(crate) fn take(&self, device: &Device, options: &QueueOptions) -> Option<QueueLanes> {
         let mut spares = self.0.lock();
         let position = spares.iter().rposition(|lanes| lanes.options() == options && lanes.device() == device)?;
@@ -28,6 +29,7 @@ impl Spares {
     }
 
     /// Keeps the lanes of a dropped queue if they can be reused, and otherwise releases them.
+    #[inline]
     pub(crate) fn put(&self, mut lanes: QueueLanes) {
         if !lanes.prepare_for_reuse() {
             return lanes.release();

@@ -51,10 +51,10 @@ fn a_fixed_size_is_kept_for_each_kind_of_engine() {
 fn batches_grow_while_they_fill_and_shrink_when_waits_cut_them_short() {
     let bed = TestBed::soft(SoftOptions::new());
     let queue = queue(&bed, batched());
-    let mut sizes: Vec<_> = (0..50).map(|_| next_batch_size(&bed, &queue)).collect();
+    let mut sizes: Vec<_> = (0..70).map(|_| next_batch_size(&bed, &queue)).collect();
     assert_eq!(sizes[..12], [1, 4, 4, 4, 4, 4, 4, 4, 4, 4, 8, 8], "an idle queue submits at once");
     sizes.dedup();
-    assert_eq!(sizes[1..], [4, 8, 16, 32, 64]);
+    assert_eq!(sizes[1..], [4, 8, 16, 32, 64, 128, 256]);
 
     for _ in 0..30 {
         (0..10).for_each(|_| queue.run(Command::Barrier));

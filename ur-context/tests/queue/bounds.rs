@@ -36,7 +36,7 @@ fn a_queue_that_is_never_waited_on_levels_off() {
     in_each_soft_mode(SoftOptions::new(), |bed, options| {
         let [queue, other] = [(); 2].map(|()| queue(bed, options));
         // So many that a batch reaches its largest size.
-        levels_off(bed, 35, || {
+        levels_off(bed, 130, || {
             for _ in 0..10 {
                 let event = queue.marker(&[other.marker(&[]).unwrap()]).unwrap();
                 queue.try_run(Command::Marker, &[event]).unwrap();
