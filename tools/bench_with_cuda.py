@@ -3,6 +3,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import tempfile
@@ -10,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 Case = tuple[str, str, int]
-BENCH = ["bench", "--driver=cuda", "--devices=0", "--skip=allocate", "--time=4", "--json"]
+BENCH = ["bench", "--driver=cuda", "--devices=0", "--only=latency,copy,fill,duplex,kernel", "--time=2", "--json"]
 
 
 def output_of(*command: str | Path) -> str:
@@ -20,8 +21,10 @@ def output_of(*command: str | Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("zectx", type=Path, help="a release build of the command")
-    parser.add_argument("--rounds", type=int, default=5, help="how often the two take turns")
+    parser.add_argument("--rounds", type=int, default=15, help="how often the two take turns")
     arguments = parser.parse_args()
+    if arguments.rounds < 2:
+        parser.error("--rounds is at least 2")
 
     direct: dict[Case, list[float]] = defaultdict(list)
     ours: dict[Case, list[float]] = defaultdict(list)
@@ -31,7 +34,10 @@ def main() -> None:
         output_of(
             "nvcc", "-O2", "-arch=native", Path(__file__).with_name("bench-with-cuda.cu"), "-lcuda", "-o", program
         )
-        for _ in range(arguments.rounds):
+        cores = sorted(os.sched_getaffinity(0))
+        for turn in range(arguments.rounds):
+            # Cores differ in their speed and in their distance from the GPU, so both sides of a round get the same one.
+            os.sched_setaffinity(0, [cores[turn % len(cores)]])
             for line in output_of(program).splitlines():
                 benchmark, variant, size, figure = line.split()
                 direct[benchmark, variant, int(size)].append(float(figure))
@@ -40,14 +46,15 @@ def main() -> None:
                 ours[case].append(result["median"])
                 units[case] = result["unit"]
 
-    print(f"{'Case':<48}{'CUDA':>10}{'zectx':>10}{'':6}{'Ratio':>6}  Ratios of the rounds")
+    print(f"{'Case':<48}{'CUDA':>10}{'zectx':>10}{'':6}{'Ratio':>6}  Middle half")
     for case in (case for case in direct if case in ours):
         theirs, mine = statistics.median(direct[case]), statistics.median(ours[case])
         ratios = [a / b for a, b in zip(ours[case], direct[case], strict=True)]
-        verdict = "" if abs(mine / theirs - 1) <= 0.05 else "  more than 5% apart"
+        low, ratio, high = statistics.quantiles(ratios, method="inclusive")
+        verdict = "" if abs(ratio - 1) <= 0.05 else "  more than 5% apart"
         name = " ".join(map(str, case))
-        figures = f"{theirs:>10.1f}{mine:>10.1f} {units[case]:<5}{mine / theirs:>6.3f}"
-        print(f"{name:<48}{figures}  {min(ratios):.2f}-{max(ratios):.2f}{verdict}")
+        figures = f"{theirs:>10.1f}{mine:>10.1f} {units[case]:<5}{ratio:>6.3f}"
+        print(f"{name:<48}{figures}  {low:.2f}-{high:.2f}{verdict}")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 //! `cargo bench --bench cuda`
 
 mod direct;
-mod graph;
+mod kernels;
 mod table;
 
 use std::hint::black_box;
@@ -65,7 +65,7 @@ fn main() -> Result<()> {
         rig.allocation(name, size)?;
     }
     rig.copies()?;
-    rig.graph()
+    rig.kernels()
 }
 
 impl Rig {

@@ -11,9 +11,10 @@ use crate::kernel::Mix;
 use crate::pattern::{Pattern, first_difference};
 
 /// A sample of bandwidth repeats its transfers for about this long, so that the first one's latency is a negligible part.
-const SAMPLE_NANOSECONDS: f64 = 2e6;
-const MAX_PASSES: usize = 256;
-/// Untimed, before each sample. The first launch after another queue has prepared the data takes several times as long.
+const SAMPLE_NANOSECONDS: f64 = 4e6;
+const MAX_PASSES: usize = 1024;
+/// Untimed, before each sample of a kernel's bandwidth. The first launch after another queue has prepared the data takes
+/// several times as long. A sample of latency is taken twice instead, since preparing it has emptied the caches.
 const WARMING_LAUNCHES: usize = 2;
 
 /// The contexts that all devices share.
@@ -102,7 +103,9 @@ pub(super) struct TransferPlan {
 pub(super) struct Transfers {
     plan: TransferPlan,
     streams: Vec<Stream>,
-    /// How often a sample goes over the buffers, once that is known.
+    /// Whether a transfer is the same when it is repeated. Shared memory would migrate the first time only.
+    can_repeat: bool,
+    /// How often a sample of bandwidth goes over the buffers, once that is known.
     passes: Option<usize>,
     checks: bool,
 }
@@ -128,10 +131,9 @@ impl Transfers {
             })
         };
         let streams = (0..).zip(&plan.routes).map(stream).collect::<Result<_>>()?;
-        // Shared memory would migrate in the first pass only.
         let mut ends = plan.routes.iter().flat_map(|route| route.source.iter().chain([&route.destination]));
-        let repeats = plan.timing == Timing::Bandwidth && ends.all(|(_, memory)| *memory != MemoryType::Shared);
-        Ok(Self { streams, passes: (!repeats).then_some(1), plan: plan.clone(), checks: rig.checks })
+        let can_repeat = ends.all(|(_, memory)| *memory != MemoryType::Shared);
+        Ok(Self { streams, can_repeat, passes: None, plan: plan.clone(), checks: rig.checks })
     }
 
     fn take(&self, passes: usize) -> Result<f64> {
@@ -182,13 +184,21 @@ impl Workload for Transfers {
     }
 
     fn measure(&mut self) -> Result<f64> {
+        if !self.can_repeat {
+            return self.take(1);
+        }
+        if self.plan.timing != Timing::Bandwidth {
+            return self.take(1).and_then(|_| self.take(1));
+        }
         if let Some(passes) = self.passes {
             return self.take(passes);
         }
-        // This is the sample that warms up, and is dropped. Its very first pass may have to set much up.
-        let bytes_per_nanosecond = self.take(1)?.max(self.take(1)?);
-        let pass = (self.plan.size * self.plan.count * self.streams.len()) as f64 / bytes_per_nanosecond;
-        self.passes = Some(((SAMPLE_NANOSECONDS / pass) as usize).clamp(1, MAX_PASSES));
+        // This is the sample that warms up, and is dropped. Its very first pass may have to set much up, and the time of
+        // a single one is mostly latency.
+        let bytes = (self.plan.size * self.plan.count * self.streams.len()) as f64;
+        let passes_at = |rate: f64| ((SAMPLE_NANOSECONDS * rate / bytes) as usize).clamp(1, MAX_PASSES);
+        let bytes_per_nanosecond = self.take(passes_at(self.take(1)?.max(self.take(1)?)))?;
+        self.passes = Some(passes_at(bytes_per_nanosecond));
         Ok(bytes_per_nanosecond)
     }
 
@@ -203,6 +213,12 @@ pub(super) struct LaunchPlan {
     pub(super) size: usize,
     pub(super) count: usize,
     pub(super) timing: Timing,
+}
+
+impl LaunchPlan {
+    fn warming(self) -> usize {
+        if self.timing == Timing::Bandwidth { WARMING_LAUNCHES } else { self.count }
+    }
 }
 
 pub(super) struct Launches {
@@ -239,7 +255,7 @@ impl Workload for Launches {
         // SAFETY: The arrays are ours and have this length, the queue is in order, and `take` finishes it.
         let submit = |_| unsafe { self.kernel.submit(&self.queue, arrays, size, self.salt) };
         let take = |count| timing.take(&[&self.queue], count, Mix::TRAFFIC * size, submit);
-        take(WARMING_LAUNCHES).and_then(|_| take(count))
+        take(self.plan.warming()).and_then(|_| take(count))
     }
 
     fn check(&mut self) -> Result<()> {
@@ -247,7 +263,7 @@ impl Workload for Launches {
             return Ok(());
         }
         self.target.to_host()?;
-        Mix::check(self.target.host(), self.source.host(), &vec![self.salt; WARMING_LAUNCHES + self.plan.count])
+        Mix::check(self.target.host(), self.source.host(), &vec![self.salt; self.plan.warming() + self.plan.count])
     }
 }
 

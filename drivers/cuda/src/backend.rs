@@ -211,7 +211,7 @@ impl Backend for Cuda {
         list.wait(Deadline::after(timeout))
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn append(
         &self,
         list: &List,

@@ -133,7 +133,7 @@ impl Drop for Current {
 }
 
 impl Gpu {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter(&'static self) -> Result<Current> {
         let context = match self.context.get() {
             Some(&context) => context,

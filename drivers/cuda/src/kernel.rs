@@ -1,4 +1,4 @@
-//! Kernels, and launches that carry a copy of their arguments.
+//! Kernels, and their launches: at once, or later with a copy of their arguments.
 //!
 //! CUDA has neither local-memory arguments nor global offsets, so two conventions stand in for them. A local-memory
 //! argument is a 32-bit parameter, which receives a byte offset into the launch's dynamic shared memory. A launch with
@@ -8,8 +8,8 @@ use std::ffi::{CStr, CString};
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use process_sync::{BriefMutex, Rank};
 use smallvec::SmallVec;
 use zectx_front::{Argument, Error, KernelInfo, Result};
 
@@ -22,38 +22,61 @@ pub(crate) const OFFSET_SUFFIX: &CStr = c"_with_offset";
 /// Enough for any type that a kernel keeps in local memory.
 const LOCAL_ALIGNMENT: usize = 16;
 
-/// After every lock that a caller may hold.
-const SETTINGS: Rank = Rank::LEAVES.plus(15);
+/// The local memory of a parameter that has not been given. A value has none.
+const UNSET: usize = usize::MAX;
+/// The words of the global offset, which come before those of the parameters.
+const OFFSET_WORDS: usize = 2;
 
 /// What never changes about a kernel.
 struct Function {
     module: Arc<Module>,
     raw: Handle,
     with_offset: Option<Handle>,
-    /// Where each parameter lies among the argument bytes.
-    parameters: Vec<Range<usize>>,
+    parameters: Vec<Parameter>,
     info: KernelInfo,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Slot {
-    Unset,
-    Value,
-    Local(usize),
-}
-
-struct Settings {
-    bytes: Vec<u8>,
-    slots: Vec<Slot>,
-    group_size: [u32; 3],
-    offset: [u32; 3],
+struct Parameter {
+    size: usize,
+    /// Where its value lies among the words of all arguments.
+    words: Range<usize>,
 }
 
 /// A kernel with its current arguments.
+///
+/// Level Zero leaves it to the caller to keep a change apart from other calls on the kernel, so nothing here is locked.
 pub struct Kernel {
     function: Arc<Function>,
-    /// A launch takes it for each argument, so it is of the cheapest kind.
-    settings: BriefMutex<Settings>,
+    words: Box<[AtomicU64]>,
+    /// Where CUDA finds the values among those.
+    addresses: Addresses,
+    /// For each parameter, its local memory or [`UNSET`].
+    local_sizes: Box<[AtomicUsize]>,
+    /// The room that they take together, or [`UNSET`] if one is.
+    local_memory: AtomicUsize,
+    group_size: [AtomicU32; 3],
+}
+
+type Addresses = SmallVec<[usize; 16]>;
+
+/// All of a launch but its arguments.
+#[derive(Clone, Copy)]
+struct Grid {
+    entry: Handle,
+    groups: [u32; 3],
+    group_size: [u32; 3],
+    local_memory: u32,
+    cooperative: bool,
+}
+
+/// A word that starts with up to eight bytes.
+#[inline(always)]
+fn word_of(bytes: &[u8]) -> u64 {
+    match *bytes {
+        [a, b, c, d, e, f, g, h] => u64::from_ne_bytes([a, b, c, d, e, f, g, h]),
+        [a, b, c, d] => u64::from_ne_bytes([a, b, c, d, 0, 0, 0, 0]),
+        _ => u64::from_ne_bytes(std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))),
+    }
 }
 
 impl Function {
@@ -63,8 +86,8 @@ impl Function {
         let (_current, cu) = (module.gpu.enter()?, module.gpu.cu);
         let parameters = parameters_of(module.gpu, raw);
         let takes_offset = |twin: &Handle| {
-            let sizes = parameters_of(module.gpu, *twin).into_iter().map(|parameter| parameter.len());
-            sizes.eq(parameters.iter().map(Range::len).chain([size_of::<[u32; 3]>()]))
+            let sizes = parameters_of(module.gpu, *twin).into_iter().map(|parameter| parameter.size);
+            sizes.eq(parameters.iter().map(|parameter| parameter.size).chain([size_of::<[u32; 3]>()]))
         };
         let with_offset = module.function(&twin)?.filter(takes_offset);
 
@@ -79,15 +102,24 @@ impl Function {
         info.private_memory = get(sys::CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?;
         Ok(Self { module: module.clone(), raw, with_offset, parameters, info })
     }
+
+    /// The address of each parameter's value, and then of the offset, among words that start here.
+    fn addresses(&self, words: *const u64) -> Addresses {
+        let starts = self.parameters.iter().map(|parameter| parameter.words.start).chain([0]);
+        starts.map(|start| words.wrapping_add(start).expose_provenance()).collect()
+    }
 }
 
 /// CUDA has no call for the number of parameters, so this asks for each until one is refused.
-fn parameters_of(gpu: &Gpu, function: Handle) -> Vec<Range<usize>> {
+fn parameters_of(gpu: &Gpu, function: Handle) -> Vec<Parameter> {
+    let mut used = OFFSET_WORDS;
     let parameter = |index| {
-        let (mut offset, mut size) = (0, 0);
+        let (mut offset, mut size) = (0, 0usize);
         // SAFETY: The function is loaded, and the outputs are valid.
         unsafe { (gpu.cu.cuFuncGetParamInfo)(function, index, &mut offset, &mut size) }.check().ok()?;
-        Some(offset..offset + size)
+        let words = used..used + size.div_ceil(size_of::<u64>());
+        used = words.end;
+        Some(Parameter { size, words })
     };
     (0..).map_while(parameter).collect()
 }
@@ -95,31 +127,88 @@ fn parameters_of(gpu: &Gpu, function: Handle) -> Vec<Range<usize>> {
 impl Kernel {
     pub(crate) fn new(module: &Arc<Module>, name: &CStr) -> Result<Self> {
         let function = Arc::new(Function::new(module, name)?);
-        let settings = Settings {
-            bytes: vec![0; function.parameters.last().map_or(0, |last| last.end)],
-            slots: vec![Slot::Unset; function.parameters.len()],
-            group_size: [1; 3],
-            offset: [0; 3],
+        let count = function.parameters.last().map_or(OFFSET_WORDS, |last| last.words.end);
+        let words: Box<[AtomicU64]> = (0..count).map(|_| 0.into()).collect();
+        let kernel = Self {
+            addresses: function.addresses(words.as_ptr().cast()),
+            local_sizes: function.parameters.iter().map(|_| UNSET.into()).collect(),
+            local_memory: UNSET.into(),
+            group_size: [1; 3].map(Into::into),
+            words,
+            function,
         };
-        Ok(Self { function, settings: BriefMutex::new(SETTINGS, settings) })
+        kernel.place_local_memory();
+        Ok(kernel)
     }
 
     pub(crate) fn info(&self) -> KernelInfo {
         self.function.info
     }
 
+    #[inline]
     pub(crate) fn set_argument(&self, index: usize, value: Argument) -> Result {
-        let place = self.function.parameters.get(index).ok_or(Error::INVALID_KERNEL_ARGUMENT_INDEX)?.clone();
-        let settings = &mut *self.settings.lock();
-        let (slot, bytes) = match (value, place.len()) {
-            (Argument::Bytes(bytes), size) if bytes.len() == size => (Slot::Value, bytes),
-            (Argument::Empty(0 | 8), 8) => (Slot::Value, &[0; 8][..]),
-            (Argument::Empty(size), 4) => (Slot::Local(size), &[0; 4][..]),
+        let parameter = self.function.parameters.get(index).ok_or(Error::INVALID_KERNEL_ARGUMENT_INDEX)?;
+        match value {
+            // A pointer or a scalar, in the place of another.
+            Argument::Bytes(bytes)
+                if bytes.len() == parameter.size
+                    && matches!(bytes.len(), 4 | 8)
+                    && self.local_sizes[index].load(Relaxed) == 0 =>
+            {
+                self.words[parameter.words.start].store(word_of(bytes), Relaxed);
+                Ok(())
+            }
+            _ => self.set_any_argument(index, parameter, value),
+        }
+    }
+
+    #[inline(never)]
+    fn set_any_argument(&self, index: usize, parameter: &Parameter, value: Argument) -> Result {
+        let (local_size, bytes) = match (value, parameter.size) {
+            (Argument::Bytes(bytes), size) if bytes.len() == size => (0, bytes),
+            (Argument::Empty(0 | 8), 8) => (0, &[0; 8][..]),
+            (Argument::Empty(size), 4) => (size.min(u32::MAX as usize), &[0; 4][..]),
             _ => return Err(Error::INVALID_KERNEL_ARGUMENT_SIZE),
         };
-        settings.bytes[place].copy_from_slice(bytes);
-        settings.slots[index] = slot;
+        self.write(parameter.words.start, bytes);
+        if self.local_sizes[index].swap(local_size, Relaxed) != 0 || local_size != 0 {
+            self.place_local_memory();
+        }
         Ok(())
+    }
+
+    fn write(&self, first_word: usize, bytes: &[u8]) {
+        for (word, bytes) in self.words[first_word..].iter().zip(bytes.chunks(size_of::<u64>())) {
+            word.store(word_of(bytes), Relaxed);
+        }
+    }
+
+    /// Gives each local-memory argument its offset, and adds up their room. A launch refuses too much.
+    fn place_local_memory(&self) {
+        let mut used = 0usize;
+        for (size, parameter) in self.local_sizes.iter().zip(&self.function.parameters) {
+            match size.load(Relaxed) {
+                0 => {}
+                UNSET => return self.local_memory.store(UNSET, Relaxed),
+                size => {
+                    let start = used.next_multiple_of(LOCAL_ALIGNMENT);
+                    self.write(parameter.words.start, &(start as u32).to_ne_bytes());
+                    used = start + size;
+                }
+            }
+        }
+        self.local_memory.store(used, Relaxed);
+    }
+
+    #[inline(always)]
+    fn checked_local_memory(&self, used: usize) -> Result<u32> {
+        let room = self.function.module.gpu.info.local_memory.saturating_sub(self.function.info.local_memory);
+        u32::try_from(used).ok().filter(|&used| used <= room).ok_or(Error::INVALID_KERNEL_ARGUMENT_SIZE)
+    }
+
+    #[inline(always)]
+    fn group_size(&self) -> [u32; 3] {
+        self.group_size.each_ref().map(|axis| axis.load(Relaxed))
     }
 
     pub(crate) fn set_group_size(&self, size: [u32; 3]) -> Result {
@@ -127,7 +216,7 @@ impl Kernel {
         if !fits || size.iter().product::<u32>() > self.function.info.max_group_items {
             return Err(Error::INVALID_GROUP_SIZE_DIMENSION);
         }
-        self.settings.lock().group_size = size;
+        self.group_size.iter().zip(size).for_each(|(axis, size)| axis.store(size, Relaxed));
         Ok(())
     }
 
@@ -135,14 +224,14 @@ impl Kernel {
         if offset != [0; 3] && self.function.with_offset.is_none() {
             return Err(Error::UNSUPPORTED_FEATURE);
         }
-        self.settings.lock().offset = offset;
+        self.write(0, offset.map(u32::to_ne_bytes).as_flattened());
         Ok(())
     }
 
     pub(crate) fn max_cooperative_groups(&self) -> Result<u32> {
-        let settings = self.settings.lock();
-        let local_memory = self.place_local_memory(&settings.slots, &mut settings.bytes.clone())?;
-        self.resident_groups(settings.group_size, local_memory)
+        let given = self.local_sizes.iter().map(|size| size.load(Relaxed)).filter(|size| (1..UNSET).contains(size));
+        let used = given.fold(0usize, |used, size| used.next_multiple_of(LOCAL_ALIGNMENT) + size);
+        self.resident_groups(self.group_size(), self.checked_local_memory(used)?)
     }
 
     fn resident_groups(&self, group_size: [u32; 3], local_memory: u32) -> Result<u32> {
@@ -153,39 +242,43 @@ impl Kernel {
         Ok(groups as u32 * gpu.info.compute_units)
     }
 
-    /// Writes each local-memory argument's offset into `bytes`, and gives the size of them all.
-    fn place_local_memory(&self, slots: &[Slot], bytes: &mut [u8]) -> Result<u32> {
-        let function = &self.function;
-        let room = function.module.gpu.info.local_memory.saturating_sub(function.info.local_memory) as usize;
-        let mut used = 0usize;
-        for (slot, place) in slots.iter().zip(&function.parameters) {
-            if let Slot::Local(size) = *slot {
-                let start = used.next_multiple_of(LOCAL_ALIGNMENT);
-                bytes[place.clone()].copy_from_slice(&(start as u32).to_ne_bytes());
-                used = start.checked_add(size).filter(|&end| end <= room).ok_or(Error::INVALID_KERNEL_ARGUMENT_SIZE)?;
-            }
+    /// Checks the kernel's settings for a list on `gpu`.
+    #[inline(always)]
+    fn grid(&self, gpu: &Gpu, groups: [u32; 3], cooperative: bool) -> Result<Grid> {
+        let (function, local_memory) = (&self.function, self.local_memory.load(Relaxed));
+        if gpu.id != function.module.gpu.id || local_memory == UNSET {
+            return Err(Error::INVALID_ARGUMENT);
         }
-        Ok(used as u32)
+        if (0..3).any(|axis| groups[axis] > gpu.info.max_group_count[axis]) {
+            return Err(Error::INVALID_GLOBAL_WIDTH_DIMENSION);
+        }
+        let (group_size, local_memory) = (self.group_size(), self.checked_local_memory(local_memory)?);
+        let count = || groups.iter().map(|&count| u64::from(count)).product::<u64>();
+        if cooperative && count() > self.resident_groups(group_size, local_memory)?.into() {
+            return Err(Error::INVALID_GLOBAL_WIDTH_DIMENSION);
+        }
+        let has_offset = || self.words[..OFFSET_WORDS].iter().any(|word| word.load(Relaxed) != 0);
+        let entry = function.with_offset.filter(|_| has_offset()).unwrap_or(function.raw);
+        Ok(Grid { entry, groups, group_size, local_memory, cooperative })
+    }
+
+    /// Launches it as it is now, under the contract of [`Launch::issue`]. No other thread may be changing it.
+    #[inline(always)]
+    pub(crate) unsafe fn issue(
+        &self,
+        groups: [u32; 3],
+        cooperative: bool,
+        current: &Current,
+        stream: Handle,
+    ) -> Result {
+        // SAFETY: By this function's contract, and the addresses are of the kernel's own words.
+        unsafe { self.grid(current.gpu, groups, cooperative)?.issue(&self.addresses, current, stream) }
     }
 
     /// Captures the kernel's settings for a list on `gpu`.
-    #[inline(always)]
     pub(crate) fn launch(&self, gpu: &Gpu, groups: [u32; 3], cooperative: bool) -> Result<Launch> {
-        let settings = self.settings.lock();
-        if gpu.id != self.function.module.gpu.id || settings.slots.contains(&Slot::Unset) {
-            return Err(Error::INVALID_ARGUMENT);
-        }
-        if !is_within(groups.map(|count| count.max(1)), gpu.info.max_group_count) {
-            return Err(Error::INVALID_GLOBAL_WIDTH_DIMENSION);
-        }
-        let Settings { group_size, offset, .. } = *settings;
-        let mut bytes = SmallVec::from_slice(&settings.bytes);
-        let local_memory = self.place_local_memory(&settings.slots, &mut bytes)?;
-        let count = groups.iter().map(|&count| u64::from(count)).product::<u64>();
-        if cooperative && count > self.resident_groups(group_size, local_memory)?.into() {
-            return Err(Error::INVALID_GLOBAL_WIDTH_DIMENSION);
-        }
-        Ok(Launch { function: self.function.clone(), bytes, groups, group_size, offset, local_memory, cooperative })
+        let words = self.words.iter().map(|word| word.load(Relaxed)).collect();
+        Ok(Launch { function: self.function.clone(), words, grid: self.grid(gpu, groups, cooperative)? })
     }
 }
 
@@ -197,45 +290,26 @@ fn is_within(size: [u32; 3], limit: [u32; 3]) -> bool {
 #[derive(Clone)]
 pub(crate) struct Launch {
     function: Arc<Function>,
-    bytes: SmallVec<[u8; 128]>,
-    groups: [u32; 3],
-    group_size: [u32; 3],
-    offset: [u32; 3],
-    local_memory: u32,
-    cooperative: bool,
+    words: SmallVec<[u64; 16]>,
+    grid: Grid,
 }
 
 impl Launch {
-    fn entry(&self) -> Handle {
-        self.function.with_offset.filter(|_| self.offset != [0; 3]).unwrap_or(self.function.raw)
-    }
-
-    /// The address of each parameter's value, and of the offset.
-    #[inline(always)]
-    fn values(&self) -> SmallVec<[*const u8; 16]> {
-        let mut values = SmallVec::new();
-        for place in &self.function.parameters {
-            values.push(self.bytes[place.clone()].as_ptr());
-        }
-        values.push(self.offset.as_ptr().cast());
-        values
-    }
-
     pub(crate) fn fits_a_graph(&self) -> bool {
-        !self.cooperative && !self.groups.contains(&0)
+        !self.grid.cooperative && !self.grid.groups.contains(&0)
     }
 
     /// Gives `add` the launch as a graph takes it.
     pub(crate) fn as_node<T>(&self, add: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> T) -> T {
-        let mut values = self.values();
+        let mut addresses = self.function.addresses(self.words.as_ptr());
         let mut node = sys::CUDA_KERNEL_NODE_PARAMS {
-            func: self.entry(),
-            sharedMemBytes: self.local_memory,
-            kernelParams: values.as_mut_ptr().cast(),
+            func: self.grid.entry,
+            sharedMemBytes: self.grid.local_memory,
+            kernelParams: addresses.as_mut_ptr().cast(),
             ..Default::default()
         };
-        [node.gridDimX, node.gridDimY, node.gridDimZ] = self.groups;
-        [node.blockDimX, node.blockDimY, node.blockDimZ] = self.group_size;
+        [node.gridDimX, node.gridDimY, node.gridDimZ] = self.grid.groups;
+        [node.blockDimX, node.blockDimY, node.blockDimZ] = self.grid.group_size;
         add(&node)
     }
 
@@ -243,18 +317,26 @@ impl Launch {
     ///
     /// `stream` is a live stream of the current GPU, and the kernel's memory stays valid until it has run.
     pub(crate) unsafe fn issue(&self, current: &Current, stream: Handle) -> Result {
-        if self.groups.contains(&0) {
+        // SAFETY: By this function's contract, and the addresses are of the launch's own words.
+        unsafe { self.grid.issue(&self.function.addresses(self.words.as_ptr()), current, stream) }
+    }
+}
+
+impl Grid {
+    /// Has the contract of [`Launch::issue`], and there is a value of the right size at each parameter's address.
+    #[inline(always)]
+    unsafe fn issue(self, addresses: &[usize], current: &Current, stream: Handle) -> Result {
+        let Self { entry, groups: [gx, gy, gz], group_size: [sx, sy, sz], local_memory: local, .. } = self;
+        if gx == 0 || gy == 0 || gz == 0 {
             return Ok(());
         }
-        let (function, mut values) = (self.entry(), self.values());
-        let ([gx, gy, gz], [sx, sy, sz]) = (self.groups, self.group_size);
-        let (cu, local, values) = (current.gpu.cu, self.local_memory, values.as_mut_ptr().cast());
-        // SAFETY: There is a value of the right size for each parameter, and the caller vouches for the rest.
+        let (cu, values) = (current.gpu.cu, addresses.as_ptr().cast_mut().cast());
+        // SAFETY: By this function's contract. CUDA only reads the addresses and the values.
         unsafe {
             if self.cooperative {
-                (cu.cuLaunchCooperativeKernel)(function, gx, gy, gz, sx, sy, sz, local, stream, values).check()
+                (cu.cuLaunchCooperativeKernel)(entry, gx, gy, gz, sx, sy, sz, local, stream, values).check()
             } else {
-                (cu.cuLaunchKernel)(function, gx, gy, gz, sx, sy, sz, local, stream, values, ptr::null_mut()).check()
+                (cu.cuLaunchKernel)(entry, gx, gy, gz, sx, sy, sz, local, stream, values, ptr::null_mut()).check()
             }
         }
     }

@@ -8,11 +8,12 @@ use zectx_front::{Command, Error, ListDesc, Result};
 
 use crate::context::Context;
 use crate::event::{Event, Signal};
-use crate::gpu::Gpu;
+use crate::gpu::{Current, Gpu};
 use crate::graph;
 use crate::kernel::Kernel;
 use crate::mark::Deadline;
 use crate::stream::{CudaStream, Step};
+use crate::sys::Handle;
 use crate::work::Work;
 
 #[derive(Default)]
@@ -91,30 +92,43 @@ impl List {
     /// # Safety
     ///
     /// The command's memory stays valid until it has run.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn append(
         &self,
         command: Command<Event, Kernel>,
         signal: Option<&Event>,
         waits: &[&Event],
     ) -> Result {
-        if let (Target::Immediate(stream), None, []) = (&self.target, signal, waits) {
-            // SAFETY: The stream is alive and its GPU current, and the caller vouches for the memory.
-            let issued = unsafe {
+        if let (Target::Immediate(stream), None, []) = (&self.target, signal, waits)
+            && let Some(raw) = stream.raw_if_clear()
+        {
+            // SAFETY: The stream is alive and its GPU current, the caller vouches for the memory, and Level Zero
+            // lets no thread change a kernel during its append.
+            return unsafe {
+                let current = self.gpu.enter()?;
                 match command {
-                    Command::Launch { kernel, groups, cooperative } => {
-                        let launch = kernel.launch(self.gpu, groups, cooperative)?;
-                        stream.issue_at_once(|current, raw| launch.issue(current, raw))
+                    Command::Launch { kernel, groups, cooperative } => kernel.issue(groups, cooperative, &current, raw),
+                    Command::Copy { destination, source, size } => {
+                        Work::Copy { destination, source, size }.issue(&current, raw)
                     }
-                    Command::Copy { destination, source, size } => stream
-                        .issue_at_once(|current, raw| Work::Copy { destination, source, size }.issue(current, raw)),
-                    _ => None,
+                    _ => self.issue_other(command, &current, raw),
                 }
             };
-            if let Some(outcome) = issued {
-                return outcome;
-            }
         }
+        // SAFETY: By this function's contract.
+        unsafe { self.append_step(command, signal, waits) }
+    }
+
+    /// Has the contract of [`Work::issue`].
+    #[inline(never)]
+    unsafe fn issue_other(&self, command: Command<Event, Kernel>, current: &Current, stream: Handle) -> Result {
+        // SAFETY: By this function's contract.
+        unsafe { self.translate(command)?.issue(current, stream) }
+    }
+
+    /// Has the contract of [`append`](Self::append), which is shorter for being apart from this.
+    #[inline(never)]
+    unsafe fn append_step(&self, command: Command<Event, Kernel>, signal: Option<&Event>, waits: &[&Event]) -> Result {
         let work = self.translate(command)?;
         signalling(signal, |signal| {
             let step = Step { waits: capture(waits), work, signal };

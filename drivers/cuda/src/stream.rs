@@ -7,6 +7,7 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use level_zero_sys::*;
@@ -48,6 +49,8 @@ pub struct CudaStream {
     raw: Handle,
     synchronous: bool,
     backlog: Mutex<Backlog>,
+    /// Whether that has neither a step nor a failure. Only a submission, of which there is one at a time, clears it.
+    is_clear: AtomicBool,
     progressed: Condvar,
 }
 
@@ -74,7 +77,14 @@ impl CudaStream {
         let raw =
             output(|raw| unsafe { (gpu.cu.cuStreamCreateWithPriority)(raw, sys::CU_STREAM_NON_BLOCKING, priority) })?;
         let synchronous = desc.is_some_and(|desc| desc.synchronous);
-        Ok(Arc::new(Self { gpu, raw, synchronous, backlog: Mutex::default(), progressed: Condvar::new() }))
+        Ok(Arc::new(Self {
+            gpu,
+            raw,
+            synchronous,
+            backlog: Mutex::default(),
+            is_clear: true.into(),
+            progressed: Condvar::new(),
+        }))
     }
 
     /// Submits one step. If CUDA refuses it at once, nothing has changed and the stream stays usable.
@@ -94,19 +104,20 @@ impl CudaStream {
                     signal.set(Ok(mark), &mut released);
                 }
             }
-            None => backlog.held.push_back(step),
+            None => {
+                backlog.held.push_back(step);
+                self.is_clear.store(false, Ordering::Relaxed);
+            }
         }
         drop(backlog);
         resume(released);
         self.finish_if_synchronous()
     }
 
-    /// Issues work that has no events without making a step of it, unless it may have to be kept or waited for.
+    /// The stream, if a submission may issue work to it without a lock, because none is held or has to be waited for.
     #[inline(always)]
-    pub(crate) fn issue_at_once(&self, issue: impl FnOnce(&Current, Handle) -> Result) -> Option<Result> {
-        let backlog = self.backlog.lock();
-        let is_plain = backlog.held.is_empty() && backlog.failure.is_none() && !self.synchronous;
-        is_plain.then(|| issue(&self.gpu.enter()?, self.raw))
+    pub(crate) fn raw_if_clear(&self) -> Option<Handle> {
+        (self.is_clear.load(Ordering::Acquire) && !self.synchronous).then_some(self.raw)
     }
 
     /// Submits steps that belong together. If CUDA refuses one, the stream has failed for good.
@@ -118,6 +129,7 @@ impl CudaStream {
         let mut released = Vec::new();
         let mut backlog = self.backlog.lock();
         let was_held = !backlog.held.is_empty();
+        self.is_clear.store(false, Ordering::Relaxed);
         steps(&mut backlog.held);
         if !was_held {
             self.drain(&mut backlog, &mut released);
@@ -142,6 +154,7 @@ impl CudaStream {
             }
             backlog.held.pop_front();
         }
+        self.is_clear.store(backlog.held.is_empty() && backlog.failure.is_none(), Ordering::Release);
         self.progressed.notify_all();
     }
 
@@ -176,7 +189,10 @@ impl CudaStream {
     /// Waits until nothing is held and all that was issued has run.
     #[inline]
     pub(crate) fn wait(&self, deadline: Deadline) -> Result {
-        let failure = deadline.wait_while(&self.progressed, &self.backlog, |backlog| !backlog.held.is_empty())?.failure;
+        let failure = match self.is_clear.load(Ordering::Acquire) {
+            true => None,
+            false => deadline.wait_while(&self.progressed, &self.backlog, |backlog| !backlog.held.is_empty())?.failure,
+        };
         let (_current, cu) = (self.gpu.enter()?, self.gpu.cu);
         // SAFETY: The stream is alive.
         deadline.wait(|| unsafe { (cu.cuStreamSynchronize)(self.raw) }, || unsafe { (cu.cuStreamQuery)(self.raw) })?;

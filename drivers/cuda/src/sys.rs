@@ -27,10 +27,14 @@ impl Status {
     pub(crate) const NOT_FOUND: Self = Self(500);
 
     /// The Level Zero result that means the same.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(self) -> Result {
+        if self.0 == 0 { Ok(()) } else { self.failure() }
+    }
+
+    #[cold]
+    fn failure(self) -> Result {
         Err(match self.0 {
-            0 => return Ok(()),
             1 | 400 | 712 | 713 => Error::INVALID_ARGUMENT,
             2 => Error::OUT_OF_DEVICE_MEMORY,
             // Not initialised, as in a forked child, or already shut down.

@@ -265,7 +265,8 @@ pub trait Backend: Send + Sync + Sized + 'static {
     ///
     /// # Safety
     ///
-    /// The memory that the command names or reaches stays valid until it has run.
+    /// The memory that the command names or reaches stays valid until it has run. As Level Zero demands, no other thread
+    /// is appending to the list, or changing a kernel that is launched.
     unsafe fn append(
         &self,
         list: &Self::List,
