@@ -1,6 +1,6 @@
 // Measures with direct CUDA calls what `zectx bench` measures on one GPU: bandwidth between CUDA events around a loop,
-// and latency by the host's clock. It prints a line for each case: benchmark, variant, size and median.
-// tools/bench_with_cuda.py runs it.
+// and latency by the host's clock. Its argument is one benchmark, as for `--only`, and it prints a line for each case:
+// benchmark, variant, size and median. tools/bench_with_cuda.py runs it.
 #include <cuda.h>
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <string>
 #include <vector>
 
 #define CU(call)                                                   \
@@ -66,7 +67,9 @@ void print(const char *names, size_t size, double figure) { std::printf("%s %zu 
 
 } // namespace
 
-int main() {
+int main(int count, char **arguments) {
+    if (count != 2) return 2;
+    const std::string only = arguments[1];
     CUdevice gpu;
     CUcontext context;
     CU(cuInit(0));
@@ -86,19 +89,23 @@ int main() {
         auto download = [&](int stream) { CU(cuMemcpyAsync(host[1], device[1], size, streams[stream])); };
         auto local = [&] { CU(cuMemcpyAsync(device[1], device[0], size, streams[0])); };
         auto fill = [&] { CU(cuMemsetD8Async(device[1], 7, size, streams[0])); };
-        print("copy upload", size, bandwidth(size, 8, upload));
-        print("copy download", size, bandwidth(size, 8, [&] { download(0); }));
-        print("copy local", size, bandwidth(size, 100, local));
-        print("fill one_byte", size, bandwidth(size, 100, fill));
-        print("duplex both_directions", size, bandwidth(2 * size, 8, [&] { upload(), download(1); }));
+        if (only == "copy") {
+            print("copy upload", size, bandwidth(size, 8, upload));
+            print("copy download", size, bandwidth(size, 8, [&] { download(0); }));
+            print("copy local", size, bandwidth(size, 100, local));
+        }
+        if (only == "fill") print("fill one_byte", size, bandwidth(size, 100, fill));
+        if (only == "duplex") {
+            print("duplex both_directions", size, bandwidth(2 * size, 8, [&] { upload(), download(1); }));
+        }
     }
 
     CUfunction kernel;
     if (cudaGetFuncBySymbol(&kernel, reinterpret_cast<void *>(mix))) return 1;
     auto launch = [&](unsigned groups, unsigned items) {
         unsigned salt = 1;
-        void *arguments[] = {&device[1], &device[0], &salt};
-        CU(cuLaunchKernel(kernel, groups, 1, 1, items, 1, 1, 0, streams[0], arguments, nullptr));
+        void *values[] = {&device[1], &device[0], &salt};
+        CU(cuLaunchKernel(kernel, groups, 1, 1, items, 1, 1, 0, streams[0], values, nullptr));
     };
     // As in `zectx bench`, each copy of a sample has bytes of its own, which costs CUDA a little more.
     size_t copies = 0;
@@ -107,9 +114,13 @@ int main() {
         CU(cuMemcpyAsync(device[1] + offset, host[0] + offset, 8, streams[0]));
     };
     auto finish = [&] { CU(cuStreamSynchronize(streams[0])); };
-    print("kernel read_and_write", largest, bandwidth(3 * largest, 20, [&] { launch(largest / 16 / 256, 256); }));
-    print("kernel_latency submit", 16, latency([&] { launch(1, 1); }));
-    print("kernel_latency round_trip", 16, latency([&] { launch(1, 1), finish(); }));
-    print("submit in_order_immediate", 8, latency(small_copy));
-    print("round_trip in_order_immediate", 8, latency([&] { small_copy(), finish(); }));
+    if (only == "kernel") {
+        print("kernel_latency submit", 16, latency([&] { launch(1, 1); }));
+        print("kernel_latency round_trip", 16, latency([&] { launch(1, 1), finish(); }));
+        print("kernel read_and_write", largest, bandwidth(3 * largest, 20, [&] { launch(largest / 16 / 256, 256); }));
+    }
+    if (only == "latency") {
+        print("submit in_order_immediate", 8, latency(small_copy));
+        print("round_trip in_order_immediate", 8, latency([&] { small_copy(), finish(); }));
+    }
 }

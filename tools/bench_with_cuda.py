@@ -1,7 +1,12 @@
 #!/usr/bin/env python3
-"""Sets the figures of `zectx bench` beside those of direct CUDA calls. It needs an NVIDIA GPU and nvcc."""
+"""Sets the figures of `zectx bench` beside those of direct CUDA calls. It needs an NVIDIA GPU and nvcc.
+
+Each benchmark has a process of its own on both sides, since what a process has done before changes CUDA's own time for
+a launch by up to a tenth.
+"""
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -11,7 +16,8 @@ from collections import defaultdict
 from pathlib import Path
 
 Case = tuple[str, str, int]
-BENCH = ["bench", "--driver=cuda", "--devices=0", "--only=latency,copy,fill,duplex,kernel", "--time=2", "--json"]
+BENCH = ["bench", "--driver=cuda", "--devices=0", "--time=0.5", "--json"]
+BENCHMARKS = ["copy", "fill", "duplex", "kernel", "latency"]
 
 
 def output_of(*command: str | Path) -> str:
@@ -22,6 +28,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("zectx", type=Path, help="a release build of the command")
     parser.add_argument("--rounds", type=int, default=15, help="how often the two take turns")
+    parser.add_argument("--only", nargs="+", choices=BENCHMARKS, default=BENCHMARKS, help="only these benchmarks")
     arguments = parser.parse_args()
     if arguments.rounds < 2:
         parser.error("--rounds is at least 2")
@@ -35,13 +42,13 @@ def main() -> None:
             "nvcc", "-O2", "-arch=native", Path(__file__).with_name("bench-with-cuda.cu"), "-lcuda", "-o", program
         )
         cores = sorted(os.sched_getaffinity(0))
-        for turn in range(arguments.rounds):
+        for benchmark, turn in itertools.product(arguments.only, range(arguments.rounds)):
             # Cores differ in their speed and in their distance from the GPU, so both sides of a round get the same one.
             os.sched_setaffinity(0, [cores[turn % len(cores)]])
-            for line in output_of(program).splitlines():
+            for line in output_of(program, benchmark).splitlines():
                 benchmark, variant, size, figure = line.split()
                 direct[benchmark, variant, int(size)].append(float(figure))
-            for result in json.loads(output_of(arguments.zectx, *BENCH))["results"]:
+            for result in json.loads(output_of(arguments.zectx, *BENCH, f"--only={benchmark}"))["results"]:
                 case = (result["benchmark"], result["variant"], result["size"])
                 ours[case].append(result["median"])
                 units[case] = result["unit"]

@@ -1,4 +1,5 @@
-// The floor: the same commands with no adapter and no event, appended straight to one in-order list of the driver.
+// The floor: the same commands with no adapter, appended straight to one in-order list of the driver. An event is a
+// plain one, which is reset before each use and never polled. A counter-based one costs less, where it is safe.
 #pragma once
 
 #include "submission.hpp"
@@ -70,6 +71,7 @@ public:
       of_queue.flags = ZE_COMMAND_QUEUE_FLAG_IN_ORDER | (offload ? ZE_COMMAND_QUEUE_FLAG_COPY_OFFLOAD_HINT : 0);
       CHECK_ZE(zeCommandListCreateImmediate(driver.context, driver.device, &of_queue, &list));
     }
+    if (description.events != Events::None) make_events();
     copy_now(from, written_words().data());
     copy_now(to, Words{}.data());
   }
@@ -77,19 +79,24 @@ public:
   ~BareSubmitter() {
     CHECK_ZE(zeCommandListDestroy(list));
     if (queue) CHECK_ZE(zeCommandQueueDestroy(queue));
+    for (const ze_event_handle_t event : events) CHECK_ZE(zeEventDestroy(event));
+    if (pool) CHECK_ZE(zeEventPoolDestroy(pool));
   }
 
-  void submit() const {
+  void submit() {
+    const ze_event_handle_t event = events.empty() ? nullptr : events[submitted++ % events.size()];
+    if (event) CHECK_ZE(zeEventHostReset(event));
     const ze_group_count_t one_group{1, 1, 1};
     switch (description.operation) {
-    case Operation::Copy: CHECK_ZE(zeCommandListAppendMemoryCopy(list, to, from, sizeof(Words), {}, 0, {})); break;
+    case Operation::Copy: CHECK_ZE(zeCommandListAppendMemoryCopy(list, to, from, sizeof(Words), event, 0, {})); break;
     case Operation::Fill:
-      CHECK_ZE(zeCommandListAppendMemoryFill(list, to, &written_word, sizeof written_word, sizeof(Words), {}, 0, {}));
+      CHECK_ZE(
+          zeCommandListAppendMemoryFill(list, to, &written_word, sizeof written_word, sizeof(Words), event, 0, {}));
       break;
     case Operation::Launch:
       CHECK_ZE(zeKernelSetArgumentValue(driver.kernel, 0, sizeof to, &to));
       CHECK_ZE(zeKernelSetArgumentValue(driver.kernel, 1, sizeof written_word, &written_word));
-      CHECK_ZE(zeCommandListAppendLaunchKernel(list, driver.kernel, &one_group, {}, 0, {}));
+      CHECK_ZE(zeCommandListAppendLaunchKernel(list, driver.kernel, &one_group, event, 0, {}));
     }
   }
 
@@ -113,6 +120,18 @@ public:
   const Submission description;
 
 private:
+  // One for each command of a step.
+  void make_events() {
+    auto of_pool = tagged<ze_event_pool_desc_t>(ZE_STRUCTURE_TYPE_EVENT_POOL_DESC);
+    of_pool.flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE, of_pool.count = step_length;
+    ze_device_handle_t device = driver.device;
+    CHECK_ZE(zeEventPoolCreate(driver.context, &of_pool, 1, &device, &pool));
+    auto of_event = tagged<ze_event_desc_t>(ZE_STRUCTURE_TYPE_EVENT_DESC);
+    for (of_event.signal = ZE_EVENT_SCOPE_FLAG_HOST; of_event.index < step_length; ++of_event.index) {
+      CHECK_ZE(zeEventCreate(pool, &of_event, &events.emplace_back()));
+    }
+  }
+
   void copy_now(void *target, const void *source) {
     CHECK_ZE(zeCommandListAppendMemoryCopy(list, target, source, sizeof(Words), {}, 0, {}));
     flush();
@@ -124,4 +143,7 @@ private:
   void *from, *to;
   ze_command_queue_handle_t queue = nullptr;
   ze_command_list_handle_t list = nullptr;
+  ze_event_pool_handle_t pool = nullptr;
+  std::vector<ze_event_handle_t> events;
+  size_t submitted = 0;
 };

@@ -141,7 +141,7 @@ inline Case card_case(std::string name, Submission submission, const std::string
     static const auto &driver = *new BareDriver(kernels);
     return measure_kept<BareSubmitter>(submission, driver, offload);
   };
-  const bool has_floor = submission.events == Events::None && !submission.out_of_order;
+  const bool has_floor = submission.events != Events::Chained && !submission.out_of_order;
   return {std::move(name), 1, run, has_floor ? std::function<Timing(bool)>(run_bare) : nullptr};
 }
 
