@@ -180,6 +180,45 @@ fn an_update_changes_later_replays_and_waits_for_none() -> Result<()> {
 }
 
 #[test]
+fn many_updates_of_one_node_leave_the_others_their_arguments() -> Result<()> {
+    let bed = TestBed::new();
+    let (queue, scale) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "scale")?);
+    let mut buffers = [buffer_of(&queue, &[1])?, buffer_of(&queue, &[1])?, buffer_of(&queue, &[1])?];
+    let mut builder = GraphBuilder::new(bed.context(), bed.device(), Order::InOrder)?;
+    buffers.iter_mut().zip([2, 3, 5]).try_for_each(|(data, factor)| scale_by(&mut builder, &scale, data, factor))?;
+    let mut graph = builder.finish()?;
+    let middle = graph.nodes().nth(1).unwrap();
+
+    for factor in 1..=100_u32 {
+        let args = [Arg::write(&mut buffers[1]), Arg::value(&factor)];
+        // SAFETY: The kernel touches one element for each work-item.
+        unsafe { graph.update(middle, Command::Launch(&Launch::new(&scale, [1; 3], &args))) }?;
+    }
+    graph.replay(&queue)?;
+
+    let found: Vec<_> = buffers.iter().map(|data| queue.read_to_vec(data)).collect::<Result<_>>()?;
+    assert_eq!(found, [[2], [100], [5]]);
+    Ok(())
+}
+
+#[test]
+fn a_graph_takes_the_list_of_one_that_has_gone_and_none_of_its_commands() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let (queue, kernel) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "add_one")?);
+    let mut data = buffer_of(&queue, &[0])?;
+    let before = bed.monitor().calls_to("zeCommandListCreate");
+    for _ in 0..5 {
+        let mut graph = queue.capture(|queue| add_one(queue, &kernel, &mut data))?;
+        graph.replay(&queue)?;
+        queue.finish()?;
+    }
+
+    assert_eq!(queue.read_to_vec(&data)?, [5]);
+    assert_eq!(bed.monitor().calls_to("zeCommandListCreate"), before + 1);
+    Ok(())
+}
+
+#[test]
 fn replays_behind_a_host_callback_never_block_the_thread_that_ends_it() -> Result<()> {
     let bed = TestBed::new();
     let kernel = kernel(&bed, "add_one")?;
