@@ -14,6 +14,13 @@ pub struct LentRegular {
     pub(crate) context: Context,
 }
 
+impl LentRegular {
+    /// Has it destroyed as it is instead, as after a lost device.
+    pub fn disown(&mut self) {
+        self.list.disown();
+    }
+}
+
 impl Deref for LentRegular {
     type Target = CommandList;
 
@@ -32,6 +39,9 @@ impl DerefMut for LentRegular {
 
 impl Drop for LentRegular {
     fn drop(&mut self) {
+        if !self.list.goes_back() {
+            return;
+        }
         let mut is_empty = false;
         // A list that cannot be reset is destroyed instead, so that is no failure to release it.
         self.context.release(|_| {

@@ -123,6 +123,10 @@ impl<T> Lent<T> {
     pub fn disown(&mut self) {
         self.shelf = None;
     }
+
+    pub(crate) fn goes_back(&self) -> bool {
+        self.shelf.is_some()
+    }
 }
 
 impl<T> Deref for Lent<T> {

@@ -35,7 +35,7 @@ impl Work {
         &self.releases
     }
 
-    pub(crate) fn registry(&self) -> &LaneRegistry {
+    pub(crate) fn registry(&self) -> &Arc<LaneRegistry> {
         &self.registry
     }
 

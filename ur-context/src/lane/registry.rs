@@ -97,6 +97,10 @@ impl LaneRegistry {
         &self.lists
     }
 
+    pub(crate) fn loss_of(&self, device: &Device) -> DeviceLoss {
+        Arc::clone(&self.losses[device.slot()])
+    }
+
     pub(crate) fn next_turn(&self) -> u64 {
         self.turns.fetch_add(1, Ordering::Relaxed)
     }
@@ -190,7 +194,7 @@ impl LaneRegistry {
         let (viewers, natives): (Vec<_>, _) = audience.map(|peer| (self.viewer(&peer), peer.native().clone())).unzip();
         let signals = Signals::new(&self.events, natives, kind, modes, is_converting);
 
-        let (loss, profiler) = (Arc::clone(&self.losses[device.slot()]), Profiler::of(&self.scope.config().recording));
+        let (loss, profiler) = (self.loss_of(device), Profiler::of(&self.scope.config().recording));
         let profiled = profiler.map(|profiler| ProfiledCommands::new(profiler, owner, device, engine));
         let lane = Arc::new_cyclic(|this: &Weak<Lane>| {
             let source: Weak<dyn Source> = this.clone();

@@ -58,7 +58,7 @@ impl Memory {
         if is_ours { self.heap.allocate_cached(Label::new(pools.id(), place).pack(), size, align) } else { None }
     }
 
-    /// A large block from what the pool already has.
+    /// A large block from what the pool already has, unless something has to be noted of it.
     #[inline(always)]
     pub(crate) fn allocate_large(
         &self,
@@ -68,7 +68,8 @@ impl Memory {
         align: usize,
     ) -> Option<NonNull<u8>> {
         self.recover_decay();
-        self.heap.allocate_large(pools.existing(self, place).filter(|_| self.recorder.is_none())?, size, align)
+        let is_noted = self.recorder.is_some() || size > MOST_FOR_32_BITS;
+        self.heap.allocate_large(pools.existing(self, place).filter(|_| !is_noted)?, size, align)
     }
 
     /// If memory runs out, `instead_of_waiting` may still come up with a block before any work is waited for.

@@ -15,6 +15,7 @@ use super::plan::Plan;
 use super::queue_lanes::QueueLanes;
 use crate::lane::{EngineId, Launcher, Op, Resource, SavedOp};
 use crate::profiler::Work;
+use crate::timeline::DeviceLoss;
 use crate::{Device, Error, Order, Result};
 
 /// A plan whose steps own their arguments.
@@ -41,6 +42,7 @@ pub(crate) struct Recording {
     list: LentRegular,
     kept: Vec<Resource>,
     engine: EngineId,
+    loss: DeviceLoss,
 }
 
 impl SavedPlan {
@@ -82,7 +84,7 @@ impl QueueLanes {
         descriptor.in_order =
             order == Order::InOrder && device.card().uses_in_order_lists(context.driver(), self.settings());
         let list = self.registry().lists().regular(device.native(), &descriptor)?;
-        let recording = Recording { list, kept: Vec::new(), engine };
+        let recording = Recording { list, kept: Vec::new(), engine, loss: self.registry().loss_of(device) };
         Ok(Recorder { recording, device: device.clone(), is_in_order: descriptor.in_order, is_unfenced: false })
     }
 }
@@ -146,6 +148,15 @@ impl Recording {
     #[inline]
     pub(super) fn engine(&self) -> EngineId {
         self.engine
+    }
+}
+
+impl Drop for Recording {
+    /// A lost device's commands retire without having finished.
+    fn drop(&mut self) {
+        if self.loss.get().is_some() {
+            self.list.disown();
+        }
     }
 }
 

@@ -219,6 +219,22 @@ fn a_graph_takes_the_list_of_one_that_has_gone_and_none_of_its_commands() -> Res
 }
 
 #[test]
+fn a_lost_devices_list_is_not_kept_for_another_graph() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let (queue, kernel) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "add_one")?);
+    let mut data = buffer_of(&queue, &[0])?;
+    let mut graph = queue.capture(|queue| add_one(queue, &kernel, &mut data))?;
+    graph.replay(&queue)?;
+    bed.monitor().lose_device();
+    assert!(queue.finish().is_err());
+
+    drop(graph);
+
+    assert_eq!(["zeCommandListReset", "zeCommandListDestroy"].map(|call| bed.monitor().calls_to(call)), [0, 1]);
+    Ok(())
+}
+
+#[test]
 fn replays_behind_a_host_callback_never_block_the_thread_that_ends_it() -> Result<()> {
     let bed = TestBed::new();
     let kernel = kernel(&bed, "add_one")?;

@@ -5,7 +5,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ur_context::{Command, Queue, QueueOptions};
+use ur_context::{Command, GraphBuilder, Order, Queue, QueueOptions};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::{ObjectKind, SoftOptions};
 
@@ -134,6 +134,19 @@ fn what_a_burst_left_behind_goes_back_with_no_further_call() {
 
     let start = Instant::now();
     while !has_come_down(&bed) {
+        assert!(start.elapsed() < Duration::from_secs(60), "{:?}", bed.monitor().live_objects());
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[test]
+fn the_lists_of_dropped_graphs_go_back_with_no_further_call() {
+    let bed = TestBed::soft(SoftOptions::new()).configure(|config| config.with_decay(Duration::from_millis(1)));
+    let graph = |_| GraphBuilder::new(bed.context(), bed.device(), Order::InOrder).unwrap().finish().unwrap();
+    drop((0..40).map(graph).collect::<Vec<_>>());
+
+    let start = Instant::now();
+    while bed.monitor().live(ObjectKind::RegularList) > 8 {
         assert!(start.elapsed() < Duration::from_secs(60), "{:?}", bed.monitor().live_objects());
         thread::sleep(Duration::from_millis(5));
     }

@@ -1,6 +1,6 @@
 //! Memory past 4 GiB. The software driver pays only for the pages that are touched.
 
-use ur_context::{Arg, Command, Engine, Launch, Place, Region, Result};
+use ur_context::{Arg, Command, Engine, Growth, Launch, Place, Region, Result};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::Card;
 
@@ -61,6 +61,23 @@ fn a_kernel_addresses_a_block_of_over_4_gib_or_its_launch_is_refused_with_the_re
 
         assert_eq!(bed.monitor().take_breaches(), []);
     }
+    Ok(())
+}
+
+#[test]
+fn a_launch_on_over_4_gib_is_refused_also_if_the_pool_had_the_room() -> Result<()> {
+    let bed = TestBed::soft(on(Card::A770)).configure(|config| config.with_growth(Growth::Mapped));
+    let (queue, store) = (queue(&bed, Default::default())?, kernel(&bed, "store")?);
+    for block in [on_device(&bed, 3 * GIB)?, on_device(&bed, 3 * GIB)?] {
+        // SAFETY: Nothing uses the block.
+        unsafe { bed.context().free(block) }?;
+    }
+    let arguments = [Arg::Pointer(on_device(&bed, 5 * GIB)?), Arg::value(&7_u32)];
+
+    // SAFETY: The kernel writes one element for each work-item.
+    let refusal = unsafe { queue.launch(&Launch::new(&store, [2, 1, 1], &arguments)) }.unwrap_err();
+
+    assert!(refusal.to_string().contains("4GB"), "{refusal}");
     Ok(())
 }
 

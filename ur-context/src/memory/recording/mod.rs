@@ -3,6 +3,8 @@
 //! An allocation is written after its block is taken and a free before its block can be taken again, so the file never
 //! shows two live blocks at one address. Each row is written at once, so the file is complete however the program ends.
 
+#[cfg(target_arch = "x86_64")]
+mod libraries;
 mod python;
 mod stacks;
 mod trace_file;

@@ -1,11 +1,12 @@
 //! Walks this thread's stack with `framehop`, which remembers the rule for each return address.
 //!
-//! The C library's unwinder interprets each frame's tables anew, and takes ten times as long. But it also follows fibres,
-//! generated code and frames that need any register, so a walk that meets one of those gives nothing.
+//! The C library's unwinder interprets each frame's tables anew, and takes ten times as long. But it knows every register,
+//! whereas `framehop` guesses at a frame that needs more than two. So a walk through a new address is compared with the C
+//! library's, and gives nothing if they differ. Nor does one on a fibre or through generated code.
 
 use std::arch::asm;
 use std::cell::RefCell;
-use std::ffi::{c_int, c_void};
+use std::collections::HashSet;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::{ptr, slice};
@@ -14,10 +15,13 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 use libc::dl_phdr_info;
 
-use super::stacks::MOST_FRAMES;
+use super::libraries::{self, segments};
+use super::stacks::{MOST_FRAMES, from_c_library};
 
 /// A walk needs less of the stack than this, even in a debug build.
 const ROOM_TO_WALK: u64 = 128 << 10;
+/// The main thread's stack counts as no larger. Without a limit it would reach to the heap, where fibres have theirs.
+const LARGEST_STACK: usize = 64 << 20;
 
 thread_local! {
     static STACK: Range<u64> = this_threads_stack();
@@ -31,6 +35,8 @@ struct Walker {
     /// The code that it has tables for.
     code: Vec<Range<u64>>,
     rules: CacheX86_64,
+    /// The return addresses of walks that the C library has confirmed.
+    trusted: HashSet<usize>,
 }
 
 /// The caller's return addresses, innermost first.
@@ -47,20 +53,33 @@ pub(super) fn return_addresses() -> Option<Vec<usize>> {
     let walk = |walker: &RefCell<Option<Walker>>| {
         let mut walker = walker.try_borrow_mut().ok()?;
         // No library is unloaded during a visit, even to another.
-        find_in_libraries(|first| {
+        libraries::find(|first| {
             walker.take_if(|walker| walker.unloads != first.dlpi_subs);
             let walker = walker.get_or_insert_with(|| Walker::new(first.dlpi_subs));
             Some(walker.walk(UnwindRegsX86_64::new(instruction, stack, frame), &in_use, &mut addresses))
-        })?
+        })??;
+        // Nothing is unwound from the last address of a stack that is cut short.
+        let (trusted, mut unwound) = (&walker.as_ref()?.trusted, addresses.iter().take(MOST_FRAMES - 1));
+        Some(unwound.all(|address| trusted.contains(address)))
     };
     // The walk reads this frame, which the use of `addresses` keeps until then.
-    WALKER.try_with(walk).ok()?.map(|()| addresses)
+    if !WALKER.try_with(walk).ok()?? {
+        let theirs = from_c_library();
+        let from_caller = &theirs[theirs.iter().position(|address| Some(address) == addresses.first())?..];
+        let agrees =
+            if theirs.len() == MOST_FRAMES { addresses.starts_with(from_caller) } else { addresses == from_caller };
+        if !agrees {
+            return None;
+        }
+        WALKER.with_borrow_mut(|walker| walker.iter_mut().for_each(|walker| walker.trusted.extend(from_caller)));
+    }
+    Some(addresses)
 }
 
 impl Walker {
     fn new(unloads: u64) -> Self {
         let (unwinder, rules) = (UnwinderX86_64::new(), CacheX86_64::new());
-        Self { unwinder, unloads, code: Vec::new(), rules }
+        Self { unwinder, unloads, code: Vec::new(), rules, trusted: HashSet::new() }
     }
 
     /// `in_use` is the live part of this thread's stack.
@@ -84,7 +103,7 @@ impl Walker {
 
     fn load_tables_for(&mut self, address: u64) -> Option<()> {
         if !self.code.iter().any(|code| code.contains(&address)) {
-            let (code, tables) = find_in_libraries(|library| {
+            let (code, tables) = libraries::find(|library| {
                 let code = segments(library, libc::PT_LOAD).find(|segment| segment.contains(&address))?;
                 let module = |tables| Module::new(String::new(), code.clone(), library.dlpi_addr, tables);
                 Some((code.clone(), tables_of(library).map(module)))
@@ -117,33 +136,6 @@ fn tables_of(library: &dl_phdr_info) -> Option<ExplicitModuleSectionInfo<&'stati
     })
 }
 
-/// The addresses of a library's read-only segments of one kind.
-fn segments(library: &dl_phdr_info, kind: u32) -> impl Iterator<Item = Range<u64>> {
-    // SAFETY: The dynamic linker gives that many headers.
-    let headers = unsafe { slice::from_raw_parts(library.dlpi_phdr, library.dlpi_phnum.into()) };
-    headers.iter().filter(move |header| header.p_type == kind && header.p_flags & libc::PF_W == 0).map(|header| {
-        let start = library.dlpi_addr.wrapping_add(header.p_vaddr);
-        start..start + header.p_memsz
-    })
-}
-
-/// Visits the program and its libraries until `visit` gives something. `findshlibs` hides the count of unloads.
-fn find_in_libraries<T>(mut visit: impl FnMut(&dl_phdr_info) -> Option<T>) -> Option<T> {
-    type Visitor<'a> = &'a mut dyn FnMut(&dl_phdr_info) -> bool;
-    unsafe extern "C" fn each(library: *mut dl_phdr_info, _: usize, visitor: *mut c_void) -> c_int {
-        // SAFETY: These are the dynamic linker's record, and the visitor below.
-        unsafe { (*visitor.cast::<Visitor<'_>>())(&*library) }.into()
-    }
-    let mut found = None;
-    let mut visitor: Visitor<'_> = &mut |library| {
-        found = visit(library);
-        found.is_some()
-    };
-    // SAFETY: `each` gets the visitor, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(each), ptr::from_mut(&mut visitor).cast()) };
-    found
-}
-
 /// It is empty if the C library will not say.
 fn this_threads_stack() -> Range<u64> {
     let (mut attributes, mut start, mut size) = (MaybeUninit::uninit(), ptr::null_mut(), 0);
@@ -154,7 +146,8 @@ fn this_threads_stack() -> Range<u64> {
             libc::pthread_attr_destroy(attributes.as_mut_ptr());
         }
     }
-    start.addr() as u64..(start.addr() + size) as u64
+    let end = start.addr() + size;
+    (end - size.min(LARGEST_STACK)) as u64..end as u64
 }
 
 #[cfg(test)]
@@ -162,7 +155,7 @@ mod tests {
     use std::hint::black_box;
     use std::sync::Mutex;
 
-    use super::super::stacks::from_c_library;
+    use super::libraries::tests::TURN;
     use super::*;
 
     /// Our walk and the C library's, from the caller of this function on.
@@ -173,11 +166,13 @@ mod tests {
         if frames > 0 {
             return black_box(walks_below(black_box(frames - 1)));
         }
-        (return_addresses().map(|ours| ours[1..].to_vec()), from_c_library()[1..].to_vec())
+        let (ours, theirs) = (return_addresses(), from_c_library());
+        (ours.map(|ours| ours[1..].to_vec()), theirs[1..].to_vec())
     }
 
     #[test]
     fn a_walk_agrees_with_the_c_librarys_at_any_depth() {
+        let _turn = TURN.lock();
         for frames in [0, 1, 20, 2 * MOST_FRAMES, 0] {
             let (ours, theirs) = walks_below(frames);
             assert!(theirs.len() > frames.min(MOST_FRAMES - 2));
@@ -187,8 +182,36 @@ mod tests {
 
     #[test]
     fn a_walk_passes_through_another_library() {
-        let (ours, theirs) = find_in_libraries(|_| Some(walks_below(1))).unwrap();
+        let _turn = TURN.lock();
+        let (ours, theirs) = libraries::find(|_| Some(walks_below(1))).unwrap();
         assert_eq!(ours, Some(theirs));
+    }
+
+    /// Calls a function from a frame that only `rbx` leads out of, with a frame pointer that ends the stack.
+    #[unsafe(naked)]
+    extern "C" fn call_from_unusual_frame(function: extern "C" fn(&mut Option<Walks>), found: &mut Option<Walks>) {
+        std::arch::naked_asm!(
+            ".cfi_startproc",
+            "push rbx; .cfi_def_cfa_offset 16; .cfi_offset rbx, -16",
+            "push rbp; .cfi_def_cfa_offset 24; .cfi_offset rbp, -24",
+            "mov rbx, rsp; .cfi_def_cfa_register rbx",
+            "and rsp, -64; xor ebp, ebp; mov rax, rdi; mov rdi, rsi; call rax",
+            "mov rsp, rbx; pop rbp; pop rbx; ret",
+            ".cfi_endproc",
+        )
+    }
+
+    #[test]
+    fn a_walk_that_had_to_guess_gives_nothing() {
+        extern "C" fn walk(found: &mut Option<Walks>) {
+            *found = Some(walks_below(1));
+        }
+        for _ in 0..2 {
+            let mut found = None;
+            call_from_unusual_frame(walk, &mut found);
+            let (ours, theirs) = found.unwrap();
+            assert!(ours.is_none() && theirs.len() > 5, "{ours:?}, {theirs:?}");
+        }
     }
 
     #[test]

@@ -169,11 +169,14 @@ impl Graph {
         Ok(())
     }
 
-    /// Leaves the lists to be destroyed once they have finished.
+    /// Leaves the lists to go back to their cache once they have finished.
     fn release_lists(&mut self) {
         for List { recording, run, .. } in self.lists.drain(..) {
             match self.nodes.context().work() {
-                Ok(work) => work.releases().drop_after(recording, run),
+                Ok(work) => {
+                    work.releases().drop_after(recording, run);
+                    work.registry().tidy_later();
+                }
                 Err(_) => std::mem::forget(recording),
             }
         }
