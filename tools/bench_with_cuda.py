@@ -42,13 +42,13 @@ def main() -> None:
             "nvcc", "-O2", "-arch=native", Path(__file__).with_name("bench-with-cuda.cu"), "-lcuda", "-o", program
         )
         cores = sorted(os.sched_getaffinity(0))
-        for benchmark, turn in itertools.product(arguments.only, range(arguments.rounds)):
+        for only, turn in itertools.product(arguments.only, range(arguments.rounds)):
             # Cores differ in their speed and in their distance from the GPU, so both sides of a round get the same one.
             os.sched_setaffinity(0, [cores[turn % len(cores)]])
-            for line in output_of(program, benchmark).splitlines():
+            for line in output_of(program, only).splitlines():
                 benchmark, variant, size, figure = line.split()
                 direct[benchmark, variant, int(size)].append(float(figure))
-            for result in json.loads(output_of(arguments.zectx, *BENCH, f"--only={benchmark}"))["results"]:
+            for result in json.loads(output_of(arguments.zectx, *BENCH, f"--only={only}"))["results"]:
                 case = (result["benchmark"], result["variant"], result["size"])
                 ours[case].append(result["median"])
                 units[case] = result["unit"]
