@@ -40,11 +40,7 @@ impl Stack {
     /// Each frame takes time to unwind, so this and its callers in this module have none of their own.
     #[inline(always)]
     pub(super) fn of_this_thread(with_python: bool) -> Self {
-        #[cfg(target_arch = "x86_64")]
-        let walked = super::walker::return_addresses();
-        #[cfg(not(target_arch = "x86_64"))]
-        let walked = None;
-        let return_addresses = if let Some(walked) = walked { walked } else { from_c_library() };
+        let return_addresses = callers();
         let mut python_frames = String::new();
         if with_python {
             python::each_frame(|name, file, line| {
@@ -58,6 +54,19 @@ impl Stack {
 }
 
 /// The caller's return addresses, innermost first.
+#[inline(never)]
+fn callers() -> Vec<usize> {
+    #[cfg(target_arch = "x86_64")]
+    let walked = super::walker::return_addresses();
+    #[cfg(not(target_arch = "x86_64"))]
+    let walked = None;
+    let mut addresses = if let Some(walked) = walked { walked } else { from_c_library() };
+    // The first lies in this function, and would make two stacks of one that each way has found.
+    addresses.drain(..addresses.len().min(1));
+    addresses
+}
+
+/// As [`callers`], with a first address in the caller itself.
 #[inline(always)]
 pub(super) fn from_c_library() -> Vec<usize> {
     let mut frames = [ptr::null_mut(); MOST_FRAMES];

@@ -39,7 +39,7 @@ struct Walker {
     trusted: HashSet<usize>,
 }
 
-/// The caller's return addresses, innermost first.
+/// As [`from_c_library`].
 #[inline(never)]
 pub(super) fn return_addresses() -> Option<Vec<usize>> {
     let (instruction, stack, frame);
@@ -167,7 +167,9 @@ mod tests {
             return black_box(walks_below(black_box(frames - 1)));
         }
         let (ours, theirs) = (return_addresses(), from_c_library());
-        (ours.map(|ours| ours[1..].to_vec()), theirs[1..].to_vec())
+        // The address sanitizer puts a frame of its own before the C library's, which may push the last one out.
+        let skipped = ours.as_ref().and_then(|ours| theirs.iter().position(|&it| it == ours[1])).unwrap_or(1);
+        (ours.map(|ours| ours.into_iter().skip(1).take(MOST_FRAMES - skipped).collect()), theirs[skipped..].to_vec())
     }
 
     #[test]
@@ -175,7 +177,7 @@ mod tests {
         let _turn = TURN.lock();
         for frames in [0, 1, 20, 2 * MOST_FRAMES, 0] {
             let (ours, theirs) = walks_below(frames);
-            assert!(theirs.len() > frames.min(MOST_FRAMES - 2));
+            assert!(theirs.len() > frames.min(MOST_FRAMES - 3));
             assert_eq!(ours, Some(theirs), "{frames} frames down");
         }
     }
