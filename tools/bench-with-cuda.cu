@@ -1,6 +1,6 @@
 // Measures with direct CUDA calls what `zectx bench` measures on one GPU: bandwidth between CUDA events around a loop,
-// and latency by the host's clock. Its argument is one benchmark, as for `--only`, and it prints a line for each case:
-// benchmark, variant, size and median. tools/bench_with_cuda.py runs it.
+// and latency by the host's clock. Its arguments are benchmarks, as for `--only`. It runs them in the same order, and
+// prints a line for each case: benchmark, variant, size and median. tools/bench_with_cuda.py runs it.
 #include <cuda.h>
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -68,8 +69,7 @@ void print(const char *names, size_t size, double figure) { std::printf("%s %zu 
 } // namespace
 
 int main(int count, char **arguments) {
-    if (count != 2) return 2;
-    const std::string only = arguments[1];
+    const std::set<std::string> only(arguments + 1, arguments + count);
     CUdevice gpu;
     CUcontext context;
     CU(cuInit(0));
@@ -84,19 +84,36 @@ int main(int count, char **arguments) {
     }
     for (CUevent *event : {&start, &end, &joined}) CU(cuEventCreate(event, CU_EVENT_DEFAULT));
 
+    // As in `zectx bench`, each copy of a sample has bytes of its own, which costs CUDA a little more.
+    size_t copies = 0;
+    auto small_copy = [&] {
+        size_t offset = 8 * (copies++ % 32);
+        CU(cuMemcpyAsync(device[1] + offset, host[0] + offset, 8, streams[0]));
+    };
+    auto finish = [&] { CU(cuStreamSynchronize(streams[0])); };
+    if (only.count("latency")) {
+        print("submit in_order_immediate", 8, latency(small_copy));
+        print("round_trip in_order_immediate", 8, latency([&] { small_copy(), finish(); }));
+    }
+
     for (size_t size : {16 * MiB, 64 * MiB}) {
         auto upload = [&] { CU(cuMemcpyAsync(device[0], host[0], size, streams[0])); };
         auto download = [&](int stream) { CU(cuMemcpyAsync(host[1], device[1], size, streams[stream])); };
         auto local = [&] { CU(cuMemcpyAsync(device[1], device[0], size, streams[0])); };
         auto fill = [&] { CU(cuMemsetD8Async(device[1], 7, size, streams[0])); };
-        if (only == "copy") {
+        if (only.count("copy")) {
             print("copy upload", size, bandwidth(size, 8, upload));
             print("copy download", size, bandwidth(size, 8, [&] { download(0); }));
             print("copy local", size, bandwidth(size, 100, local));
         }
-        if (only == "fill") print("fill one_byte", size, bandwidth(size, 100, fill));
-        if (only == "duplex") {
+        if (only.count("fill")) print("fill one_byte", size, bandwidth(size, 100, fill));
+        if (only.count("duplex") && size == 16 * MiB) {
             print("duplex both_directions", size, bandwidth(2 * size, 8, [&] { upload(), download(1); }));
+        }
+        // CUDA picks the copy engine itself, so its driver offers a single engine to choose.
+        if (only.count("engines") && size == 16 * MiB) {
+            print("engine upload_compute_0", size, bandwidth(size, 8, upload));
+            print("engine download_compute_0", size, bandwidth(size, 8, [&] { download(0); }));
         }
     }
 
@@ -107,20 +124,9 @@ int main(int count, char **arguments) {
         void *values[] = {&device[1], &device[0], &salt};
         CU(cuLaunchKernel(kernel, groups, 1, 1, items, 1, 1, 0, streams[0], values, nullptr));
     };
-    // As in `zectx bench`, each copy of a sample has bytes of its own, which costs CUDA a little more.
-    size_t copies = 0;
-    auto small_copy = [&] {
-        size_t offset = 8 * (copies++ % 32);
-        CU(cuMemcpyAsync(device[1] + offset, host[0] + offset, 8, streams[0]));
-    };
-    auto finish = [&] { CU(cuStreamSynchronize(streams[0])); };
-    if (only == "kernel") {
+    if (only.count("kernel")) {
         print("kernel_latency submit", 16, latency([&] { launch(1, 1); }));
         print("kernel_latency round_trip", 16, latency([&] { launch(1, 1), finish(); }));
         print("kernel read_and_write", largest, bandwidth(3 * largest, 20, [&] { launch(largest / 16 / 256, 256); }));
-    }
-    if (only == "latency") {
-        print("submit in_order_immediate", 8, latency(small_copy));
-        print("round_trip in_order_immediate", 8, latency([&] { small_copy(), finish(); }));
     }
 }

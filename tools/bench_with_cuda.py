@@ -1,12 +1,11 @@
 #!/usr/bin/env python3
 """Sets the figures of `zectx bench` beside those of direct CUDA calls. It needs an NVIDIA GPU and nvcc.
 
-Each benchmark has a process of its own on both sides, since what a process has done before changes CUDA's own time for
-a launch by up to a tenth.
+Each side runs its benchmarks in one process and in the same order. What a process has done before changes CUDA's own
+time for a launch by up to a tenth, so one benchmark alone, with --only, can give another ratio.
 """
 
 import argparse
-import itertools
 import json
 import os
 import statistics
@@ -16,8 +15,8 @@ from collections import defaultdict
 from pathlib import Path
 
 Case = tuple[str, str, int]
-BENCH = ["bench", "--driver=cuda", "--devices=0", "--time=0.5", "--json"]
-BENCHMARKS = ["copy", "fill", "duplex", "kernel", "latency"]
+BENCH = ["bench", "--driver=cuda", "--devices=0", "--time=3", "--json"]
+BENCHMARKS = ["latency", "copy", "fill", "duplex", "engines", "kernel"]
 
 
 def output_of(*command: str | Path) -> str:
@@ -42,13 +41,13 @@ def main() -> None:
             "nvcc", "-O2", "-arch=native", Path(__file__).with_name("bench-with-cuda.cu"), "-lcuda", "-o", program
         )
         cores = sorted(os.sched_getaffinity(0))
-        for only, turn in itertools.product(arguments.only, range(arguments.rounds)):
+        for turn in range(arguments.rounds):
             # Cores differ in their speed and in their distance from the GPU, so both sides of a round get the same one.
             os.sched_setaffinity(0, [cores[turn % len(cores)]])
-            for line in output_of(program, only).splitlines():
+            for line in output_of(program, *arguments.only).splitlines():
                 benchmark, variant, size, figure = line.split()
                 direct[benchmark, variant, int(size)].append(float(figure))
-            for result in json.loads(output_of(arguments.zectx, *BENCH, f"--only={only}"))["results"]:
+            for result in json.loads(output_of(arguments.zectx, *BENCH, "--only", ",".join(arguments.only)))["results"]:
                 case = (result["benchmark"], result["variant"], result["size"])
                 ours[case].append(result["median"])
                 units[case] = result["unit"]

@@ -42,8 +42,9 @@ pub(super) enum Work {
 pub(super) fn run_all(jobs: &[Job<'_>], rig: &Rig, seed: u64, time: Duration, report: &mut Report) {
     let (progress, start) = (output::progress("measuring", Some(jobs.len() as u64)), Instant::now());
     let mut to_come: usize = jobs.iter().map(|job| job.lanes.len()).sum();
+    let all = to_come;
     for (done, job) in jobs.iter().enumerate() {
-        let share = time.saturating_sub(start.elapsed()) / to_come as u32 * job.lanes.len() as u32;
+        let share = share_of(time, start.elapsed(), to_come, all) * job.lanes.len() as u32;
         to_come -= job.lanes.len();
         job.run(rig, seed.wrapping_add((done as u64) << 32), share, report);
         // Idle blocks of one case must not stand in the way of the next.
@@ -54,6 +55,12 @@ pub(super) fn run_all(jobs: &[Job<'_>], rig: &Rig, seed: u64, time: Duration, re
         }
         progress.inc(1);
     }
+}
+
+/// The time for one of the results still to come. Large transfers overrun theirs, which must not leave a later latency
+/// with only its first few samples, so each has at least half of an equal share.
+fn share_of(time: Duration, spent: Duration, to_come: usize, all: usize) -> Duration {
+    (time.saturating_sub(spent) / to_come as u32).max(time / all as u32 / 2)
 }
 
 impl Job<'_> {
@@ -95,5 +102,17 @@ impl Job<'_> {
             Work::Transfer(plan) => Box::new(Transfers::new(rig, plan, seed)?),
             Work::Launch(plan) => Box::new(Launches::new(rig, *plan, device, seed)?),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_result_gets_its_part_of_what_is_left_and_never_nothing() {
+        let share = |spent| share_of(Duration::from_secs(10), Duration::from_secs(spent), 2, 10).as_millis();
+
+        assert_eq!([0, 8, 10, 60].map(share), [5000, 1000, 500, 500]);
     }
 }

@@ -6,7 +6,7 @@ use zectx_testkit::MemoryType::{self, RegHost};
 
 use super::arguments::{Arguments, Benchmark};
 use super::job::{Chosen, Job, Lane, Work};
-use super::workloads::{LaunchPlan, Route, Timing, TransferPlan};
+use super::workloads::{LaunchPlan, Route, Timing, TransferPlan, can_repeat};
 use crate::driver;
 use crate::kernel::Mix;
 use crate::results::{Case, GIGABYTES_PER_SECOND, NANOSECONDS};
@@ -228,7 +228,9 @@ impl<'a> Planner<'a, '_> {
     }
 
     fn transfers(&self, routes: Vec<Route>, size: usize, timing: Timing) -> Work {
-        let count = (SAMPLE_BYTES.min(self.arguments.max_buffer()) / size / routes.len()).clamp(1, SAMPLE_COMMANDS);
+        let warms_up = timing != Timing::Bandwidth && can_repeat(&routes);
+        let most = if warms_up { 2 * SAMPLE_COMMANDS } else { SAMPLE_COMMANDS };
+        let count = (SAMPLE_BYTES.min(self.arguments.max_buffer()) / size / routes.len()).clamp(1, most);
         Work::Transfer(TransferPlan { routes, size, count, timing })
     }
 

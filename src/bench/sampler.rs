@@ -27,17 +27,21 @@ pub(super) trait Workload {
 }
 
 /// Gives each lane a thread that makes its workload and samples it for about `time`. The first sample warms up and is
-/// dropped. A lane that fails keeps step with the others, which go on.
+/// dropped, and the time counts from its end. A lane that fails keeps step with the others, which go on.
 pub(super) fn side_by_side<L: Sync>(
     lanes: &[L],
     time: Duration,
     make: impl Fn(&L) -> Result<Box<dyn Workload>> + Sync,
 ) -> Vec<Result<Vec<f64>>> {
-    let (barrier, stop, start) = (Barrier::new(lanes.len()), AtomicBool::new(false), Instant::now());
+    let (barrier, stop) = (Barrier::new(lanes.len()), AtomicBool::new(false));
     let working = AtomicUsize::new(lanes.len());
     let sample = |lane: &L| {
         let (mut state, mut samples, mut has_failed) = (guarded(|| make(lane)), Vec::new(), false);
+        let mut start = Instant::now();
         for round in 0.. {
+            if round == 1 {
+                start = Instant::now();
+            }
             let is_done = round > MAX_SAMPLES || round > MIN_SAMPLES && start.elapsed() >= time;
             if !is_done {
                 state = advance(state, |workload| workload.prepare());

@@ -1,5 +1,6 @@
 //! What one device does for one sample of each benchmark.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
@@ -14,7 +15,8 @@ use crate::pattern::{Pattern, first_difference};
 const SAMPLE_NANOSECONDS: f64 = 4e6;
 const MAX_PASSES: usize = 1024;
 /// Untimed, before each sample of a kernel's bandwidth. The first launch after another queue has prepared the data takes
-/// several times as long. A sample of latency is taken twice instead, since preparing it has emptied the caches.
+/// several times as long. A sample of latency has as many untimed commands as timed ones, since preparing it has emptied
+/// the caches.
 const WARMING_LAUNCHES: usize = 2;
 
 /// The contexts that all devices share.
@@ -90,12 +92,19 @@ pub(super) struct Route {
     pub(super) destination: (Device, MemoryType),
 }
 
+/// Whether a transfer is the same when it is repeated. Shared memory would migrate the first time only.
+pub(super) fn can_repeat(routes: &[Route]) -> bool {
+    let mut ends = routes.iter().flat_map(|route| route.source.iter().chain([&route.destination]));
+    ends.all(|(_, memory)| *memory != MemoryType::Shared)
+}
+
 /// Transfers along one route, or along several at once.
 #[derive(Clone)]
 pub(super) struct TransferPlan {
     pub(super) routes: Vec<Route>,
     pub(super) size: usize,
-    /// The transfers in one pass over the buffers. Each has a part of the buffers to itself, so that every one of them is checked.
+    /// The transfers in one pass over the buffers. Each has a part of the buffers to itself, so that every one of them
+    /// is checked. In a sample of latency that can repeat, the first half is not timed.
     pub(super) count: usize,
     pub(super) timing: Timing,
 }
@@ -103,8 +112,6 @@ pub(super) struct TransferPlan {
 pub(super) struct Transfers {
     plan: TransferPlan,
     streams: Vec<Stream>,
-    /// Whether a transfer is the same when it is repeated. Shared memory would migrate the first time only.
-    can_repeat: bool,
     /// How often a sample of bandwidth goes over the buffers, once that is known.
     passes: Option<usize>,
     checks: bool,
@@ -131,16 +138,15 @@ impl Transfers {
             })
         };
         let streams = (0..).zip(&plan.routes).map(stream).collect::<Result<_>>()?;
-        let mut ends = plan.routes.iter().flat_map(|route| route.source.iter().chain([&route.destination]));
-        let can_repeat = ends.all(|(_, memory)| *memory != MemoryType::Shared);
-        Ok(Self { streams, can_repeat, passes: None, plan: plan.clone(), checks: rig.checks })
+        Ok(Self { streams, passes: None, plan: plan.clone(), checks: rig.checks })
     }
 
-    fn take(&self, passes: usize) -> Result<f64> {
+    /// Times these transfers, numbered on from one pass to the next.
+    fn take(&self, transfers: Range<usize>) -> Result<f64> {
         let (TransferPlan { size, count, timing, .. }, streams) = (&self.plan, &self.streams);
         let queues: Vec<_> = streams.iter().map(|stream| &stream.queue).collect();
-        timing.take(&queues, count * passes, size * streams.len(), |index| {
-            streams.iter().try_for_each(|stream| stream.submit(index % count * size, *size))
+        timing.take(&queues, transfers.len(), size * streams.len(), |index| {
+            streams.iter().try_for_each(|stream| stream.submit((transfers.start + index) % count * size, *size))
         })
     }
 }
@@ -184,20 +190,20 @@ impl Workload for Transfers {
     }
 
     fn measure(&mut self) -> Result<f64> {
-        if !self.can_repeat {
-            return self.take(1);
-        }
+        let (count, can_repeat) = (self.plan.count, can_repeat(&self.plan.routes));
         if self.plan.timing != Timing::Bandwidth {
-            return self.take(1).and_then(|_| self.take(1));
+            let warming = if can_repeat { count / 2 } else { 0 };
+            return self.take(0..warming).and_then(|_| self.take(warming..count));
         }
-        if let Some(passes) = self.passes {
-            return self.take(passes);
+        let take = |passes| self.take(0..count * passes);
+        if let Some(passes) = self.passes.or((!can_repeat).then_some(1)) {
+            return take(passes);
         }
         // This is the sample that warms up, and is dropped. Its very first pass may have to set much up, and the time of
         // a single one is mostly latency.
-        let bytes = (self.plan.size * self.plan.count * self.streams.len()) as f64;
+        let bytes = (self.plan.size * count * self.streams.len()) as f64;
         let passes_at = |rate: f64| ((SAMPLE_NANOSECONDS * rate / bytes) as usize).clamp(1, MAX_PASSES);
-        let bytes_per_nanosecond = self.take(passes_at(self.take(1)?.max(self.take(1)?)))?;
+        let bytes_per_nanosecond = take(passes_at(take(1)?.max(take(1)?)))?;
         self.passes = Some(passes_at(bytes_per_nanosecond));
         Ok(bytes_per_nanosecond)
     }
@@ -278,7 +284,8 @@ mod tests {
         let bed = TestBed::new();
         let rig = Rig { context: bed.context().clone(), unpooled: bed.context().clone(), checks: true };
         let device = &rig.context.devices()[0];
-        for source in [None, Some(MemoryType::RegHost), Some(MemoryType::Device)] {
+        let sources = [None, Some(MemoryType::RegHost), Some(MemoryType::Device)];
+        for (source, timing) in sources.into_iter().flat_map(|at| [(at, Timing::Bandwidth), (at, Timing::Submission)]) {
             let (options, destination) = (QueueOptions::default(), (device.clone(), MemoryType::Device));
             let route = Route {
                 device: device.clone(),
@@ -286,7 +293,7 @@ mod tests {
                 source: source.map(|memory| (device.clone(), memory)),
                 destination,
             };
-            let plan = TransferPlan { routes: vec![route; 2], size: 3, count: 5, timing: Timing::Bandwidth };
+            let plan = TransferPlan { routes: vec![route; 2], size: 3, count: 5, timing };
             let mut transfers = Transfers::new(&rig, &plan, 1).unwrap();
             transfers.prepare().unwrap();
             transfers.measure().unwrap();

@@ -8,7 +8,7 @@ use std::ffi::{CStr, CString};
 use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 use zectx_front::{Argument, Error, KernelInfo, Result};
@@ -52,8 +52,10 @@ pub struct Kernel {
     addresses: Addresses,
     /// For each parameter, its local memory or [`UNSET`].
     local_sizes: Box<[AtomicUsize]>,
-    /// The room that they take together, or [`UNSET`] if one is.
+    /// The room that those given take together.
     local_memory: AtomicUsize,
+    /// Whether all have been given.
+    is_complete: AtomicBool,
     group_size: [AtomicU32; 3],
 }
 
@@ -132,7 +134,8 @@ impl Kernel {
         let kernel = Self {
             addresses: function.addresses(words.as_ptr().cast()),
             local_sizes: function.parameters.iter().map(|_| UNSET.into()).collect(),
-            local_memory: UNSET.into(),
+            local_memory: 0.into(),
+            is_complete: false.into(),
             group_size: [1; 3].map(Into::into),
             words,
             function,
@@ -185,11 +188,11 @@ impl Kernel {
 
     /// Gives each local-memory argument its offset, and adds up their room. A launch refuses too much.
     fn place_local_memory(&self) {
-        let mut used = 0usize;
+        let (mut used, mut is_complete) = (0usize, true);
         for (size, parameter) in self.local_sizes.iter().zip(&self.function.parameters) {
             match size.load(Relaxed) {
                 0 => {}
-                UNSET => return self.local_memory.store(UNSET, Relaxed),
+                UNSET => is_complete = false,
                 size => {
                     let start = used.next_multiple_of(LOCAL_ALIGNMENT);
                     self.write(parameter.words.start, &(start as u32).to_ne_bytes());
@@ -198,10 +201,12 @@ impl Kernel {
             }
         }
         self.local_memory.store(used, Relaxed);
+        self.is_complete.store(is_complete, Relaxed);
     }
 
     #[inline(always)]
-    fn checked_local_memory(&self, used: usize) -> Result<u32> {
+    fn checked_local_memory(&self) -> Result<u32> {
+        let used = self.local_memory.load(Relaxed);
         let room = self.function.module.gpu.info.local_memory.saturating_sub(self.function.info.local_memory);
         u32::try_from(used).ok().filter(|&used| used <= room).ok_or(Error::INVALID_KERNEL_ARGUMENT_SIZE)
     }
@@ -229,9 +234,7 @@ impl Kernel {
     }
 
     pub(crate) fn max_cooperative_groups(&self) -> Result<u32> {
-        let given = self.local_sizes.iter().map(|size| size.load(Relaxed)).filter(|size| (1..UNSET).contains(size));
-        let used = given.fold(0usize, |used, size| used.next_multiple_of(LOCAL_ALIGNMENT) + size);
-        self.resident_groups(self.group_size(), self.checked_local_memory(used)?)
+        self.resident_groups(self.group_size(), self.checked_local_memory()?)
     }
 
     fn resident_groups(&self, group_size: [u32; 3], local_memory: u32) -> Result<u32> {
@@ -245,14 +248,14 @@ impl Kernel {
     /// Checks the kernel's settings for a list on `gpu`.
     #[inline(always)]
     fn grid(&self, gpu: &Gpu, groups: [u32; 3], cooperative: bool) -> Result<Grid> {
-        let (function, local_memory) = (&self.function, self.local_memory.load(Relaxed));
-        if gpu.id != function.module.gpu.id || local_memory == UNSET {
+        let function = &self.function;
+        if gpu.id != function.module.gpu.id || !self.is_complete.load(Relaxed) {
             return Err(Error::INVALID_ARGUMENT);
         }
         if (0..3).any(|axis| groups[axis] > gpu.info.max_group_count[axis]) {
             return Err(Error::INVALID_GLOBAL_WIDTH_DIMENSION);
         }
-        let (group_size, local_memory) = (self.group_size(), self.checked_local_memory(local_memory)?);
+        let (group_size, local_memory) = (self.group_size(), self.checked_local_memory()?);
         let count = || groups.iter().map(|&count| u64::from(count)).product::<u64>();
         if cooperative && count() > self.resident_groups(group_size, local_memory)?.into() {
             return Err(Error::INVALID_GLOBAL_WIDTH_DIMENSION);
