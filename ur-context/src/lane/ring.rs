@@ -211,20 +211,23 @@ impl<T: Body> Ring<T> {
         self.tail.map(|tail| self.get(tail).next.get())
     }
 
+    /// Each record once, from the front.
+    fn records(&self) -> impl Iterator<Item = NonNull<Record<T>>> {
+        iter::successors(self.front(), |&record| Some(self.get(record).next.get())).take(self.len)
+    }
+
     /// The numbers and the bodies of a record that was used long ago, and of the one used last, if those numbers are not
     /// `below` this. At most `passed` records are older than the first, and at most half of all.
     pub(super) fn old_and_newest(&self, passed: usize, below: u64) -> impl Iterator<Item = (u64, &T)> {
         let is_recent = move |record: &NonNull<Record<T>>| self.get(*record).number() >= below;
-        let records = iter::successors(self.front(), |&record| Some(self.get(record).next.get()));
         // Records that a search has passed over lie between the others, so the last of these may have retired.
-        let old = records.take(passed.min(self.len / 2) + 1).filter(is_recent).last();
+        let old = self.records().take(passed.min(self.len / 2) + 1).filter(is_recent).last();
         let both = old.into_iter().flat_map(move |old| iter::once(old).chain(self.tail.filter(is_recent)));
         both.map(|record| (self.get(record).number(), &self.get(record).body))
     }
 
     pub(super) fn has_handles(&self) -> bool {
-        let records = iter::successors(self.tail, |&record| Some(self.get(record).next.get()));
-        records.take(self.len).any(|record| self.get(record).handles.load(Ordering::Acquire) != 0)
+        self.records().any(|record| self.get(record).handles.load(Ordering::Acquire) != 0)
     }
 
     /// The front record, if nothing uses it and its last command's number is `below` this.

@@ -22,12 +22,12 @@ impl Route {
 impl Memory {
     /// The way for a copy on the device `on`. A direct copy needs no residency call, since it names both ends.
     #[inline]
-    pub(crate) fn route(&self, on: &Device, dst: *const u8, src: *const u8) -> Route {
+    pub(crate) fn route(&self, on: &Device, dst: *const u8, src: *const u8) -> Result<Route> {
         if self.is_all_within_reach(on) {
-            return Route::default();
+            return Ok(Route::default());
         }
-        let unreachable = |address| self.locate(address)?.1.filter(|owner| !on.reaches(owner));
-        Route { src_owner: unreachable(src), dst_owner: unreachable(dst) }
+        let unreachable = |address| self.locate(address).map(|found| found?.1.filter(|owner| !on.reaches(owner)));
+        Ok(Route { src_owner: unreachable(src)?, dst_owner: unreachable(dst)? })
     }
 
     /// Whether a device is known to reach all memory of the context.
@@ -58,23 +58,23 @@ impl Memory {
 
     /// `None` for pageable memory, and if the driver will not say.
     pub(crate) fn type_at(&self, address: *const u8) -> Option<MemoryType> {
-        self.locate(address).map(|(memory, _)| memory)
+        self.locate(address).ok()?.map(|(memory, _)| memory)
     }
 
     /// The type of the memory at an address, and the device that owns it. Only the driver knows the memory that an
     /// embedder took from the native context.
     #[inline(always)]
-    fn locate(&self, address: *const u8) -> Option<(MemoryType, Option<Device>)> {
+    fn locate(&self, address: *const u8) -> Result<Option<(MemoryType, Option<Device>)>> {
         if let Some(found) = self.find(address) {
             let memory = match found.kind {
                 MemoryKind::Device => MemoryType::Device,
                 MemoryKind::Host => MemoryType::Host,
                 MemoryKind::Shared | MemoryKind::SharedReadOnly => MemoryType::Shared,
             };
-            return Some((memory, found.device));
+            return Ok(Some((memory, found.device)));
         }
-        let properties = self.scope.native().allocation_properties(address).ok()??;
+        let Some(properties) = self.scope.native().allocation_properties(address)? else { return Ok(None) };
         let owner = self.scope.platform().device_from_native(properties.device);
-        Some((properties.memory, owner.filter(|_| properties.memory != MemoryType::Host)))
+        Ok(Some((properties.memory, owner.filter(|_| properties.memory != MemoryType::Host))))
     }
 }

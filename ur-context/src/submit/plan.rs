@@ -88,7 +88,7 @@ impl QueueLanes {
     fn plan_transfer(&self, transfer: Transfer) -> Result<Plan<'static>> {
         let (dst, src) = (transfer.dst.first, transfer.src.first);
         if self.copies().needs_routes {
-            let route = self.memory().route(self.device(), dst, src);
+            let route = self.memory().route(self.device(), dst, src)?;
             if !route.is_direct() {
                 return self.plan_routed(transfer, route).map(Plan::Composite);
             }
@@ -107,10 +107,10 @@ impl QueueLanes {
 
     /// A copy with an end that the queue's device cannot reach.
     fn plan_routed(&self, transfer: Transfer, route: Route) -> Result<Box<Composite>> {
-        let reaches_both =
-            |owner: &&Device| self.memory().route(owner, transfer.dst.first, transfer.src.first).is_direct();
-        if let Some(owner) = route.src_owner.iter().chain(&route.dst_owner).find(reaches_both) {
-            return Ok(Composite::copy(transfer, self.runner_on(owner, Some(&transfer))?));
+        for owner in route.src_owner.iter().chain(&route.dst_owner) {
+            if self.memory().route(owner, transfer.dst.first, transfer.src.first)?.is_direct() {
+                return Ok(Composite::copy(transfer, self.runner_on(owner, Some(&transfer))?));
+            }
         }
         let runner = |owner: Option<Device>| match owner {
             None if !self.is_beyond_copy_engines(&transfer) => Ok(Runner::Home),
@@ -143,6 +143,7 @@ impl QueueLanes {
     fn copy_engine_for(&self, transfer: &Transfer) -> Option<EngineId> {
         let ends = [transfer.dst.first, transfer.src.first];
         let is_on_device = |end: &*mut u8| self.memory().find(*end).is_some_and(|it| it.kind == MemoryKind::Device);
+        // If the driver will not say, it may be, and the copy engine is right for any memory.
         let is_pageable = |end: &*mut u8| self.memory().type_at(*end).is_none();
         if self.copies().offloads_pageable && !self.is_exposed() && ends.iter().any(is_pageable) {
             return EngineId::home(self.device(), Engine::Copy(0), self.settings(), 0).ok();
@@ -163,7 +164,7 @@ impl QueueLanes {
         }
         let by_copies = |runner| Composite::fill(self.memory(), dst, pattern, size, runner).map(Plan::Composite);
         if self.copies().needs_routes
-            && let Some(owner) = self.memory().route(self.device(), dst, dst).dst_owner
+            && let Some(owner) = self.memory().route(self.device(), dst, dst)?.dst_owner
         {
             return by_copies(self.runner_on(&owner, None)?);
         }

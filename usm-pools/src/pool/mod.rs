@@ -143,7 +143,7 @@ impl Pool {
 
     #[inline(always)]
     pub(crate) fn lock<'a>(&'a self, map: &'a AddressMap) -> Locked<'a> {
-        let mut locked = Locked { pool: self, map, state: self.state.lock() };
+        let mut locked = self.lock_to_free(map);
         locked.cut_latest();
         locked
     }

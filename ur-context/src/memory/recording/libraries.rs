@@ -26,15 +26,20 @@ pub(super) fn find<T>(mut visit: impl FnMut(&dl_phdr_info) -> Option<T>) -> Opti
         found = visit(library);
         found.is_some()
     };
+    // SAFETY: `each` gets the visitor, which outlives the call.
+    unless_forking(|| _ = unsafe { libc::dl_iterate_phdr(Some(each), ptr::from_mut(&mut visitor).cast()) });
+    found
+}
+
+/// Runs anything else that has the dynamic linker list the libraries. During a fork it does nothing.
+pub(super) fn unless_forking(visit: impl FnOnce()) {
     if watch_forks() {
         VISITS.fetch_add(1, SeqCst);
         if FORKS.load(SeqCst) == 0 {
-            // SAFETY: `each` gets the visitor, which outlives the call.
-            unsafe { libc::dl_iterate_phdr(Some(each), ptr::from_mut(&mut visitor).cast()) };
+            visit();
         }
         VISITS.fetch_sub(1, SeqCst);
     }
-    found
 }
 
 fn watch_forks() -> bool {

@@ -3,7 +3,7 @@
 //! An allocation is written after its block is taken and a free before its block can be taken again, so the file never
 //! shows two live blocks at one address. Each row is written at once, so the file is complete however the program ends.
 
-#[cfg(target_arch = "x86_64")]
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "most of it is for the walker"))]
 mod libraries;
 mod python;
 mod stacks;

@@ -7,7 +7,7 @@ use std::{fmt, fs, ptr};
 use findshlibs::{Segment, SharedLibrary, TargetSharedLibrary};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::python;
+use super::{libraries, python};
 
 /// Of each kind, from the inside out.
 pub(super) const MOST_FRAMES: usize = 64;
@@ -140,7 +140,7 @@ fn file_at(address: usize) -> Option<Vec<u8>> {
 impl Module {
     fn holding(address: usize) -> Option<Self> {
         let mut found = None;
-        TargetSharedLibrary::each(|library| {
+        let visit = |library: &TargetSharedLibrary<'_>| {
             let range = |segment: <TargetSharedLibrary<'_> as SharedLibrary>::Segment| {
                 let start = segment.actual_virtual_memory_address(library).0;
                 start..start + segment.len()
@@ -150,7 +150,8 @@ impl Module {
                 let build_id = library.id().map(|id| id.to_string());
                 found = Some(Self { bias: library.virtual_memory_bias().0, code, build_id });
             }
-        });
+        };
+        libraries::unless_forking(|| TargetSharedLibrary::each(visit));
         found
     }
 

@@ -171,7 +171,7 @@ impl Block {
         context.scope().check_process()?;
         self.check_context(context)?;
         let base = self.base.as_ptr();
-        if self.size == 0 || self.context.memory().route(device, base, base).is_direct() {
+        if self.size == 0 || self.context.memory().route(device, base, base)?.is_direct() {
             return Ok(());
         }
         Err(Error::invalid("buffer", "the queue's device has no access to it; enable peer access, or copy it over"))
