@@ -3,6 +3,7 @@
 use level_zero::MemoryType;
 
 use super::Memory;
+use super::pool_set::Label;
 use crate::{Device, MemoryKind, Result};
 
 /// The owners of those ends of a copy that the copying device cannot reach. Each must move its end through the host.
@@ -26,7 +27,7 @@ impl Memory {
         if self.is_all_within_reach(on) {
             return Ok(Route::default());
         }
-        let unreachable = |address| self.locate(address).map(|found| found?.1.filter(|owner| !on.reaches(owner)));
+        let unreachable = |address| self.owner_at(address).map(|owner| owner.filter(|owner| !on.reaches(owner)));
         Ok(Route { src_owner: unreachable(src)?, dst_owner: unreachable(dst)? })
     }
 
@@ -57,24 +58,38 @@ impl Memory {
     }
 
     /// `None` for pageable memory, and if the driver will not say.
+    #[inline]
     pub(crate) fn type_at(&self, address: *const u8) -> Option<MemoryType> {
-        self.locate(address).ok()?.map(|(memory, _)| memory)
+        match self.heap.block_info(address) {
+            Some(block) => Some(type_of(Label::unpack(block.label).kind)),
+            None => self.locate_unpooled(address).ok()?.map(|(memory, _)| memory),
+        }
     }
 
-    /// The type of the memory at an address, and the device that owns it. Only the driver knows the memory that an
-    /// embedder took from the native context.
-    #[inline(always)]
-    fn locate(&self, address: *const u8) -> Result<Option<(MemoryType, Option<Device>)>> {
-        if let Some(found) = self.find(address) {
-            let memory = match found.kind {
-                MemoryKind::Device => MemoryType::Device,
-                MemoryKind::Host => MemoryType::Host,
-                MemoryKind::Shared | MemoryKind::SharedReadOnly => MemoryType::Shared,
-            };
-            return Ok(Some((memory, found.device)));
+    /// The device that owns the memory at an address, if any does.
+    fn owner_at(&self, address: *const u8) -> Result<Option<Device>> {
+        match self.find_block(address) {
+            Some(block) => Ok(block.device),
+            None => Ok(self.locate_unpooled(address)?.and_then(|(_, owner)| owner)),
+        }
+    }
+
+    /// The type and the owner of memory that no pool holds. Only the driver knows what an embedder took from the native
+    /// context.
+    fn locate_unpooled(&self, address: *const u8) -> Result<Option<(MemoryType, Option<Device>)>> {
+        if let Some(found) = self.outside.find(address.addr()) {
+            return Ok(Some((type_of(found.kind), found.device)));
         }
         let Some(properties) = self.scope.native().allocation_properties(address)? else { return Ok(None) };
         let owner = self.scope.platform().device_from_native(properties.device);
         Ok(Some((properties.memory, owner.filter(|_| properties.memory != MemoryType::Host))))
+    }
+}
+
+fn type_of(kind: MemoryKind) -> MemoryType {
+    match kind {
+        MemoryKind::Device => MemoryType::Device,
+        MemoryKind::Host => MemoryType::Host,
+        MemoryKind::Shared | MemoryKind::SharedReadOnly => MemoryType::Shared,
     }
 }
