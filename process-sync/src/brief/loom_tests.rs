@@ -60,6 +60,10 @@ macro_rules! lock_on_a_kernel_that {
                 /// Loom's own would let the holder finish first, and then no thread would ever sleep.
                 pub(super) fn spin_loop() {}
 
+                pub(super) fn has_many_cores() -> bool {
+                    true
+                }
+
                 pub(super) fn light_fence() {
                     if $kernel == Kernel::Fences {
                         fence(SeqCst);

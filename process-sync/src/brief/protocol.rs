@@ -13,7 +13,9 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::sync::{AtomicBool, AtomicU32, SLEEPERS, SPINS, heavy_fence, light_fence, nap, sleep, spin_loop, wake_one};
+use super::sync::{
+    AtomicBool, AtomicU32, SLEEPERS, SPINS, has_many_cores, heavy_fence, light_fence, nap, sleep, spin_loop, wake_one,
+};
 
 pub(super) struct RawLock {
     pub(super) locked: AtomicBool,
@@ -37,8 +39,9 @@ impl RawLock {
 
     #[cold]
     fn lock_contended(&self) {
-        // A newcomer that spins takes the turns of those that have slept.
-        let crowded = if self.favours_sleepers { 1 } else { SLEEPERS };
+        // Newcomers that spin take the turns of those that have slept. On two cores only one can spin, and a sleep at
+        // every meeting would cost more than that.
+        let crowded = if self.favours_sleepers && has_many_cores() { 1 } else { SLEEPERS };
         if self.spin_while(|| self.contention.load(Relaxed) < crowded) {
             return;
         }

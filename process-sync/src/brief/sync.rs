@@ -1,8 +1,10 @@
 //! What the lock's protocol is made of. The loom tests put their own versions in its place.
 
 pub(super) use std::hint::spin_loop;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 pub(super) use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
+use std::sync::atomic::{AtomicUsize, compiler_fence};
+use std::thread;
 
 use rustix::thread::futex::{self, Flags, Timespec};
 use rustix::thread::{MembarrierCommand, membarrier};
@@ -13,6 +15,16 @@ pub(super) const SPINS: u32 = 100;
 /// The mark of a lock with sleepers, and so the number of releases without any after which releases are plain again.
 /// A heavy fence interrupts the process's other threads, and this keeps it rare.
 pub(super) const SLEEPERS: u32 = 1 << 16;
+
+/// Whether the process had more than two cores when this was first asked.
+pub(super) fn has_many_cores() -> bool {
+    // Not a `OnceLock`, which a fork could leave half set.
+    static CORES: AtomicUsize = AtomicUsize::new(0);
+    if CORES.load(Relaxed) == 0 {
+        CORES.store(thread::available_parallelism().map_or(1, usize::from), Relaxed);
+    }
+    CORES.load(Relaxed) > 2
+}
 
 /// The holder's half of a full fence, which costs no instruction.
 #[inline(always)]

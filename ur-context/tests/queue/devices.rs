@@ -146,3 +146,19 @@ fn a_device_outside_the_context_gets_no_queue() {
 
     assert_eq!(error.kind(), ErrorKind::InvalidInput);
 }
+
+#[test]
+fn a_copy_is_refused_if_the_driver_will_not_say_who_owns_an_end() {
+    let bed = TestBed::soft(SoftOptions::new().devices(2));
+    let queue = queue_on(&bed, 0, QueueOptions::new());
+    let (block, mut heap) = (Bytes::holding(bed.context(), &[7; 8]), [0u8; 8]);
+    let copy = Command::Copy { dst: heap.as_mut_ptr(), src: block.start, size: 8 };
+    bed.monitor().fail_call("zeMemGetAllocProperties", 1, level_zero::sys::ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+
+    // SAFETY: Both ranges have eight bytes, and the queue is finished before either is touched.
+    let [refused, taken] = [(); 2].map(|()| unsafe { queue.submit(copy, &[]) });
+    queue.finish().unwrap();
+
+    assert!(refused.unwrap_err().to_string().contains("zeMemGetAllocProperties"));
+    assert_eq!((taken, heap), (Ok(()), [7; 8]));
+}
