@@ -17,6 +17,10 @@ use zectx_drivers::DriverName;
 const THREADS: usize = 8;
 const ROUNDS: usize = 21;
 
+/// Keeps a lock and its value in one cache line, and all else out of it.
+#[repr(align(128))]
+struct Apart<T>(T);
+
 /// Takes a few cycles a step.
 fn compute(value: &mut u64, steps: u32) {
     (0..steps).for_each(|_| *value = black_box(*value).wrapping_mul(3).wrapping_add(1));
@@ -80,10 +84,11 @@ fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let scale = if measures { 1_000 } else { 1 };
     println!("{:<44} {:>11} {:>11} {:>6} (quartiles)", "median of the rounds, ns", "ours", "std", "ratio");
 
-    let (ours, std) = (BriefMutex::new(Rank::LEAVES, 0).favouring_sleepers(), Mutex::new(0));
+    let locks = (Apart(BriefMutex::new(Rank::LEAVES, 0).favouring_sleepers()), Apart(Mutex::new(0)));
+    let (ours, std) = (&locks.0.0, &locks.1.0);
     let both_alone = |()| {
-        let ours = alone(100 * scale, || *black_box(&ours).lock() += 1);
-        [ours, alone(100 * scale, || *black_box(&std).lock().unwrap() += 1)]
+        let ours = alone(100 * scale, || *black_box(ours).lock() += 1);
+        [ours, alone(100 * scale, || *black_box(std).lock().unwrap() += 1)]
     };
     let mut met = compare("alone", &[(); ROUNDS].map(both_alone));
     // They take about as long as an append to the null driver, and to a real one.

@@ -33,7 +33,7 @@ impl<T> BriefMutex<T> {
     }
 
     /// For a lock that many threads may take back to back. Once it is contended, newcomers sleep without spinning,
-    /// which shortens the longest waits. That slows threads that meet only now and then, and is not done on two cores.
+    /// or on two cores with little, which shortens the longest waits. That slows threads that meet only now and then.
     #[must_use]
     pub const fn favouring_sleepers(mut self) -> Self {
         self.raw.favours_sleepers = true;

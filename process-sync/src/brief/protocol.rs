@@ -20,7 +20,7 @@ use super::sync::{
 pub(super) struct RawLock {
     pub(super) locked: AtomicBool,
     pub(super) contention: AtomicU32,
-    /// Whether newcomers stop spinning for as long as there is any contention, and not only while others sleep.
+    /// Whether newcomers give up spinning sooner than they would at an ordinary mutex.
     pub(super) favours_sleepers: bool,
 }
 
@@ -40,9 +40,13 @@ impl RawLock {
     #[cold]
     fn lock_contended(&self) {
         // Newcomers that spin take the turns of those that have slept. On two cores only one can spin, and a sleep at
-        // every meeting would cost more than that.
-        let crowded = if self.favours_sleepers && has_many_cores() { 1 } else { SLEEPERS };
-        if self.spin_while(|| self.contention.load(Relaxed) < crowded) {
+        // every meeting would cost more than that, so it spins for as long as a short section takes.
+        let (spins, crowded) = match self.favours_sleepers {
+            false => (SPINS, SLEEPERS),
+            true if has_many_cores() => (SPINS, 1),
+            true => (SPINS / 4, SLEEPERS),
+        };
+        if self.spin_while(spins, || self.contention.load(Relaxed) < crowded) {
             return;
         }
         let mut holder_may_miss_us = false;
@@ -59,7 +63,7 @@ impl RawLock {
                 sleep(&self.contention, SLEEPERS);
             }
             // It often finds the lock taken again, for a moment only, and would lose its turn time after time.
-            if self.spin_while(|| true) {
+            if self.spin_while(SPINS, || true) {
                 self.contention.swap(SLEEPERS, AcqRel);
                 return;
             }
@@ -67,8 +71,8 @@ impl RawLock {
     }
 
     /// Tries for the lock for a moment, and says whether it is ours.
-    fn spin_while(&self, is_worth_it: impl Fn() -> bool) -> bool {
-        (0..SPINS).take_while(|_| is_worth_it()).any(|_| {
+    fn spin_while(&self, spins: u32, is_worth_it: impl Fn() -> bool) -> bool {
+        (0..spins).take_while(|_| is_worth_it()).any(|_| {
             let is_ours = !self.locked.load(Relaxed) && self.try_lock();
             if !is_ours {
                 spin_loop();
