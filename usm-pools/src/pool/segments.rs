@@ -10,11 +10,15 @@ use std::time::{Duration, Instant};
 use super::placement::{Fit, SIZE_RATIO};
 use super::small::GROWTH_COST;
 use super::{Extent, Locked, Outgoing, Shape};
+use crate::class::LARGEST;
 use crate::ranges::{Area, Status};
 use crate::{Error, Result, Strategy};
 
 /// Idle whole blocks are kept across growth up to this many bytes, or as many as are in use if that is more.
 const WHOLE_ALLOWANCE: usize = 32 << 20;
+/// Under a steady load, the number of small blocks of each size swings by a few times its square root. Together that
+/// takes about the geometric mean of the bytes in use and this.
+const SWING: usize = 128 << 20;
 const KEPT_AREAS: [Area; 3] = [Area::Slabs, Area::Large, Area::Whole];
 
 /// The idle bytes of all pools of the process that have an idle limit.
@@ -275,7 +279,9 @@ impl Locked<'_> {
         match shape.area {
             Area::Direct => {}
             Area::Slabs => {
-                self.detach_some(self.returnable(&[Area::Slabs]), usize::MAX);
+                // Where each slab has a segment to itself, the idle ones are of other sizes, and not too small.
+                let surplus = if size == shape.size { self.idle_beyond_swing(Area::Slabs) } else { usize::MAX };
+                self.detach_some(self.returnable(&[Area::Slabs]), surplus);
             }
             Area::Whole if self.state.source.options.strategy == Strategy::Whole => {
                 let [held, idle] = [self.state.counts.held, self.state.counts.idle].map(|by| by[Area::Whole as usize]);
@@ -284,8 +290,15 @@ impl Locked<'_> {
                     self.detach_some(self.returnable(&[Area::Whole]), idle - allowance / 2);
                 }
             }
+            Area::Whole if shape.size <= LARGEST && self.idle_beyond_swing(Area::Whole) == 0 => {}
             Area::Large | Area::Whole => self.shed_in_exchange(shape, size),
         }
+    }
+
+    /// The idle bytes of an area beyond those that a steady load of small blocks will want again.
+    fn idle_beyond_swing(&self, area: Area) -> usize {
+        let [held, idle] = [self.state.counts.held, self.state.counts.idle].map(|by| by[area as usize]);
+        idle.saturating_sub((held - idle).isqrt() * SWING.isqrt())
     }
 
     /// Gives back as much as the new segment takes, unless the pool stays within a twentieth of its peak anyway. The

@@ -170,12 +170,17 @@ impl<'a> Locked<'a> {
         self.visit_caches(|_, cached| cached.bins.iter_mut().for_each(Bin::shrink));
     }
 
-    /// Looks for room in every way that spares a new segment: in other threads' slabs, in the threads' caches, and,
-    /// for a slab, between the large blocks of a segment of no more than the usual size.
+    /// Looks for room in every way that spares a new segment: in one that such a block had to itself, in other threads'
+    /// slabs, in the threads' caches, and, for a slab, between the large blocks of a segment of no more than the usual size.
     ///
     /// A pool that is only just large enough would do this for ever, so sweeps draw on a credit, and once that is
     /// spent the pool grows.
     pub(crate) fn scavenge(&mut self, shape: &Shape) -> Option<usize> {
+        if shape.class.is_some()
+            && let Some(address) = self.allocate(&shape.alone(), Area::Whole, Search::Quick)
+        {
+            return Some(address);
+        }
         let has_credit = shape.shares_segments() && self.state.counts.sweep_debt < SWEEP_CREDIT;
         if has_credit {
             self.state.counts.sweep_debt += SWEEP_COST + self.sweep();

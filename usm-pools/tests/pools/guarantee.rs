@@ -170,3 +170,27 @@ fn no_block_lies_in_an_allocation_of_over_4_gib_unless_it_is_that_large() {
         assert!(allocation < 4 * GIB || base == block && size > 4 * GIB, "{size}");
     }
 }
+
+#[test]
+fn a_steady_load_of_small_blocks_stops_calling_the_driver_once_the_limit_is_used_up() {
+    // Either the load itself uses the limit up, or blocks that came before it and stay.
+    for (staying, changing) in [(0, 3000), (1000, 100), (1000, 1000)] {
+        let (heap, provider, mut random) = (Heap::new(), Arc::new(Addresses::new()), Rng::with_seed(1));
+        let account = Account::new(None, None).with_stranding_limit(Arc::new(StrandingLimit::for_memory(GIB)));
+        let pool = heap.add_pool(provider.clone(), Arc::new(account), PoolOptions::default()).unwrap();
+        let rig = Rig { heap, pool, provider };
+        (0..staying).for_each(|_| _ = rig.allocate(300 * KIB));
+        let mut blocks: Vec<_> = (0..changing).map(|_| rig.allocate(random_size(&mut random, MIB))).collect();
+
+        let [settled, later] = [(); 2].map(|()| {
+            for _ in 0..40_000 {
+                let block = &mut blocks[random.usize(..changing)];
+                rig.free(*block);
+                *block = rig.allocate(random_size(&mut random, MIB));
+            }
+            rig.provider.allocations()
+        });
+
+        assert!(later - settled < 100, "{} calls among {changing} blocks, beside {staying}", later - settled);
+    }
+}
