@@ -31,10 +31,8 @@ use crate::profiler::Cache;
 use crate::timeline::{Dependency, Patience, SharedStamps, Signal, Timeline, Watcher};
 use crate::{Device, Result, ranks};
 
-/// A lane makes this many events before it asks the driver whether it can reuse one, so that one answer frees many. On
-/// Intel's driver, asking about an event costs about as much as an append. Batches have their fences asked instead.
-const EVENTS_BEFORE_POLLING: usize = 128;
-const EVENTS_BEFORE_POLLING_BATCHES: usize = 32;
+/// A lane makes this many events before it asks the driver whether it can reuse one, so that one answer frees many.
+const EVENTS_BEFORE_POLLING: usize = 32;
 /// How long a visitor tries the lock. An append that does not block takes a few microseconds.
 const VISITORS_PATIENCE: Duration = Duration::from_micros(50);
 /// How long a visitor waits for another, which may only have been descheduled, before it takes it to be blocked.
@@ -135,8 +133,6 @@ impl Lane {
     ) -> Self {
         let rebinds = stream.signals().mode(is_profiling).counter_based == Some(ListKind::Immediate) && !is_profiling;
         let reuse = if rebinds { Reuse::AtOnce } else { Reuse::Retired };
-        let enough =
-            if waiter.kind == ListKind::Immediate { EVENTS_BEFORE_POLLING } else { EVENTS_BEFORE_POLLING_BATCHES };
         let locked = Locked { shortcut: MaybeUninit::uninit(), ring: Ring::new(), stream: Some(stream) };
         Self {
             shortcut_limit: AtomicU64::new(0),
@@ -154,7 +150,7 @@ impl Lane {
             device: device.clone(),
             engine,
             ring_is_timed: settings.cache_events.then_some(is_profiling),
-            events_before_polling: settings.event_cleanup_threshold.map(|most| most.min(enough)),
+            events_before_polling: settings.event_cleanup_threshold.map(|most| most.min(EVENTS_BEFORE_POLLING)),
         }
     }
 

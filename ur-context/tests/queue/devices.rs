@@ -160,5 +160,5 @@ fn a_copy_is_refused_if_the_driver_will_not_say_who_owns_an_end() {
     queue.finish().unwrap();
 
     assert!(refused.unwrap_err().to_string().contains("zeMemGetAllocProperties"));
-    assert_eq!((taken, heap), (Ok(()), [7; 8]));
+    assert_eq!(taken.map(|()| heap).unwrap(), [7; 8]);
 }
