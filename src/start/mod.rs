@@ -94,6 +94,8 @@ impl Changes {
         let file = format!("libze_{driver}.so");
         let installation = Installation::holding(&file)?;
         self.set.push(("ZE_ENABLE_ALT_DRIVERS", installation.folder.join(&file).into()));
+        // Intel's idle adapter would otherwise choose Sysman's deprecated mode, in which free memory is not read.
+        self.set.push(("UR_L0_ENABLE_SYSMAN_ENV_DEFAULT", "0".into()));
 
         let inherited = list(LIBRARY_PATH, b':');
         let mut folders = inherited.clone();

@@ -1,10 +1,11 @@
 //! Creates the file that a trace or a timeline is written to.
 
 use std::fs::{File, TryLockError};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::{env, io, process};
+use std::{env, process};
 
-use crate::{Error, Result};
+use crate::{Error, Result, messages};
 
 /// The variables in which launchers give the rank, from the innermost launcher outwards.
 const RANK_VARIABLES: [&str; 8] = [
@@ -19,17 +20,25 @@ const RANK_VARIABLES: [&str; 8] = [
 ];
 
 /// Opens the file that `variable` names, emptied, and has `start` write its beginning. Gives the name that it got.
+///
+/// A full disk is no mistake in the settings. It is announced, and there is no file.
 pub(crate) fn create(
     pattern: &Path,
     variable: &str,
     start: impl FnOnce(&File) -> io::Result<()>,
-) -> Result<(File, PathBuf)> {
+) -> Result<(Option<File>, PathBuf)> {
     let path = fill_in(pattern);
-    let created = claim(path.clone()).and_then(|(file, path)| start(&file).map(|()| (file, path)));
-    let created =
-        created.map_err(|error| Error::system(format!("recording to {} ({variable})", path.display()), error));
-    // A SYCL runtime shows no message when it cannot have a context.
-    created.inspect_err(|error| tracing::error!("{error}"))
+    let operation = format!("recording to {} ({variable})", path.display());
+    match claim(path.clone()).and_then(|(file, path)| start(&file).map(|()| (Some(file), path))) {
+        Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+            messages::announce(format_args!("there is no room for {operation}, so nothing is recorded: {error}"));
+            Ok((None, path))
+        }
+        // A SYCL runtime shows no message when it cannot have a context.
+        created => {
+            created.map_err(|error| Error::system(operation, error)).inspect_err(|error| tracing::error!("{error}"))
+        }
+    }
 }
 
 fn fill_in(pattern: &Path) -> PathBuf {

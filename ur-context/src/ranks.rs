@@ -9,6 +9,7 @@ use process_sync::Rank;
 pub(crate) const REPLICAS: Rank = Rank::CLIENTS.plus(8);
 /// The graph that a queue is being captured into.
 pub(crate) const CAPTURE: Rank = Rank::CLIENTS.plus(9);
+// The borrows of buffers that a graph has used, which are ordered by address.
 /// Held while a buffer's zeros are submitted, which every other use of the buffer has to follow.
 pub(crate) const ZEROS: Rank = Rank::RESOURCES;
 pub(crate) const BUFFER_USES: Rank = Rank::RESOURCES.plus(1);

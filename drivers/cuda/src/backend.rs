@@ -299,6 +299,10 @@ impl Backend for Cuda {
         kernel.set_argument(index as usize, value)
     }
 
+    fn argument_size(&self, kernel: &Kernel, index: u32) -> Result<Option<usize>> {
+        kernel.parameter_size(index as usize).map(Some)
+    }
+
     fn set_group_size(&self, kernel: &Kernel, size: [u32; 3]) -> Result {
         kernel.set_group_size(size)
     }

@@ -148,6 +148,11 @@ impl Kernel {
         self.function.info
     }
 
+    /// Nothing says whether a parameter of four bytes is meant for local memory.
+    pub(crate) fn parameter_size(&self, index: usize) -> Result<usize> {
+        self.function.parameters.get(index).map(|it| it.size).ok_or(Error::INVALID_KERNEL_ARGUMENT_INDEX)
+    }
+
     #[inline]
     pub(crate) fn set_argument(&self, index: usize, value: Argument) -> Result {
         let parameter = self.function.parameters.get(index).ok_or(Error::INVALID_KERNEL_ARGUMENT_INDEX)?;

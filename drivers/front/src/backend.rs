@@ -397,8 +397,8 @@ pub trait Backend: Send + Sync + Sized + 'static {
     /// `zeKernelSetArgumentValue`.
     fn set_argument(&self, kernel: &Self::Kernel, index: u32, value: Argument<'_>) -> Result;
 
-    /// The bytes of an argument's value, or `None` if it is local memory. With it, and from API 1.14, the front offers
-    /// `zeCommandListAppendLaunchKernelWithArguments`, whose caller gives no sizes.
+    /// The bytes of an argument's value, or `None` if it is local memory. With it the front offers Intel's
+    /// `zexKernelGetArgumentSize` and, from API 1.14, `zeCommandListAppendLaunchKernelWithArguments`, whose caller gives no sizes.
     fn argument_size(&self, kernel: &Self::Kernel, index: u32) -> Result<Option<usize>> {
         unsupported()
     }

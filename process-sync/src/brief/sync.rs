@@ -16,7 +16,7 @@ pub(super) const SPINS: u32 = 100;
 /// A heavy fence interrupts the process's other threads, and this keeps it rare.
 pub(super) const SLEEPERS: u32 = 1 << 16;
 
-/// Whether the process had more than two cores when this was first asked.
+/// Whether the first thread to ask could run on more than two cores.
 pub(super) fn has_many_cores() -> bool {
     // Not a `OnceLock`, which a fork could leave half set.
     static CORES: AtomicUsize = AtomicUsize::new(0);

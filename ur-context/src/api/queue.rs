@@ -125,7 +125,13 @@ impl Queue {
                 // SAFETY: The caller vouches for the memory.
                 move |list: Appender, events: Events<'_>| unsafe { list.copy(dst, src, size, events) },
             ) {
-                return appended.map(|(_, event)| event).map_err(Error::Driver);
+                return match appended {
+                    Ok((_, event)) => Ok(event),
+                    // SAFETY: The caller vouches for the memory.
+                    Err(error) => unsafe {
+                        self.retry(error.into(), &Command::Copy { dst, src, size }, &[], with_event)
+                    },
+                };
             }
             hint::cold_path();
             // SAFETY: The caller vouches for the memory.
@@ -147,7 +153,10 @@ impl Queue {
         with_event: bool,
     ) -> Result<Option<Event>> {
         // SAFETY: The caller vouches for the memory.
-        unsafe { self.lanes_unchecked().submit_copy_on(lane, &Op::Copy { dst, src, size }, with_event) }
+        unsafe {
+            let outcome = self.lanes_unchecked().submit_copy_on(lane, &Op::Copy { dst, src, size }, with_event);
+            self.complete(Some(outcome), || Command::Copy { dst, src, size }, &[], with_event)
+        }
     }
 
     #[inline(never)]
@@ -159,8 +168,8 @@ impl Queue {
     ) -> Result<Option<Event>> {
         // SAFETY: The caller vouches for the memory.
         unsafe {
-            (self.lanes_unchecked().try_copy(copy, waits, with_event))
-                .unwrap_or_else(|| self.submit_any(&Command::Copy { dst, src, size }, waits, with_event))
+            let outcome = self.lanes_unchecked().try_copy(copy, waits, with_event);
+            self.complete(outcome, || Command::Copy { dst, src, size }, waits, with_event)
         }
     }
 
@@ -173,8 +182,8 @@ impl Queue {
     ) -> Result<Option<Event>> {
         // SAFETY: The caller vouches for the memory.
         unsafe {
-            (self.lanes_unchecked().try_fill(fill, waits, with_event))
-                .unwrap_or_else(|| self.submit_any(&Command::Fill { dst, pattern, size }, waits, with_event))
+            let outcome = self.lanes_unchecked().try_fill(fill, waits, with_event);
+            self.complete(outcome, || Command::Fill { dst, pattern, size }, waits, with_event)
         }
     }
 
@@ -182,16 +191,49 @@ impl Queue {
     #[inline(never)]
     unsafe fn launch_after(&self, launch: &Launch<'_>, waits: &[Event], with_event: bool) -> Result<Option<Event>> {
         let is_tracked = launch.has_buffers() || self.context().config().memory.track_indirect_access;
-        if !is_tracked
-            && !launch.is_empty()
-            && launch.check(self.context(), self.device()).is_ok()
-            // SAFETY: The caller vouches for the memory.
-            && let Some(outcome) = unsafe { self.lanes_unchecked().try_launch(launch, waits, with_event) }
-        {
-            return outcome;
-        }
+        let is_plain = !is_tracked && !launch.is_empty() && launch.check(self.context(), self.device()).is_ok();
         // SAFETY: The caller vouches for the memory.
-        unsafe { self.submit_any(&Command::Launch(launch), waits, with_event) }
+        unsafe {
+            let outcome = if is_plain { self.lanes_unchecked().try_launch(launch, waits, with_event) } else { None };
+            self.complete(outcome, || Command::Launch(launch), waits, with_event)
+        }
+    }
+
+    /// Goes on from what a shortcut has made of a command, which is `None` if it has not taken it.
+    #[inline(always)]
+    unsafe fn complete<'a>(
+        &self,
+        outcome: Option<Result<Option<Event>>>,
+        command: impl FnOnce() -> Command<'a>,
+        waits: &[Event],
+        with_event: bool,
+    ) -> Result<Option<Event>> {
+        // SAFETY: The caller vouches for the memory.
+        unsafe {
+            match outcome {
+                Some(Ok(event)) => Ok(event),
+                Some(Err(error)) => self.retry(error, &command(), waits, with_event),
+                None => self.submit_any(&command(), waits, with_event),
+            }
+        }
+    }
+
+    /// Submits a refused command again, if the driver lacked memory that the pools could give back.
+    #[cold]
+    #[inline(never)]
+    unsafe fn retry(
+        &self,
+        error: Error,
+        command: &Command<'_>,
+        waits: &[Event],
+        with_event: bool,
+    ) -> Result<Option<Event>> {
+        if self.device().make_room_after(&error) {
+            // SAFETY: The caller vouches for the memory.
+            unsafe { self.submit_any(command, waits, with_event) }
+        } else {
+            Err(error)
+        }
     }
 
     #[inline(never)]

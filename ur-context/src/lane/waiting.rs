@@ -22,7 +22,7 @@ impl Lane {
         if self.timeline().is_flushed(self.timeline().submitted()) {
             return Ok(());
         }
-        self.try_with_stream(|stream, _| stream.flush())
+        self.device().with_room(|| self.try_with_stream(|stream, _| stream.flush()))
     }
 
     /// Sees to it that the end of the commands so far can be seen, whatever follows them.
@@ -116,8 +116,12 @@ impl Lane {
 
 impl Source for Lane {
     fn flush(&self, number: u64, patience: Patience) -> Result<bool> {
-        let Some(flushed) = self.visit(patience, |stream, _| stream.flush_through(number)) else { return Ok(false) };
-        flushed.transpose().map(|_| true)
+        let flush = || match self.visit(patience, |stream, _| stream.flush_through(number)) {
+            Some(flushed) => flushed.transpose().map(|_| true),
+            None => Ok(false),
+        };
+        // Giving memory back may block.
+        if patience == Patience::Wait { self.device().with_room(flush) } else { flush() }
     }
 
     fn poll(&self, number: u64) -> Result<()> {

@@ -44,6 +44,16 @@ pub(super) fn each_context(mut visit: impl FnMut(&Memory)) {
     }
 }
 
+/// Gives back all that is idle on a device's card, or on the host, in every context. Says whether there was any.
+pub(super) fn trim_everywhere(platform: &Platform, device: Option<&Device>) -> bool {
+    let mut any = false;
+    each_context(|memory| {
+        // A free that fails has been logged, and is no reason to fail the allocation.
+        any |= memory.heap.trim(&memory.pools_on_card(platform, device), 0).is_ok_and(|bytes| bytes != 0);
+    });
+    any
+}
+
 fn is_exhaustion<T>(result: &usm_pools::Result<T>) -> bool {
     result.as_ref().is_err_and(usm_pools::Error::is_exhaustion)
 }
@@ -52,17 +62,6 @@ impl Memory {
     /// Has the context's other parts give up what they no longer need.
     pub(super) fn release_finished(&self) {
         self.reclaimers().iter().for_each(|part| part.release_finished());
-    }
-
-    /// Gives back all that is idle on a device's card, in every context. Says whether there was any.
-    fn trim_everywhere(&self, device: Option<&Device>) -> bool {
-        let mut any = false;
-        each_context(|other| {
-            // A free that fails has been logged, and is no reason to fail the allocation.
-            any |=
-                other.heap.trim(&other.pools_on_card(self.scope.platform(), device), 0).is_ok_and(|bytes| bytes != 0);
-        });
-        any
     }
 
     /// Its pools that draw on the same card as a device, or on the host.
@@ -86,7 +85,9 @@ impl Memory {
             result = attempt();
         }
         // Other contexts have budgets of their own, so only the driver's refusal is a reason to disturb them.
-        if matches!(result, Err(usm_pools::Error::OutOfMemory(_))) && self.trim_everywhere(place.device()) {
+        if matches!(result, Err(usm_pools::Error::OutOfMemory(_)))
+            && trim_everywhere(self.scope.platform(), place.device())
+        {
             result = attempt();
         }
         result

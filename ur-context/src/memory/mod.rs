@@ -16,6 +16,7 @@ mod pool_set;
 mod recording;
 mod report;
 mod residency;
+mod room;
 mod route;
 mod shortage;
 mod source;

@@ -156,6 +156,10 @@ impl Shortage<'_> {
             None if would_do(shares.other_processes.unwrap_or(0) + shares.other_contexts) => {
                 "It would fit without what others hold. ZE_AFFINITY_MASK chooses another device.".into()
             }
+            None if shares.other_processes.is_none() && room >= requested => {
+                "This process would fit, so others or the driver hold the rest. ZE_AFFINITY_MASK chooses another device."
+                    .into()
+            }
             None => "No setting would make room: the program has to hold less.".into(),
         }
     }

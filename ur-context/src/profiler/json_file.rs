@@ -22,7 +22,7 @@ impl JsonFile {
         let start = format!("[\n{first_element}");
         let write_start = |file: &File| file.write_all_at(&[start.as_bytes(), END].concat(), 0);
         let (file, path) = output_file::create(pattern, variable, write_start)?;
-        Ok(Self { file: Some(file), path, length: start.len() as u64 })
+        Ok(Self { file, path, length: start.len() as u64 })
     }
 
     pub(super) fn has_failed(&self) -> bool {

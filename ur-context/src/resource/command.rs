@@ -191,7 +191,7 @@ impl Queue {
 
     #[inline]
     unsafe fn launch_for(&self, launch: &Launch<'_>, request: Request<'_>) -> Result<Option<Event>> {
-        launch.buffer_uses().try_for_each(|used| used.block().check_reach(self.context(), self.device()))?;
+        launch.buffer_uses().try_for_each(|used| used.block.check_reach(self.context(), self.device()))?;
         // SAFETY: The caller vouches for the kernel.
         unsafe { Command::Launch(launch).submit(self, request) }
     }

@@ -100,6 +100,18 @@ impl QueueLanes {
 
     #[inline]
     unsafe fn carry_out(&self, plan: &Plan<'_>, request: &Request<'_>) -> Result<Ended<'_>> {
+        // SAFETY: The caller vouches for the memory.
+        let attempt = || unsafe { self.attempt(plan, request) };
+        match plan {
+            Plan::Composite(composite) if !composite.can_be_repeated() => {
+                attempt().inspect_err(|error| _ = self.device().make_room_after(error))
+            }
+            _ => self.device().with_room(attempt),
+        }
+    }
+
+    #[inline]
+    unsafe fn attempt(&self, plan: &Plan<'_>, request: &Request<'_>) -> Result<Ended<'_>> {
         let timing = self.start_timing(request)?;
         let Plan::Home(op) = plan else {
             // SAFETY: The caller vouches for the memory.
@@ -176,12 +188,13 @@ impl QueueLanes {
     /// Has `task` run on the host in the order of the queue with this id.
     pub(crate) fn submit_host_task(&self, waits: &[Event], task: Job, queue: u64) -> Result<Event> {
         let request = Request { waits, wants_event: true, ..Request::default() };
-        let (host_task, timing) = (HostTask::new(self.registry().watcher(), queue)?, self.start_timing(&request)?);
-        let mut sequence = Sequence::begin(self, &request, self.choose(waits), false, timing);
-        let start = sequence.start(true)?.placed.event.expect("the start was asked for an event");
-        // SAFETY: The step names no memory.
-        let end = unsafe { sequence.end_at_home(&Op::Nothing, &[host_task.stamp()]) }?;
-        drop(sequence);
+        let host_task = HostTask::new(self.registry().watcher(), queue)?;
+        let (start, end) = self.device().with_room(|| {
+            let mut sequence = Sequence::begin(self, &request, self.choose(waits), false, self.start_timing(&request)?);
+            let start = sequence.start(true)?.placed.event.expect("the start was asked for an event");
+            // SAFETY: The step names no memory.
+            Ok((start, unsafe { sequence.end_at_home(&Op::Nothing, &[host_task.stamp()]) }?))
+        })?;
         host_task.run_after(start.dependency(), task);
         Ok(end.placed.event.expect("the request wants an event"))
     }

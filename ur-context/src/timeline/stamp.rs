@@ -62,7 +62,8 @@ impl Stamp {
         (0..ATTEMPTS).any(|_| self.wait_for_device().err().as_ref().is_none_or(Error::is_final))
     }
 
-    fn wait_for_device(&self) -> Result<()> {
+    /// As [`wait`](Self::wait), whether or not the command did what was asked.
+    pub(crate) fn wait_for_device(&self) -> Result<()> {
         self.timeline.check_process()?;
         if let Some(source) = self.timeline.source().filter(|_| !self.is_retired()) {
             self.timeline.noting_loss(source.wait(self.number))?;

@@ -440,3 +440,25 @@ fn random_graphs_give_the_result_of_their_commands_run_one_by_one() -> Result<()
     }
     Ok(())
 }
+
+#[test]
+fn a_graph_that_is_recorded_again_keeps_the_indirect_access_that_its_kernel_had() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let (queue, kernel) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "add_one_indirect")?);
+    let mut reached = Buffer::<u32>::new(bed.context(), Place::Shared(bed.device()), 1)?;
+    let mut table = Buffer::<usize>::new(bed.context(), Place::Host, 1)?;
+    table.host_view()?[0] = reached.as_ptr().addr();
+    kernel.set_indirect_access(true)?;
+    // SAFETY: The kernel touches the one element that the table points to, which outlives the replays.
+    let mut graph =
+        queue.capture(|queue| unsafe { queue.launch(&Launch::new(&kernel, [1; 3], &[Arg::read(&table)])) })?;
+    kernel.set_indirect_access(false)?;
+
+    let hold = bed.hold();
+    graph.replay(&queue).and_then(|()| graph.replay(&queue))?;
+    hold.release();
+    queue.finish()?;
+
+    assert_eq!(reached.host_view()?, [2]);
+    Ok(())
+}

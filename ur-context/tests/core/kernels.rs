@@ -319,3 +319,38 @@ fn a_held_launch_keeps_the_last_arguments_and_not_those_of_a_refused_launch() ->
     assert_eq!(word.host_view()?, [3]);
     Ok(())
 }
+
+#[test]
+fn a_kernel_that_has_two_handles_keeps_no_offset_of_the_other() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let (queue, original) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "global_ids")?);
+    let mut ids = Buffer::<[u32; 3]>::new(bed.context(), Place::Host, 1)?;
+    // SAFETY: The original outlives the second handle, and the kernel writes one element for each work-item.
+    unsafe {
+        let second = Kernel::adopt(original.module(), original.native()?, Ownership::Borrowed)?;
+        queue.launch(&Launch::new(&original, [1; 3], &[Arg::write(&mut ids)]).with_offset([10, 20, 30]))?;
+        queue.launch(&Launch::new(&second, [1; 3], &[Arg::write(&mut ids)]))?;
+    }
+
+    assert_eq!(ids.host_view()?, [[0; 3]]);
+    Ok(())
+}
+
+#[test]
+fn a_wrong_argument_is_named_with_its_kernel() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let queue = queue(&bed, &QueueOptions::new())?;
+    let data = Arg::Pointer(std::ptr::null());
+    for (args, expected) in [
+        (&[data][..], r#"kernel "scale" has 2 arguments, and argument 1 was not given"#),
+        (&[data, Arg::Value(&[])], r#"value 1 of kernel "scale" is empty"#),
+        (&[data, Arg::value(&1_u64)], r#"argument 1 of kernel "scale" was given 8 bytes, but takes 4"#),
+    ] {
+        // SAFETY: The launch is refused.
+        let error = unsafe { queue.launch(&Launch::new(&kernel(&bed, "scale")?, [1; 3], args)) }.unwrap_err();
+
+        assert!(error.to_string().contains(expected), "{error}");
+    }
+    assert!(bed.monitor().take_breaches().iter().all(|breach| breach.to_string().contains("argument 1")));
+    Ok(())
+}

@@ -182,3 +182,11 @@ fn the_summary_has_time_by_kernel_and_hit_rates() {
     // A buffer and a staging block for each queue, from one segment on the device and one on the host.
     assert_eq!(row("memory")[..3], ["75.0%", "8", "2"]);
 }
+
+#[test]
+fn a_disk_that_is_full_from_the_start_is_reported_and_stops_nothing() {
+    let errors =
+        errors_of(&[("ZECTX_TIMELINE", "/dev/full"), ("ZECTX_TRACE", "/dev/full")], || submit_fills(3)?.finish());
+
+    assert_eq!(errors.matches("zectx: there is no room for recording to /dev/full").count(), 2, "{errors}");
+}

@@ -1,6 +1,7 @@
 //! A context's memory. Tests that need no made-up topology and no driver's counters run on any test driver.
 
 mod blocks;
+mod drivers_own;
 mod exhaustion;
 mod faults;
 mod freed_early;

@@ -1,5 +1,6 @@
 //! A new `Buffer` whose first use is a command of the raw layer. Its zeros come before that command, or not at all.
 
+use ur_context::level_zero::sys::ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
 use ur_context::{Arg, Buffer, Command, Launch, Place, Queue, Result};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::SoftOptions;
@@ -71,6 +72,39 @@ fn what_was_written_through_its_address_is_read_back() -> Result<()> {
         unsafe { queue.submit_with_event(Command::Launch(&Launch::new(&store, [2, 1, 1], &args)), &[]) }?.wait()?;
 
         assert_eq!(queue.read_to_vec(&output)?, [7, 7, 0, 0]);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_write_in_pieces_needs_no_zeros_unless_it_fails_part_way() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let (queue, ones) = (queue_on(&bed, 0, modes()[0])?, vec![1_u8; (2 << 20) + 1]);
+    let new = || Buffer::new(bed.context(), Place::Device(bed.device()), ones.len());
+
+    let mut whole = new()?;
+    queue.write(&mut whole, &ones)?;
+    assert!(queue.read_to_vec(&whole)? == ones);
+    assert_eq!(bed.monitor().calls_to("zeCommandListAppendMemoryFill"), 0);
+
+    drop(whole);
+    let mut cut = new()?;
+    bed.monitor().fail_call("zeCommandListAppendMemoryCopy", 2, ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY);
+    queue.write(&mut cut, &ones).unwrap_err();
+    assert!(queue.read_to_vec(&cut)?.iter().all(|&byte| byte == 0));
+    Ok(())
+}
+
+#[test]
+fn a_graph_that_overwrites_a_buffer_first_needs_no_zeros() -> Result<()> {
+    with_each_fresh_buffer(|bed, queue, mut output| {
+        let mut graph = queue.capture(|queue| queue.fill(&mut output, 7))?;
+        let fills = bed.monitor().calls_to("zeCommandListAppendMemoryFill");
+
+        graph.replay(queue)?;
+
+        assert_eq!(bed.monitor().calls_to("zeCommandListAppendMemoryFill"), fills);
+        assert_eq!(queue.read_to_vec(&output)?, [7; 4]);
         Ok(())
     })
 }

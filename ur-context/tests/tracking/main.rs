@@ -5,6 +5,8 @@ mod failed_polls;
 mod fresh_buffers;
 mod indirect_launches;
 mod migrations;
+mod overlapping_calls;
+mod refused_commands;
 
 use std::time::Duration;
 

@@ -176,7 +176,8 @@ impl<'a> Locked<'a> {
     /// A pool that is only just large enough would do this for ever, so sweeps draw on a credit, and once that is
     /// spent the pool grows.
     pub(crate) fn scavenge(&mut self, shape: &Shape) -> Option<usize> {
-        if shape.class.is_some()
+        // Only a slab that would put bytes at risk is ever replaced by such a segment.
+        if shape.size > shape.unpooled_size()
             && let Some(address) = self.allocate(&shape.alone(), Area::Whole, Search::Quick)
         {
             return Some(address);

@@ -171,14 +171,19 @@ fn no_block_lies_in_an_allocation_of_over_4_gib_unless_it_is_that_large() {
     }
 }
 
+/// A pool under the limit of a memory of 1 GiB.
+fn under_a_limit() -> Rig {
+    let (heap, provider) = (Heap::new(), Arc::new(Addresses::new()));
+    let account = Account::new(None, None).with_stranding_limit(Arc::new(StrandingLimit::for_memory(GIB)));
+    let pool = heap.add_pool(provider.clone(), Arc::new(account), PoolOptions::default()).unwrap();
+    Rig { heap, pool, provider }
+}
+
 #[test]
 fn a_steady_load_of_small_blocks_stops_calling_the_driver_once_the_limit_is_used_up() {
     // Either the load itself uses the limit up, or blocks that came before it and stay.
     for (staying, changing) in [(0, 3000), (1000, 100), (1000, 1000)] {
-        let (heap, provider, mut random) = (Heap::new(), Arc::new(Addresses::new()), Rng::with_seed(1));
-        let account = Account::new(None, None).with_stranding_limit(Arc::new(StrandingLimit::for_memory(GIB)));
-        let pool = heap.add_pool(provider.clone(), Arc::new(account), PoolOptions::default()).unwrap();
-        let rig = Rig { heap, pool, provider };
+        let (rig, mut random) = (under_a_limit(), Rng::with_seed(1));
         (0..staying).for_each(|_| _ = rig.allocate(300 * KIB));
         let mut blocks: Vec<_> = (0..changing).map(|_| rig.allocate(random_size(&mut random, MIB))).collect();
 
@@ -193,4 +198,17 @@ fn a_steady_load_of_small_blocks_stops_calling_the_driver_once_the_limit_is_used
 
         assert!(later - settled < 100, "{} calls among {changing} blocks, beside {staying}", later - settled);
     }
+}
+
+#[test]
+fn tiny_blocks_share_slabs_although_larger_ones_have_left_segments_of_their_own() {
+    let rig = under_a_limit();
+    (0..1000).for_each(|_| _ = rig.allocate(300 * KIB));
+    let before = rig.provider.bytes();
+    (0..1000).map(|_| rig.allocate(40 * KIB)).collect::<Vec<_>>().into_iter().for_each(|block| rig.free(block));
+
+    (0..1000).for_each(|_| _ = rig.allocate(64));
+    rig.trim(0);
+
+    assert!(rig.provider.bytes() <= before + MIB, "{} KiB more", (rig.provider.bytes() - before) / KIB);
 }

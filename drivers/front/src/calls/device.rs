@@ -57,10 +57,20 @@ entry_points! {
     fn zeDriverGetExtensionFunctionAddress(
         call, driver: ze_driver_handle_t, name: *const c_char, output: *mut *mut c_void,
     ) {
-        let is_known = call.string(name)? == c"zeIntelGetDriverVersionString" && call.has(Extension::VersionText);
-        let function = if is_known { zeIntelGetDriverVersionString::<B> as *mut c_void } else { ptr::null_mut() };
+        let function = match call.string(name)?.to_bytes() {
+            b"zeIntelGetDriverVersionString" if call.has(Extension::VersionText) => {
+                zeIntelGetDriverVersionString::<B> as *mut c_void
+            }
+            b"zexKernelGetArgumentSize" => zexKernelGetArgumentSize::<B> as *mut c_void,
+            _ => ptr::null_mut(),
+        };
         call.answer(output, || Ok(function))?;
-        if is_known { Ok(()) } else { Err(Error::INVALID_ARGUMENT) }
+        if function.is_null() { Err(Error::INVALID_ARGUMENT) } else { Ok(()) }
+    }
+
+    fn zexKernelGetArgumentSize(call, kernel: ze_kernel_handle_t, index: u32, output: *mut u32) {
+        let size = call.backend().argument_size(&call.get(kernel)?.inner, index)?;
+        call.answer(output, || size.and_then(|size| size.try_into().ok()).ok_or(Error::INVALID_ARGUMENT))
     }
 
     fn zeIntelGetDriverVersionString(call, driver: ze_driver_handle_t, output: *mut c_char, size: *mut usize) {

@@ -62,14 +62,14 @@ impl TraceFile {
             let header = format!("{COLUMNS}{}\n", if detail == TraceDetail::Plain { "" } else { DETAIL_COLUMNS });
             let (file, path) =
                 output_file::create(pattern, "ZECTX_TRACE", |mut file| file.write_all(header.as_bytes()))?;
-            let open = Open {
+            let open = file.map(|file| Open {
                 file,
                 length: header.len() as u64,
                 recent_rows: VecDeque::new(),
                 stacks: StackTable::default(),
                 lines: String::new(),
-            };
-            let open = Mutex::new(ranks::LEAF, Some(open));
+            });
+            let open = Mutex::new(ranks::LEAF, open);
             files.insert(pattern.into(), Self(Arc::new(Shared { path, detail, start: Instant::now(), open })));
         }
         Ok(files[pattern].clone())

@@ -1,15 +1,17 @@
 //! A buffer's memory, its zeros, and the submission of commands that touch it.
 
 use std::ops::Range;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{self, AtomicBool, Ordering};
 
 use process_sync::Mutex;
+use process_sync::unranked::RwLock;
+use smallvec::SmallVec;
 
 use crate::handles::WeakQueue;
 use crate::submit::{Plan, QueueLanes, Request, Tracked};
-use crate::timeline::Stamps;
+use crate::timeline::{Stamp, Stamps};
 use crate::track::{Touch, Uses};
 use crate::{Context, Device, Error, MemoryKind, Place, Queue, Result, ranks};
 
@@ -22,6 +24,9 @@ pub(crate) struct Block {
     is_initialised: AtomicBool,
     /// Whether a graph has ever used it.
     has_been_recorded: AtomicBool,
+    /// A replay borrows no buffer, so once a graph has used the block, this stands in for a borrow during a submission.
+    /// Several are taken in the order of their addresses.
+    borrow: RwLock<()>,
     /// Held while the zeros are submitted. It has the queue whose earlier commands may still use the memory.
     zeroing: Mutex<Option<WeakQueue>>,
     uses: Mutex<Uses>,
@@ -66,6 +71,7 @@ impl Block {
             device: place.device().cloned(),
             is_initialised: AtomicBool::new(size == 0),
             has_been_recorded: AtomicBool::new(false),
+            borrow: RwLock::default(),
             zeroing: Mutex::new(ranks::ZEROS, from.map(Queue::downgrade)),
             uses: Mutex::new(ranks::BUFFER_USES, uses),
             owner: None,
@@ -146,8 +152,11 @@ impl Block {
                 "the host cannot view device memory; use Queue::read or Queue::write",
             ));
         }
-        let uses = self.uses.lock().all();
-        uses.wait()?;
+        let (mut writes, uses) = (Stamps::default(), self.uses.lock());
+        uses.add_conflicts(&(0..self.size), Touch::Read, &mut writes);
+        let all = { uses }.all();
+        // A command that only read the block has left it whole, even if it failed.
+        all.iter().try_for_each(Stamp::wait_for_device).and_then(|()| writes.wait())?;
         *self.uses.lock() = Uses::default();
         Ok(())
     }
@@ -191,6 +200,14 @@ impl Block {
         Ok(())
     }
 
+    /// Has `write` replace all of an exclusively borrowed block by several commands, so that it needs no zeros.
+    pub(super) fn replace_in_pieces(&self, write: impl FnOnce() -> Result<()>) -> Result<()> {
+        // A graph's replay could come between the pieces.
+        let was_new =
+            !self.has_been_recorded.load(Ordering::Relaxed) && !self.is_initialised.swap(true, Ordering::AcqRel);
+        write().inspect_err(|_| _ = self.is_initialised.fetch_and(!was_new, Ordering::AcqRel))
+    }
+
     fn submit_zeros(&self, queue: &Queue) -> Result<()> {
         let (lanes, whole) = (queue.lanes()?, 0..self.size);
         let earlier = self.uses.lock().all();
@@ -203,6 +220,11 @@ impl Block {
 
     /// Sees to it that no zeros come after a use that the block knows nothing of.
     pub(super) fn initialise_for_raw_use(&self) -> Result<()> {
+        if self.is_initialised.load(Ordering::Acquire) {
+            return Ok(());
+        }
+        self.context.scope().check_process()?;
+        let _borrow = self.borrow.read();
         self.initialise(|origin| {
             let earlier = self.uses.lock().all();
             // Raw uses have to follow that queue's work anyway.
@@ -235,15 +257,10 @@ impl Drop for Block {
 }
 
 impl BlockUse<'_> {
-    pub(crate) fn block(&self) -> &Block {
-        self.block
-    }
-
     /// Adds what it must wait for to `after`, first submitting the block's zeros if it could see them.
     fn prepare(&self, queue: &Queue, after: &mut Stamps) -> Result<()> {
         self.block.check_context(queue.context())?;
-        // A graph's replay needs no borrow, so another thread could write the zeros after it has been submitted.
-        if !self.replaces_all || self.block.has_been_recorded.load(Ordering::Relaxed) {
+        if !self.replaces_all {
             self.block.initialise(|_| self.block.submit_zeros(queue))?;
         }
         self.block.uses.lock().add_conflicts(&self.range, self.touch, after);
@@ -252,17 +269,29 @@ impl BlockUse<'_> {
 
     fn record(&self, submitted: &Tracked) {
         let mut uses = self.block.uses.lock();
-        let is_written = self.touch == Touch::Write && submitted.outcome.is_ok();
-        // A graph's replay needs no borrow, so another thread may have added a use that this one does not follow.
-        if is_written && !self.block.has_been_recorded.load(Ordering::Relaxed) {
+        if self.touch == Touch::Write && submitted.outcome.is_ok() {
             uses.supersede(&self.range, &submitted.stamps);
+            self.block.is_initialised.store(true, Ordering::Release);
         } else {
             uses.add(&self.range, self.touch, &submitted.stamps);
         }
-        if is_written {
-            self.block.is_initialised.store(true, Ordering::Release);
-        }
     }
+}
+
+/// Keeps other threads from submitting conflicting commands on those of these blocks that a graph has used.
+fn borrow_from_graphs<'a>(uses: &'a [BlockUse<'_>]) -> impl Sized + use<'a> {
+    let mut recorded: SmallVec<[(&Block, Touch); 8]> = uses
+        .iter()
+        .filter(|it| it.block.has_been_recorded.load(Ordering::Relaxed))
+        .map(|it| (&**it.block, it.touch))
+        .collect();
+    recorded.sort_unstable_by_key(|&(block, touch)| (ptr::from_ref(block), touch == Touch::Read));
+    recorded.dedup_by_key(|&mut (block, _)| ptr::from_ref(block));
+    let borrow = |(block, touch): (&'a Block, Touch)| match touch {
+        Touch::Read => (Some(block.borrow.read()), None),
+        Touch::Write => (None, Some(block.borrow.write())),
+    };
+    recorded.into_iter().map(borrow).collect::<SmallVec<[_; 8]>>()
 }
 
 /// Submits a command after the uses that conflict with it, and records it in each block.
@@ -277,8 +306,9 @@ pub(crate) unsafe fn submit_using_blocks<'a>(
 ) -> Tracked {
     let mut after = Stamps::default();
     request.after.iter().for_each(|stamp| after.add(stamp.timeline(), stamp.number()));
-    let prepared =
-        queue.lanes().and_then(|lanes| uses.iter().try_for_each(|it| it.prepare(queue, &mut after)).map(|()| lanes));
+    let lanes = queue.lanes();
+    let _borrows = lanes.is_ok().then(|| borrow_from_graphs(uses));
+    let prepared = lanes.and_then(|lanes| uses.iter().try_for_each(|it| it.prepare(queue, &mut after)).map(|()| lanes));
     let submitted = match prepared {
         // SAFETY: The caller vouches for the command, conflicting uses are in `after`, and its own is recorded below.
         Ok(lanes) => unsafe { lanes.submit_tracked(plan(lanes), &Request { after: after.as_slice(), ..request }) },

@@ -38,12 +38,18 @@ impl Queue {
         let (dst, src) = (dst.into().span, bytemuck::cast_slice::<T, u8>(src));
         check_lengths::<T>(dst.size, src.len())?;
         let mut stages = self.stages(src.len())?;
-        for (index, piece) in src.chunks(PIECE).enumerate() {
-            let stage = &mut stages[index % 2].block;
-            Arc::get_mut(stage).expect("no graph has staging memory").stage(piece)?;
-            // SAFETY: The spans are of one size, and `dst` came from an exclusive borrow.
-            unsafe { copy_span(self, dst.part(index * PIECE, piece.len()), Span::whole(stage).part(0, piece.len())) }?;
-        }
+        let mut write = || {
+            src.chunks(PIECE).enumerate().try_for_each(|(index, piece)| {
+                let stage = &mut stages[index % 2].block;
+                Arc::get_mut(stage).expect("no graph has staging memory").stage(piece)?;
+                // SAFETY: The spans are of one size, and `dst` came from an exclusive borrow.
+                unsafe {
+                    copy_span(self, dst.part(index * PIECE, piece.len()), Span::whole(stage).part(0, piece.len()))
+                }
+            })
+        };
+        let written = dst.written();
+        if written.replaces_all && src.len() > PIECE { written.block.replace_in_pieces(write) } else { write() }?;
         if self.is_far_behind(src.len())? {
             stages[0].host_view()?;
         }

@@ -13,7 +13,8 @@ use crate::{BufferUse, Command, Context, Device, Launch, Order, Result, Slice, S
 /// Collects the commands of a [`Graph`]. Nothing runs until that is replayed.
 ///
 /// A node follows the nodes that it names, and earlier ones with which it shares a buffer that either writes. In an
-/// in-order graph it follows all earlier ones. A node that is refused is left out, and the builder stays usable.
+/// in-order graph it follows all earlier ones. A node that is refused is left out, and the builder stays usable,
+/// unless the driver refused it and the graph has a node that rules out [`Graph::update`].
 ///
 /// ```
 /// # let bed = zectx_testkit::TestBed::soft(Default::default());
@@ -44,7 +45,7 @@ impl GraphBuilder {
     /// The device is not the context's, or the driver cannot run one list from another.
     pub fn new(context: &Context, device: &Device, order: Order) -> Result<Self> {
         let nodes = Nodes::new(context, device, order)?;
-        Ok(Self { writer: nodes.write()?, nodes })
+        Ok(Self { writer: device.with_room(|| nodes.write())?, nodes })
     }
 
     /// Adds a copy between two buffers, or parts of them.
@@ -127,9 +128,12 @@ impl GraphBuilder {
         migrating: &[BufferUse<'_>],
         after: &[Node],
     ) -> Result<Node> {
-        self.mend_writer()?;
-        // SAFETY: The caller vouches for the command.
-        unsafe { self.nodes.add(&NewNode { command, uses, migrating, after }, &mut self.writer) }
+        let add = |builder: &mut Self| {
+            builder.mend_writer()?;
+            // SAFETY: The caller vouches for the command.
+            unsafe { builder.nodes.add(&NewNode { command, uses, migrating, after }, &mut builder.writer) }
+        };
+        add(self).or_else(|error| self.device().clone().retry_with_room(error, || add(self)))
     }
 
     /// Has `append` put commands of its own on the [native](Self::native) list, after all nodes so far and before all

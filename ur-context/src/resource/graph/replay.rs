@@ -57,7 +57,7 @@ impl List {
     }
 
     fn of(nodes: &Nodes) -> Result<Self> {
-        nodes.write()?.close().map(Self::new)
+        nodes.device().with_room(|| nodes.write()?.close()).map(Self::new)
     }
 
     fn is_idle(&self) -> Result<bool> {
@@ -83,7 +83,8 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// The queue is of another device or context, or the driver refuses.
+    /// The queue is of another device or context, or the driver refuses. On a batched queue, or one on a copy engine, the
+    /// graph may then run all the same.
     pub fn replay(&mut self, queue: &Queue) -> Result<()> {
         // An event shows when the list is free. A caller who keeps step with the device needs none, and if it then
         // runs ahead after all, another list stands in for this one.
@@ -141,7 +142,8 @@ impl Graph {
     /// # Errors
     ///
     /// As [`GraphBuilder::add`](crate::GraphBuilder::add). Or the graph has a native command, or a launch of a kernel
-    /// whose native handle others have. The graph is then as it was.
+    /// whose native handle others have. The graph is then as it was. What the driver refuses only when it is
+    /// appended, such as a launch that lacks an argument, is reported by the next replay.
     ///
     /// # Safety
     ///

@@ -9,7 +9,7 @@ use std::ptr;
 
 use level_zero::sys;
 
-use crate::Result;
+use crate::{Error, Result};
 
 const LAUNCHES_SAVED_UNASKED: u32 = 16;
 
@@ -47,6 +47,7 @@ impl RawArg<'_> {
     #[inline]
     unsafe fn give(self, kernel: &mut level_zero::Kernel, index: usize) -> Result<()> {
         let (size, value) = match self {
+            Self::Bytes([]) => return Err(empty_value(kernel, index)),
             Self::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
             Self::Local(size) => (size, ptr::null()),
         };
@@ -54,6 +55,14 @@ impl RawArg<'_> {
         unsafe { kernel.set_argument(index as u32, size, value) }
             .map_err(|error| explain(error, kernel, index, size).into())
     }
+}
+
+#[cold]
+fn empty_value(kernel: &level_zero::Kernel, index: usize) -> Error {
+    Error::invalid(
+        "kernel argument",
+        format!("value {index} of kernel {:?} is empty", kernel.name().unwrap_or_default()),
+    )
 }
 
 /// Says which argument of which kernel the driver has refused.
@@ -112,7 +121,7 @@ impl Arguments {
         &mut self,
         kernel: &mut level_zero::Kernel,
         count: usize,
-        given: impl Fn(usize) -> Result<Option<RawArg<'a>>>,
+        given: impl Fn(usize) -> Option<RawArg<'a>>,
     ) -> Result<()> {
         if self.launches_left_to_save != Some(0) || count != self.saved.len() {
             // SAFETY: The caller vouches for the arguments.
@@ -124,7 +133,7 @@ impl Arguments {
             return outcome;
         }
         for index in 0..count {
-            match given(index)? {
+            match given(index) {
                 // SAFETY: The caller vouches for the arguments.
                 Some(arg) => unsafe { arg.give(kernel, index) }?,
                 None => self.save_from_now_on(),
@@ -138,10 +147,10 @@ impl Arguments {
         &mut self,
         kernel: &mut level_zero::Kernel,
         count: usize,
-        given: &impl Fn(usize) -> Result<Option<RawArg<'a>>>,
+        given: &impl Fn(usize) -> Option<RawArg<'a>>,
     ) -> Result<()> {
         for index in 0..count.max(self.saved.len()) {
-            let Some(arg) = (if index < count { given(index)? } else { None }) else {
+            let Some(arg) = (if index < count { given(index) } else { None }) else {
                 self.save_from_now_on();
                 if let Some(Some(saved)) = self.saved.get(index).filter(|_| self.are_displaced) {
                     // SAFETY: An earlier launch vouched for it, and this one for keeping it.
@@ -159,6 +168,21 @@ impl Arguments {
         self.are_displaced = false;
         self.launches_left_to_save = self.launches_left_to_save.map(|left| left.saturating_sub(1));
         Ok(())
+    }
+
+    /// Says which kernel's launch the driver has refused, and whether it lacks arguments.
+    #[cold]
+    pub(super) fn explain_launch(&self, error: level_zero::Error, kernel: &level_zero::Kernel) -> level_zero::Error {
+        if error.result() != sys::ZE_RESULT_ERROR_INVALID_ARGUMENT {
+            return error;
+        }
+        let (name, given) = (kernel.name().unwrap_or_default(), self.saved.len());
+        match kernel.properties().map(|kernel| kernel.numKernelArgs as usize) {
+            Ok(count) if given < count => {
+                error.with_note(&format!("kernel {name:?} has {count} arguments, and argument {given} was not given"))
+            }
+            _ => error.with_note(&format!("in a launch of kernel {name:?}")),
+        }
     }
 
     pub(super) fn save_from_now_on(&mut self) {

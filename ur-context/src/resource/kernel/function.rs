@@ -49,8 +49,9 @@ impl Kernel {
     ///
     /// The module has no such kernel, or is not linked yet.
     pub fn new(module: &Module, name: &str) -> Result<Self> {
-        let made = level_zero::Kernel::new(module.live()?, &c_string("kernel name", name)?);
-        Ok(Self::wrap(module, made.map_err(|error| explain(error, module, name))?, false))
+        let (native, c_name) = (module.live()?, c_string("kernel name", name)?);
+        let make = || level_zero::Kernel::new(native, &c_name).map_err(|error| explain(error, module, name).into());
+        Ok(Self::wrap(module, module.device().with_room(make)?, false))
     }
 
     /// Wraps a Level Zero kernel that was made elsewhere. If this fails, the handle stays the caller's.
@@ -138,7 +139,7 @@ impl Kernel {
             | sys::ZE_KERNEL_INDIRECT_ACCESS_FLAG_DEVICE
             | sys::ZE_KERNEL_INDIRECT_ACCESS_FLAG_SHARED;
         let mut state = self.lock()?;
-        state.native().set_indirect_access(if indirect { ALL } else { 0 })?;
+        state.set_indirect_access(if indirect { ALL } else { 0 })?;
         self.0.indirect.store(indirect, Ordering::Relaxed);
         Ok(())
     }
@@ -149,11 +150,11 @@ impl Kernel {
     ///
     /// The driver refuses.
     pub fn set_cache_preference(&self, preference: CachePreference) -> Result<()> {
-        Ok(self.lock()?.native().set_cache_config(match preference {
+        self.lock()?.set_cache_config(match preference {
             CachePreference::Default => 0,
             CachePreference::LargeLocal => sys::ZE_CACHE_CONFIG_FLAG_LARGE_SLM,
             CachePreference::LargeData => sys::ZE_CACHE_CONFIG_FLAG_LARGE_DATA,
-        })?)
+        })
     }
 
     /// The module that it comes from.
@@ -162,7 +163,8 @@ impl Kernel {
         &self.0.module
     }
 
-    /// The Level Zero handle. Asking for it changes no ownership.
+    /// The Level Zero handle. Asking for it changes no ownership. A graph or a held launch that already has the kernel
+    /// still sets its own arguments there whenever it is appended.
     ///
     /// # Errors
     ///

@@ -69,18 +69,17 @@ impl<'a> Arg<'a> {
 
     /// As the driver takes it, unless it is kept.
     #[inline]
-    fn raw(&self, index: usize) -> Result<Option<RawArg<'_>>> {
+    fn raw(&self) -> Option<RawArg<'_>> {
         // SAFETY: A pointer has no padding, so all its bytes can be read for as long as it is borrowed.
         let bytes_of =
             |address: &*const u8| unsafe { slice::from_raw_parts(ptr::from_ref(address).cast(), size_of_val(address)) };
-        Ok(Some(match self {
-            Self::Value([]) => return Err(Error::invalid("kernel argument", format!("value {index} is empty"))),
+        Some(match self {
             Self::Value(bytes) => RawArg::Bytes(bytes),
             Self::Pointer(address) => RawArg::Bytes(bytes_of(address)),
             Self::Buffer(buffer) => RawArg::Bytes(bytes_of(buffer.address())),
             Self::Local(size) => RawArg::Local(*size),
-            Self::Keep => return Ok(None),
-        }))
+            Self::Keep => return None,
+        })
     }
 }
 
@@ -172,6 +171,8 @@ impl<'a> Launch<'a> {
         self.args
             .iter()
             .filter_map(move |arg| if let Arg::Buffer(buffer) = arg { Some(buffer.used(runs)) } else { None })
+            // An empty part borrows nothing: the rest may be the whole buffer, and another thread's to write.
+            .filter(|used| !used.range.is_empty())
     }
 
     /// What keeps the driver's kernel alive, but not the context.
@@ -183,13 +184,14 @@ impl<'a> Launch<'a> {
     #[inline(always)]
     pub(crate) unsafe fn make_ready(&self, will_be_saved: bool) -> Result<ReadyLaunch<'_>> {
         let mut state = self.kernel.state().lock();
-        let groups = state.set_shape(&self.shape)?;
+        let hints = state.hints();
+        let groups = state.set_up(&self.shape, hints)?;
         let (arguments, kernel) = state.arguments();
         if will_be_saved {
             arguments.save_from_now_on();
         }
         // SAFETY: The caller vouches for the arguments.
-        unsafe { arguments.set(kernel, self.args.len(), |index| self.args[index].raw(index)) }?;
+        unsafe { arguments.set(kernel, self.args.len(), |index| self.args[index].raw()) }?;
         Ok(ReadyLaunch { launch: self, state, groups })
     }
 }
@@ -205,8 +207,8 @@ impl ReadyLaunch<'_> {
     /// The contract is that of [`Appender`].
     #[inline(always)]
     pub(crate) unsafe fn append(&mut self, list: Appender, events: Events<'_>) -> Result<()> {
-        // SAFETY: The caller vouches for the list, and the lock keeps other threads off the kernel.
-        Ok(unsafe { list.launch(self.state.native().raw(), &self.groups, self.launch.shape.cooperative, events) }?)
+        // SAFETY: The caller vouches for the list.
+        unsafe { self.state.append(list, &self.groups, self.launch.shape.cooperative, events) }
     }
 
     /// Gives `None` if the launch depends on what only the driver knows.

@@ -101,7 +101,8 @@ impl Module {
         });
         let inputs: Vec<_> = inputs.collect();
         // SAFETY: The caller vouches for the bytes, and `AfterWork` keeps the module until the device is done.
-        let (native, log) = logged(unsafe { level_zero::Module::build(context.native(), device.native(), &inputs) })?;
+        let build = || logged(unsafe { level_zero::Module::build(context.native(), device.native(), &inputs) });
+        let (native, log) = device.with_room(build)?;
         Ok(Self::wrap(context, device, native, &given, log))
     }
 

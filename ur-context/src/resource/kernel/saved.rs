@@ -10,7 +10,7 @@ use level_zero::{Appender, Events};
 use process_sync::Mutex;
 
 use super::arguments::SavedArg;
-use super::state::{Shape, State};
+use super::state::{Hints, Shape, State};
 use crate::Result;
 use crate::lane::Launcher;
 use crate::profiler::Work;
@@ -23,6 +23,7 @@ pub(crate) struct ArgumentStore(Vec<SavedArg>);
 pub(crate) struct SavedLaunch {
     state: Arc<Mutex<State>>,
     shape: Shape,
+    hints: Hints,
     /// Their positions in the store.
     arguments: Range<usize>,
 }
@@ -58,7 +59,7 @@ impl SavedLaunch {
     ) -> Option<Self> {
         // Whoever else has the kernel may be changing it at the time of a late append.
         let arguments = (!state.is_shared()).then(|| state.arguments().0.copy_into(&mut store.0))??;
-        Some(Self { state: Arc::clone(kernel), shape: *shape, arguments })
+        Some(Self { state: Arc::clone(kernel), shape: *shape, hints: state.hints(), arguments })
     }
 
     pub(crate) fn kernel(&self) -> &Arc<impl Send + Sync + use<>> {
@@ -72,12 +73,12 @@ impl SavedLaunch {
     /// Appends it under the contract of [`Appender`]. The store is the one that it was saved in.
     pub(crate) unsafe fn append(&self, store: &ArgumentStore, list: Appender, events: Events<'_>) -> Result<()> {
         let mut state = self.state.lock();
-        let groups = state.set_shape(&self.shape)?;
+        let groups = state.set_up(&self.shape, self.hints)?;
         let (arguments, kernel) = state.arguments();
         // SAFETY: The caller vouches for the list, and the launch that was saved for the arguments.
         unsafe {
             arguments.displace(kernel, &store.0[self.arguments.clone()])?;
-            Ok(list.launch(kernel.raw(), &groups, self.shape.cooperative, events)?)
+            state.append(list, &groups, self.shape.cooperative, events)
         }
     }
 }

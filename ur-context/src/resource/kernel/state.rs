@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use level_zero::sys::{self, ze_group_count_t, ze_kernel_handle_t};
+use level_zero::{Appender, Events};
 
 use super::arguments::Arguments;
 use super::geometry;
@@ -41,6 +42,13 @@ pub(super) struct Shape {
     pub(super) cooperative: bool,
 }
 
+/// The flags that a kernel is launched with until they are set again. A saved launch keeps those that it had.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Hints {
+    pub(super) indirect_access: u32,
+    pub(super) cache: u32,
+}
+
 /// The driver's kernel, with the settings last given to it, so that a repeated launch makes no call for them.
 pub(super) struct State {
     native: level_zero::Kernel,
@@ -48,6 +56,9 @@ pub(super) struct State {
     arguments: Arguments,
     group: Option<[u32; 3]>,
     offset: [usize; 3],
+    /// Those that were last set, and those that the driver has, which may be a saved launch's.
+    hints: Hints,
+    drivers_hints: Hints,
     /// The last global size, and the group size chosen for it.
     suggestion: Option<([usize; 3], [u32; 3])>,
     /// Others have the handle, and may change it unseen.
@@ -58,7 +69,18 @@ pub(super) struct State {
 impl State {
     pub(super) fn new(native: level_zero::Kernel, device: &Device, is_shared: bool) -> Self {
         let (device, arguments) = (device.clone(), Arguments::new());
-        Self { native, device, arguments, group: None, offset: [0; 3], suggestion: None, is_shared, name: None }
+        Self {
+            native,
+            device,
+            arguments,
+            group: None,
+            offset: [0; 3],
+            hints: Hints::default(),
+            drivers_hints: Hints::default(),
+            suggestion: None,
+            is_shared,
+            name: None,
+        }
     }
 
     /// Its name, for the profiler. The driver is asked once.
@@ -86,9 +108,53 @@ impl State {
         (&mut self.arguments, &mut self.native)
     }
 
-    /// Tells the driver a launch's group size and offset, and gives the number of its groups.
+    #[inline]
+    pub(super) fn hints(&self) -> Hints {
+        self.hints
+    }
+
+    pub(super) fn set_indirect_access(&mut self, flags: u32) -> Result<()> {
+        self.native.set_indirect_access(flags)?;
+        (self.hints.indirect_access, self.drivers_hints.indirect_access) = (flags, flags);
+        Ok(())
+    }
+
+    pub(super) fn set_cache_config(&mut self, flags: u32) -> Result<()> {
+        self.native.set_cache_config(flags)?;
+        (self.hints.cache, self.drivers_hints.cache) = (flags, flags);
+        Ok(())
+    }
+
+    #[cold]
+    fn give_hints(&mut self, hints: Hints) -> Result<()> {
+        if hints.indirect_access != self.drivers_hints.indirect_access {
+            self.native.set_indirect_access(hints.indirect_access)?;
+            self.drivers_hints.indirect_access = hints.indirect_access;
+        }
+        if hints.cache != self.drivers_hints.cache {
+            self.native.set_cache_config(hints.cache)?;
+            self.drivers_hints.cache = hints.cache;
+        }
+        Ok(())
+    }
+
+    /// Appends the launch that the kernel is set up for, under the contract of [`Appender`].
     #[inline(always)]
-    pub(super) fn set_shape(&mut self, shape: &Shape) -> Result<ze_group_count_t> {
+    pub(super) unsafe fn append(
+        &mut self,
+        list: Appender,
+        groups: &ze_group_count_t,
+        cooperative: bool,
+        events: Events<'_>,
+    ) -> Result<()> {
+        // SAFETY: The caller vouches for the list, and the exclusive borrow keeps other threads off the kernel.
+        unsafe { list.launch(self.native.raw(), groups, cooperative, events) }
+            .map_err(|error| self.arguments.explain_launch(error, &self.native).into())
+    }
+
+    /// Tells the driver a launch's group size, offset and hints, and gives the number of its groups.
+    #[inline(always)]
+    pub(super) fn set_up(&mut self, shape: &Shape, hints: Hints) -> Result<ze_group_count_t> {
         let group = match shape.group {
             Some(group) => group,
             None => self.group_for(shape.global)?,
@@ -96,6 +162,9 @@ impl State {
         let [x, y, z] = geometry::group_count(shape.global, group)?;
         self.set_group(group)?;
         self.set_offset(shape.offset)?;
+        if hints != self.drivers_hints {
+            self.give_hints(hints)?;
+        }
         Ok(ze_group_count_t { groupCountX: x, groupCountY: y, groupCountZ: z })
     }
 
@@ -150,12 +219,12 @@ impl State {
 
     #[inline]
     fn set_offset(&mut self, offset: [usize; 3]) -> Result<()> {
-        if self.offset == offset { Ok(()) } else { self.change_offset(offset) }
+        if self.offset == offset && !self.is_shared { Ok(()) } else { self.change_offset(offset) }
     }
 
     fn change_offset(&mut self, offset: [usize; 3]) -> Result<()> {
         if !self.device.platform().native().has_extension(sys::ZE_GLOBAL_OFFSET_EXP_NAME) {
-            return Err(Error::Unsupported { feature: "a global offset" });
+            return if offset == [0; 3] { Ok(()) } else { Err(Error::Unsupported { feature: "a global offset" }) };
         }
         let too_large = || Error::invalid("global offset", format!("{offset:?} does not fit in 32 bits"));
         self.native.set_global_offset(geometry::narrow(offset).ok_or_else(too_large)?)?;

@@ -1,0 +1,45 @@
+//! Room for what the driver allocates by itself: for lists, events, fill patterns and kernels.
+
+use bytesize::ByteSize;
+
+use super::exhaustion::trim_everywhere;
+use crate::{Device, Error, ErrorKind, Result};
+
+impl Device {
+    /// Makes an attempt, and a second one if the driver ran out of memory that the pools could give back. The caller
+    /// holds no lock of a lane or a kernel.
+    #[inline(always)]
+    pub(crate) fn with_room<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+        attempt().or_else(|error| self.retry_with_room(error, attempt))
+    }
+
+    /// As [`with_room`](Self::with_room), once the first attempt has failed.
+    #[cold]
+    pub(crate) fn retry_with_room<T>(&self, error: Error, attempt: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.make_room_after(&error) { attempt().inspect_err(|error| self.report(error)) } else { Err(error) }
+    }
+
+    /// Says whether a call that failed like this is worth another attempt, now that idle memory has gone back.
+    #[cold]
+    pub(crate) fn make_room_after(&self, error: &Error) -> bool {
+        // A pool that fails has done all this itself.
+        let lacks_room = matches!(error, Error::Driver(_)) && error.kind() == ErrorKind::OutOfDeviceMemory;
+        let has_made_room = lacks_room && trim_everywhere(self.platform(), Some(self));
+        if !has_made_room {
+            self.report(error);
+        }
+        has_made_room
+    }
+
+    fn report(&self, error: &Error) {
+        if matches!(error, Error::Driver(cause) if cause.is_out_of_memory()) {
+            let [reserved, total] = [self.reserved() as u64, self.properties().total_memory].map(ByteSize);
+            tracing::error!(
+                "the driver ran out of memory for its own use on device {}, {}: {error}\n  This process holds \
+                 {reserved} of the device's {total}. ZECTX_BUDGET can leave the driver more.",
+                self.slot(),
+                self.name()
+            );
+        }
+    }
+}
