@@ -185,8 +185,9 @@ pub(crate) fn fill(
     order.submit(queue, UR_COMMAND_USM_FILL, Command::Fill { dst, pattern, size })
 }
 
-/// The specification refuses a hint about no bytes, but SYCL allows one, and its runtime passes that on as it is.
-pub(crate) fn check_hinted_range(context: &Context, start: *const u8, size: usize) -> Result {
+/// The specification refuses a hint or a graph's command of no bytes, but SYCL allows one,
+/// and its runtime passes that on as it is.
+pub(crate) fn check_range_unless_empty(context: &Context, start: *const u8, size: usize) -> Result {
     if size == 0 { Ok(()) } else { check_range(context, start, size) }
 }
 
@@ -199,7 +200,7 @@ pub(crate) fn prefetch(
     order: Order<'_>,
 ) -> Result {
     check_flags(flags, UR_USM_MIGRATION_FLAGS_MASK)?;
-    check_hinted_range(&queue.context, start, size)?;
+    check_range_unless_empty(&queue.context, start, size)?;
     let size = if flags & UR_USM_MIGRATION_FLAG_DEVICE_TO_HOST == 0 { size } else { 0 };
     order.submit(queue, UR_COMMAND_USM_PREFETCH, Command::Prefetch { start, size })
 }
@@ -230,7 +231,7 @@ pub(crate) fn advise(
     event: Option<Out<ur_event_handle_t>>,
 ) -> Result {
     let advice = advice_of(flags)?;
-    check_hinted_range(&queue.context, start, size)?;
+    check_range_unless_empty(&queue.context, start, size)?;
     for advice in advice {
         // SAFETY: The caller's contract: the memory stays allocated.
         unsafe { queue.core.submit(Command::Advise { start, size, advice }, &[]) }?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ptr;
+use std::time::Duration;
 
 use process_sync::{Mutex, MutexGuard, PerProcess, Rank};
 use ur_context::{Engine, Event, NativeQueue, Order, Priority, QueueOptions, Submission};
@@ -19,6 +20,19 @@ pub(crate) struct Queue {
 }
 
 handled!(Queue, ur_queue_handle_t_);
+
+/// Intel's adapters wait for a queue's work at its last release, and programs have come to rely on that. The wait has
+/// an end here, because the work may await something that the caller does next.
+pub(crate) const LONGEST_RELEASE: Duration = Duration::from_secs(2);
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if self.core.is_empty().is_ok_and(|is_empty| !is_empty) {
+            // There is nobody to tell of a failure, and the context's end waits in any case.
+            drop(self.core.marker(&[]).and_then(|end| end.wait_timeout(LONGEST_RELEASE)));
+        }
+    }
+}
 
 /// The handle of the queue that took an event's command. It is null for an adopted event, and once the queue has ended.
 pub(crate) fn handle_of(event: &Event) -> ur_queue_handle_t {

@@ -98,7 +98,7 @@ const ALCHEMIST: Family = Family {
 
 const METEOR_LAKE: Family = Family {
     name: "Meteor Lake or Arrow Lake",
-    immediate_lists: Rule(false, "Intel's adapters do not use immediate lists on this card under Linux"),
+    immediate_lists: Rule(false, "Intel's v1 adapter does not use immediate lists on this card under Linux"),
     ..ALCHEMIST
 };
 

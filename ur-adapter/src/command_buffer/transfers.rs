@@ -6,7 +6,7 @@ use ur_sys::*;
 use super::{CommandBuffer, Placement, lock};
 use crate::abi::{Memory, Object, Result, check_flags, ensure};
 use crate::buffer::{Buffer, Side, region};
-use crate::enqueue::{advice_of, check_hinted_range, check_range, pattern_of};
+use crate::enqueue::{advice_of, check_range_unless_empty, pattern_of};
 
 fn add(
     commands: &Object<CommandBuffer>,
@@ -35,8 +35,8 @@ pub(crate) fn copy(
     size: usize,
     placement: Placement<'_>,
 ) -> Result {
-    check_range(&commands.context, dst, size)?;
-    check_range(&commands.context, src, size)?;
+    check_range_unless_empty(&commands.context, dst, size)?;
+    check_range_unless_empty(&commands.context, src, size)?;
     add(commands, Command::Copy { dst, src, size }, &[], placement)
 }
 
@@ -48,9 +48,9 @@ pub(crate) fn fill(
     size: usize,
     placement: Placement<'_>,
 ) -> Result {
-    check_range(&commands.context, dst, size)?;
+    check_range_unless_empty(&commands.context, dst, size)?;
     // SAFETY: The caller's contract.
-    let pattern = unsafe { pattern_of(pattern, pattern_size, size) }?;
+    let pattern = if size == 0 { &[] } else { unsafe { pattern_of(pattern, pattern_size, size) }? };
     add(commands, Command::Fill { dst, pattern, size }, &[], placement)
 }
 
@@ -63,7 +63,7 @@ pub(crate) fn prefetch(
     placement: Placement<'_>,
 ) -> Result {
     check_flags(flags, UR_USM_MIGRATION_FLAGS_MASK)?;
-    check_hinted_range(&commands.context, start, size)?;
+    check_range_unless_empty(&commands.context, start, size)?;
     let size = if flags & UR_USM_MIGRATION_FLAG_DEVICE_TO_HOST == 0 { size } else { 0 };
     add(commands, Command::Prefetch { start, size }, &[], placement)
 }
@@ -77,7 +77,7 @@ pub(crate) fn advise(
     placement: Placement<'_>,
 ) -> Result {
     let advice = advice_of(flags)?;
-    check_hinted_range(&commands.context, start, size)?;
+    check_range_unless_empty(&commands.context, start, size)?;
     for advice in advice {
         let beside = Placement { after: placement.after, sync_point: None, command: None };
         add(commands, Command::Advise { start, size, advice }, &[], beside)?;

@@ -178,3 +178,19 @@ fn calls_at_the_wrong_stage_and_unknown_sync_points_are_refused() {
     assert_eq!(info!(u8, Device.pfnGetInfo(bed.device, UR_DEVICE_INFO_COMMAND_BUFFER_SUPPORT_EXP)), 1);
     ok!(CommandBufferExp.pfnReleaseExp(commands));
 }
+
+#[test]
+fn a_copy_or_a_fill_of_no_bytes_only_keeps_its_place() {
+    let bed = Bed::anywhere();
+    let (commands, queue, block) = (create(&bed, false, false), bed.queue(), bed.device_block(2));
+
+    let mut last = append!(pfnAppendUSMFillExp(commands, block, b"a".as_ptr().cast(), 1, 2) after &[]);
+    last = append!(pfnAppendUSMFillExp(commands, block, b"x".as_ptr().cast(), 1, 0) after &[last]);
+    last = append!(pfnAppendUSMMemcpyExp(commands, block, block.wrapping_add(1), 0) after &[last]);
+    append!(pfnAppendUSMFillExp(commands, block, b"b".as_ptr().cast(), 1, 1) after &[last]);
+    ok!(CommandBufferExp.pfnFinalizeExp(commands));
+    run(queue, commands);
+
+    assert_eq!(read::<u8>(queue, block, 2), b"ba");
+    ok!(CommandBufferExp.pfnReleaseExp(commands));
+}

@@ -285,3 +285,18 @@ fn a_wait_on_several_events_submits_all_their_batches_before_it_blocks() {
     assert_eq!(submitted, 2);
     events.into_iter().for_each(wait_and_release);
 }
+
+#[test]
+fn the_last_release_of_a_queue_waits_for_its_work_but_not_for_ever() {
+    let bed = Bed::controlled();
+    let block = bed.device_block(8);
+    let (queue, hold) = (make!(Queue.pfnCreate(bed.context, bed.device, null())), bed.driver.hold());
+    let (event, start) = (fill(queue, block, 1, 8), std::time::Instant::now());
+
+    ok!(Queue.pfnRelease(queue));
+
+    assert!(start.elapsed() >= crate::queue::LONGEST_RELEASE);
+    assert_ne!(status(event), UR_EVENT_STATUS_COMPLETE);
+    hold.release();
+    wait_and_release(event);
+}

@@ -36,7 +36,7 @@ impl Context {
     ///
     /// As [`allocate`](Self::allocate).
     pub fn allocate_with(&self, place: Place<'_>, size: usize, options: &AllocOptions) -> Result<NonNull<u8>> {
-        self.memory().allocate_with(self.memory().default_pools(), place, size, *options, &|| None)
+        self.memory().allocate_with(self.memory().default_pools(), place, size, *options, &|_| None)
     }
 
     /// Frees a block of any of this context's pools. A null pointer is accepted.

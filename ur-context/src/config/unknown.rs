@@ -6,8 +6,16 @@ use super::variables::VARIABLES;
 use crate::messages;
 
 const PREFIXES: [&str; 3] = ["ZECTX_", "UR_L0_", "SYCL_PI_LEVEL_ZERO_"];
-/// How the variables of the software driver, the command and the tests begin.
-const READ_ELSEWHERE: [&str; 5] = ["ZECTX_SOFT_", "ZECTX_SYSFS", "ZECTX_TEST_", "ZECTX_CUDA_TEST_", "ZECTX_FAULTS"];
+/// How the variables of the software driver, the command and the tests begin, and one that the command sets for Intel's
+/// idle adapter.
+const READ_ELSEWHERE: [&str; 6] = [
+    "ZECTX_SOFT_",
+    "ZECTX_SYSFS",
+    "ZECTX_TEST_",
+    "ZECTX_CUDA_TEST_",
+    "ZECTX_FAULTS",
+    "UR_L0_ENABLE_SYSMAN_ENV_DEFAULT",
+];
 /// The most letters by which a name may be off and still be taken for a slip.
 const MAX_SLIPS: usize = 2;
 

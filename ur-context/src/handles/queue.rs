@@ -10,6 +10,7 @@ use super::context::Context;
 use crate::memory::{PoolSet, Wish};
 use crate::submit::{QueueLanes, Request};
 use crate::timeline::{end_running_task, next_id};
+use crate::track::Releases;
 use crate::{AllocOptions, Error, Place, Result};
 
 /// Runs commands on one device. Clones share the queue, and any thread may use it.
@@ -116,11 +117,29 @@ impl Queue {
         let at_hand = (releases.lend(wish, timelines, lanes.is_in_order()))
             .or_else(|| memory.allocate_cached(pools, place, size, align))
             .or_else(|| memory.allocate_large(pools, place, size, align));
-        let larger = || lanes.is_in_order().then(|| releases.lend_any(wish, timelines))?;
+        let larger = |has_waited: bool| match lanes.is_in_order() {
+            true => releases.lend_any(wish, timelines),
+            false => has_waited.then(|| self.lend_behind_barrier(releases, wish))?,
+        };
         at_hand.map_or_else(
             || memory.allocate_with(pools, place, size, AllocOptions::new().with_align(align), &larger),
             Ok,
         )
+    }
+
+    /// An out-of-order queue's last resort: a block that its own work still uses, for the commands after a barrier.
+    #[cold]
+    fn lend_behind_barrier(&self, releases: &Releases, wish: Wish<'_>) -> Option<NonNull<u8>> {
+        let lanes = self.lanes().ok()?;
+        let block = releases.lend_any(wish, || lanes.timelines())?;
+        // SAFETY: The barrier names no memory, and nobody else knows the block.
+        unsafe {
+            if lanes.submit(&lanes.plan_barrier(), &Request::default()).is_err() {
+                releases.free_after_uses(self.context().memory().defer_free(block.as_ptr()).ok()?, |_| ());
+                return None;
+            }
+        }
+        Some(block)
     }
 
     /// The context that it belongs to.

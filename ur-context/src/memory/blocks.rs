@@ -41,7 +41,7 @@ impl Memory {
     fn allocate_uncached(&self, pools: &PoolSet, place: Place<'_>, size: usize, align: usize) -> Result<NonNull<u8>> {
         match self.allocate_large(pools, place, size, align) {
             Some(block) => Ok(block),
-            None => self.allocate_with(pools, place, size, AllocOptions::new().with_align(align), &|| None),
+            None => self.allocate_with(pools, place, size, AllocOptions::new().with_align(align), &|_| None),
         }
     }
 
@@ -72,7 +72,8 @@ impl Memory {
         self.heap.allocate_large(pools.existing(self, place).filter(|_| !is_noted)?, size, align)
     }
 
-    /// If memory runs out, `instead_of_waiting` may still come up with a block before any work is waited for.
+    /// If memory runs out, `lend` may still come up with a block. It is asked before work is waited for, and with `true`
+    /// after that.
     #[inline(never)]
     pub(crate) fn allocate_with(
         &self,
@@ -80,7 +81,7 @@ impl Memory {
         place: Place<'_>,
         size: usize,
         options: AllocOptions,
-        instead_of_waiting: &dyn Fn() -> Option<NonNull<u8>>,
+        lend: &dyn Fn(bool) -> Option<NonNull<u8>>,
     ) -> Result<NonNull<u8>> {
         if size > MOST_FOR_32_BITS {
             self.has_had_oversized.store(true, Relaxed);
@@ -90,7 +91,7 @@ impl Memory {
             Some(Ok(block)) => return Ok(block),
             attempt => attempt.and_then(Result::err),
         };
-        self.allocate_with_care(pool, place, size, options, failure, instead_of_waiting)
+        self.allocate_with_care(pool, place, size, options, failure, lend)
     }
 
     /// Asking the driver what has finished costs far less than asking it for memory.
@@ -113,20 +114,25 @@ impl Memory {
         size: usize,
         options: AllocOptions,
         failure: Option<usm_pools::Error>,
-        instead_of_waiting: &dyn Fn() -> Option<NonNull<u8>>,
+        lend: &dyn Fn(bool) -> Option<NonNull<u8>>,
     ) -> Result<NonNull<u8>> {
         let _call = self.recorder.as_ref().map(|recorder| recorder.begin_allocation(size));
         let attempt = || self.allocate_in(pool, size, options);
         let mut result =
             failure.map_or_else(attempt, Err).or_else(|error| self.retry_making_room(place, error, attempt));
         if result.as_ref().is_err_and(usm_pools::Error::is_exhaustion)
-            && let Some(block) = instead_of_waiting()
+            && let Some(block) = lend(false)
         {
             return Ok(block);
         }
         result = result.or_else(|error| self.retry_waiting(place, error, attempt));
         if result.as_ref().is_err_and(usm_pools::Error::is_exhaustion) {
             result = self.heap.allocate_in_any_gap(pool, size, options).map_or(result, Ok);
+        }
+        if result.as_ref().is_err_and(usm_pools::Error::is_exhaustion)
+            && let Some(block) = lend(true)
+        {
+            return Ok(block);
         }
         let result = result.map_err(|error| self.explain(place, size, error));
         if let Some(recorder) = &self.recorder {

@@ -99,7 +99,7 @@ impl Pool {
     ///
     /// As [`Context::allocate`].
     pub fn allocate_with(&self, place: Place<'_>, size: usize, options: &AllocOptions) -> Result<NonNull<u8>> {
-        self.zeroed_if_asked(self.memory().allocate_with(self.set(), place, size, *options, &|| None)?, place, size)
+        self.zeroed_if_asked(self.memory().allocate_with(self.set(), place, size, *options, &|_| None)?, place, size)
     }
 
     #[inline]

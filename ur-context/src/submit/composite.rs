@@ -20,6 +20,9 @@ const STAGE_SIZE: usize = 16 << 20;
 /// An odd fill starts from so many bytes of its pattern, and doubles them on the device.
 const SEED_SIZE: usize = 64 << 10;
 
+/// The driver takes pageable memory from the start of a word of this size.
+pub(super) const WORD: usize = 4;
+
 /// Pooled host memory, which is freed when the last lane that uses it lets go.
 pub(super) struct Scratch {
     start: Address,
@@ -33,6 +36,20 @@ impl Scratch {
     fn new(memory: &Arc<Memory>, size: usize) -> Result<Arc<Self>> {
         let start = Address(memory.allocate(memory.default_pools(), Place::Host, size, 0)?);
         Ok(Arc::new(Self { start, size, uses: SharedStamps::new(), memory: Arc::downgrade(memory) }))
+    }
+
+    /// The start of a fill of `size` bytes, which the pattern's length divides.
+    pub(super) fn repeating(memory: &Arc<Memory>, pattern: &[u8], size: usize) -> Result<Arc<Self>> {
+        let seed = Self::new(memory, SEED_SIZE.next_multiple_of(pattern.len()).min(size))?;
+        for offset in (0..seed.size).step_by(pattern.len()) {
+            // SAFETY: The block is new host memory, whose size is a multiple of the pattern's.
+            unsafe { seed.start.at(offset).copy_from_nonoverlapping(NonNull::from(pattern).cast(), pattern.len()) };
+        }
+        Ok(seed)
+    }
+
+    pub(super) fn copied_to(&self, dst: *mut u8) -> Transfer {
+        Transfer::linear(dst, self.start.0.as_ptr(), self.size)
     }
 
     pub(super) fn uses(&self) -> &SharedStamps {
@@ -87,7 +104,8 @@ pub(crate) struct Composite {
 enum Steps {
     Copy { transfer: Transfer, runner: Runner },
     StagedCopy { transfer: Transfer, reader: Runner, writer: Runner },
-    Fill { dst: *mut u8, size: usize, runner: Runner },
+    Fill { upload: Transfer, size: usize, runner: Runner },
+    WholeWords { dst: *mut u8, src: *const u8, size: usize, runner: Runner },
     Replay { recording: Arc<Recording>, runner: Runner },
 }
 
@@ -104,20 +122,19 @@ impl Composite {
         Box::new(Self { steps: Steps::Replay { recording: Arc::clone(recording), runner }, scratch: None })
     }
 
-    /// The pattern's length divides `size`.
-    pub(super) fn fill(
+    /// `upload` copies the seed to the start of the `size` bytes.
+    pub(super) fn fill(seed: Arc<Scratch>, upload: Transfer, size: usize, runner: Runner) -> Box<Self> {
+        Box::new(Self { steps: Steps::Fill { upload, size, runner }, scratch: Some(seed) })
+    }
+
+    /// A copy whose source starts inside a word. That word goes through the host whole, and the rest directly.
+    pub(super) fn copy_from_whole_words(
         memory: &Arc<Memory>,
-        dst: *mut u8,
-        pattern: &[u8],
-        size: usize,
+        (dst, src, size): (*mut u8, *const u8, usize),
         runner: Runner,
     ) -> Result<Box<Self>> {
-        let seed = Scratch::new(memory, SEED_SIZE.next_multiple_of(pattern.len()).min(size))?;
-        for offset in (0..seed.size).step_by(pattern.len()) {
-            // SAFETY: The block is new host memory, whose size is a multiple of the pattern's.
-            unsafe { seed.start.at(offset).copy_from_nonoverlapping(NonNull::from(pattern).cast(), pattern.len()) };
-        }
-        Ok(Box::new(Self { steps: Steps::Fill { dst, size, runner }, scratch: Some(seed) }))
+        let steps = Steps::WholeWords { dst, src, size, runner };
+        Ok(Box::new(Self { steps, scratch: Some(Scratch::new(memory, WORD)?) }))
     }
 
     /// Whether it does no harm to submit it again after some of its steps.
@@ -131,7 +148,7 @@ impl Composite {
 
     /// Has `step` submit each step after some earlier ones, the first after `start`. Gives the one that ends last.
     ///
-    /// Each step stays within the command's memory and the scratch.
+    /// Each step stays within the scratch and the words of the command's memory.
     pub(super) fn submit<S: Clone>(
         &self,
         start: S,
@@ -157,9 +174,20 @@ impl Composite {
                 }
             }
             Steps::Replay { ref recording, ref runner } => last = step(runner, Op::Launch(recording), &[last])?,
-            Steps::Fill { dst, size, ref runner } => {
-                let mut filled = scratch().size;
-                last = step(runner, Op::Copy { dst, src: scratch().start.0.as_ptr(), size: filled }, &[last])?;
+            Steps::WholeWords { dst, src, size, ref runner } => {
+                let (word, before) = (scratch().start.0.as_ptr(), src.addr() % WORD);
+                let head = size.min(WORD - before);
+                last =
+                    step(runner, Op::Copy { dst: word, src: src.wrapping_sub(before), size: before + head }, &[last])?;
+                last = step(runner, Op::Copy { dst, src: word.wrapping_add(before), size: head }, &[last])?;
+                if size > head {
+                    let rest = Op::Copy { dst: dst.wrapping_add(head), src: src.wrapping_add(head), size: size - head };
+                    last = step(runner, rest, &[last])?;
+                }
+            }
+            Steps::Fill { upload, size, ref runner } => {
+                let (dst, mut filled) = (upload.dst.first, upload.size());
+                last = step(runner, piece_op(upload), &[last])?;
                 while filled < size {
                     let more = filled.min(size - filled);
                     last = step(runner, Op::Copy { dst: dst.wrapping_add(filled), src: dst, size: more }, &[])?;

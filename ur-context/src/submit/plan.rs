@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use level_zero::ListKind;
 
-use super::composite::{Composite, Runner};
+use super::composite::{Composite, Runner, Scratch, WORD};
 use super::queue_lanes::QueueLanes;
 use super::recording::Recording;
 use super::region::{End, Region, Transfer};
 use crate::lane::{EngineId, Launcher, Op, engine_for_transfers};
 use crate::memory::Route;
 use crate::{Advice, Device, Engine, Error, MemoryKind, Result};
+
+/// No card's driver does a larger copy inside its append.
+const MOST_FOR_THE_CPU: usize = 10 << 20;
 
 pub(crate) enum Plan<'a> {
     /// One append on a home lane.
@@ -81,7 +84,14 @@ impl QueueLanes {
         let Some(transfer) = region.between(dst, src)? else { return Ok(Plan::NOTHING) };
         check_range("destination", dst, 0)?;
         check_range("source", src, 0)?;
-        self.plan_transfer(transfer)
+        self.plan_transfer(self.kept_off_the_cpu(transfer))
+    }
+
+    /// The same transfer in a form for which an append does not wait: the driver's CPU copies take no regions.
+    fn kept_off_the_cpu(&self, transfer: Transfer) -> Transfer {
+        let is_cpus = self.device().card().copies_inside_appends() && transfer.size() <= MOST_FOR_THE_CPU;
+        let region = Transfer { stays_a_region: is_cpus && transfer.is_linear(), ..transfer };
+        if region.op().is_some() && !self.is_beyond_copy_engines(&region) { region } else { transfer }
     }
 
     #[inline]
@@ -100,9 +110,18 @@ impl QueueLanes {
         }
         Ok(match (transfer.op(), self.copy_engine_for(&transfer)) {
             (Some(op), None) => Plan::Home(op),
+            (Some(Op::Copy { dst, src, size }), Some(engine)) if self.could_be_shifted(src) => {
+                let runner = Runner::Side(self.device().clone(), engine);
+                Plan::Composite(Composite::copy_from_whole_words(self.memory(), (dst, src, size), runner)?)
+            }
             (Some(op), Some(engine)) => Plan::Offload(op, engine),
             (None, _) => Plan::Composite(Composite::copy(transfer, Runner::Home)),
         })
+    }
+
+    /// Whether the driver would copy the wrong bytes from here if they were read-only, as a literal's are.
+    fn could_be_shifted(&self, src: *const u8) -> bool {
+        self.copies().offloads_pageable && !src.addr().is_multiple_of(WORD) && self.memory().type_at(src).is_none()
     }
 
     /// A copy with an end that the queue's device cannot reach.
@@ -162,7 +181,11 @@ impl QueueLanes {
             let reason = format!("its {} bytes do not divide the {size} bytes to fill", pattern.len());
             return Err(Error::invalid("pattern", reason));
         }
-        let by_copies = |runner| Composite::fill(self.memory(), dst, pattern, size, runner).map(Plan::Composite);
+        let by_copies = |runner| {
+            let seed = Scratch::repeating(self.memory(), pattern, size)?;
+            let upload = self.kept_off_the_cpu(seed.copied_to(dst));
+            Ok(Plan::Composite(Composite::fill(seed, upload, size, runner)))
+        };
         if self.copies().needs_routes
             && let Some(owner) = self.memory().route(self.device(), dst, dst)?.dst_owner
         {

@@ -48,7 +48,7 @@ impl Region {
             return Ok(None);
         }
         let (dst, src) = (self.dst.place(dst, self.extent)?, self.src.place(src.cast_mut(), self.extent)?);
-        Ok(Some(Transfer { extent: self.extent, dst, src }))
+        Ok(Some(Transfer { extent: self.extent, dst, src, stays_a_region: false }))
     }
 }
 
@@ -107,12 +107,14 @@ pub(super) struct Transfer {
     pub(super) extent: [usize; 3],
     pub(super) dst: End,
     pub(super) src: End,
+    /// Whether it is appended as a region even if its rows lie end to end. It is then small enough for one append.
+    pub(super) stays_a_region: bool,
 }
 
 impl Transfer {
     pub(super) fn linear(dst: *mut u8, src: *const u8, size: usize) -> Self {
         let extent = [size, 1, 1];
-        Self { extent, dst: End::packed(dst, extent), src: End::packed(src.cast_mut(), extent) }
+        Self { extent, dst: End::packed(dst, extent), src: End::packed(src.cast_mut(), extent), stays_a_region: false }
     }
 
     pub(super) fn size(&self) -> usize {
@@ -121,7 +123,7 @@ impl Transfer {
 
     #[inline]
     pub(super) fn is_linear(&self) -> bool {
-        self.dst.is_packed(self.extent) && self.src.is_packed(self.extent)
+        !self.stays_a_region && self.dst.is_packed(self.extent) && self.src.is_packed(self.extent)
     }
 
     /// The one append that does it, unless its shape does not fit the driver's 32-bit fields.
@@ -151,6 +153,7 @@ impl Transfer {
             extent: std::array::from_fn(|axis| step[axis].min(self.extent[axis] - corner[axis])),
             dst: self.dst.at(corner),
             src: self.src.at(corner),
+            ..self
         })
     }
 }

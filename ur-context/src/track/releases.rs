@@ -168,7 +168,8 @@ impl Releases {
         .inspect(|&block| self.memory.record_revival(block))
     }
 
-    /// Rather than run out of memory: any waiting block that is large enough, for an in-order queue.
+    /// Rather than run out of memory: any waiting block that is large enough, for a queue whose next command follows all
+    /// its earlier ones.
     #[cold]
     pub(crate) fn lend_any<'a, I: Iterator<Item = &'a Arc<Timeline>>>(
         &self,

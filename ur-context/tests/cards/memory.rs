@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::{fs, ptr};
 
-use ur_context::{AllocOptions, MemoryAccess, PhysicalMemory, Place};
+use ur_context::{AllocOptions, Command, MemoryAccess, MigratingBuffer, PhysicalMemory, Place};
 use zectx_testkit::{BufferOptions, MemoryType, TestBed, TestBuffer};
 
 use crate::rig::*;
@@ -142,4 +142,38 @@ fn no_more_is_free_than_there_is_and_an_allocation_takes_from_it() {
         assert!(before.total as u64 <= device.properties().total_memory, "{before:?}");
         assert!(before.free <= before.total && after.free + 256 * MIB <= after.total, "{before:?}, then {after:?}");
     }
+}
+
+/// The driver shifts a device's copy from read-only memory that starts inside a word.
+#[test]
+fn a_literal_arrives_whole_on_two_tiles_wherever_it_starts() {
+    static LETTERS: [u8; 26] = *b"abcdefghijklmnopqrstuvwxyz";
+    let bed = TestBed::controlled();
+    let is_tiled = !bed.device().sub_devices().is_empty();
+    let (queue, target) = (queue(&bed, Default::default()), device_bytes(&bed, 0, 26));
+    for (start, size) in (0..5).flat_map(|start| [1, 2, 3, 4, 21].map(|size| (start, size))) {
+        // Elsewhere only writable memory is sure to arrive whole.
+        let (literal, on_heap) = (&LETTERS[start..][..size], LETTERS.to_vec());
+        let src = if is_tiled { literal.as_ptr() } else { on_heap[start..].as_ptr() };
+
+        queue.track(Command::Copy { dst: target.start, src, size }, &[]).wait().unwrap();
+
+        assert_eq!(read_device(&bed, target.part(0, size)), literal);
+    }
+}
+
+#[test]
+fn the_address_of_a_buffer_that_is_in_place_is_had_beside_unfinished_work() {
+    let bed = TestBed::controlled();
+    let (queue, bytes) = (queue(&bed, Default::default()), device_bytes(&bed, 0, 8));
+    let buffer = MigratingBuffer::from_bytes(bed.context(), &[1; 8]).unwrap();
+    let first = buffer.move_to(bed.device()).unwrap();
+    let hold = bed.hold();
+    let filled = queue.track(bytes.fill(&[1]), &[]);
+
+    let again = promptly("a buffer's address", || buffer.move_to(bed.device()).unwrap());
+
+    hold.release();
+    filled.wait().unwrap();
+    assert_eq!(again, first);
 }

@@ -75,6 +75,7 @@ impl BlockedTask {
 pub(crate) enum Work {
     Fill,
     OddFill,
+    PackedRegionDownload,
     Launch,
     DeviceCopy,
     LargeCopy,
@@ -89,8 +90,14 @@ impl Work {
     pub(crate) const ON_THE_DEVICE: [Self; 5] =
         [Self::Fill, Self::Launch, Self::DeviceCopy, Self::LargeCopy, Self::RegionCopy];
     /// The driver may do these on the host. An odd fill starts with an upload of its pattern.
-    const TRANSFERS: [Self; 5] =
-        [Self::OddFill, Self::PinnedUpload, Self::PinnedDownload, Self::HeapUpload, Self::HeapDownload];
+    const TRANSFERS: [Self; 6] = [
+        Self::OddFill,
+        Self::PackedRegionDownload,
+        Self::PinnedUpload,
+        Self::PinnedDownload,
+        Self::HeapUpload,
+        Self::HeapDownload,
+    ];
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         Self::ON_THE_DEVICE.into_iter().chain(Self::TRANSFERS)
@@ -128,7 +135,7 @@ impl<'a> Rig<'a> {
         };
         let target = match work {
             Work::PinnedDownload => Bytes::host(context, size),
-            Work::HeapDownload => on_heap,
+            Work::HeapDownload | Work::PackedRegionDownload => on_heap,
             _ => device_bytes(self.bed, 0, size),
         };
         Job { rig: self, work, source, target, _heap: heap }
@@ -155,9 +162,9 @@ impl Job<'_> {
                 let args = [Arg::Pointer(target.start), Arg::value(&0x0707_0707_u32)];
                 queue.track(Command::Launch(&Launch::new(&self.rig.store, [target.size / 4, 1, 1], &args)), waits)
             }
-            Work::RegionCopy => {
-                // Rows that lie end to end on both sides would make it a plain copy.
-                let region = Region::new([8, 3, 2]).with_src([0; 3], 16, 64);
+            Work::RegionCopy | Work::PackedRegionDownload => {
+                let (row, slice) = if self.work == Work::RegionCopy { (16, 64) } else { (0, 0) };
+                let region = Region::new([8, 3, 2]).with_src([0; 3], row, slice);
                 queue.track(Command::CopyRegion { dst: target.start, src: source.start, region: &region }, waits)
             }
             _ => queue.track(target.copy_from(source), waits),
@@ -170,7 +177,7 @@ impl Job<'_> {
     #[track_caller]
     pub(crate) fn check(&self) {
         let found = match self.work {
-            Work::PinnedDownload | Work::HeapDownload => self.target.read(),
+            Work::PinnedDownload | Work::HeapDownload | Work::PackedRegionDownload => self.target.read(),
             _ => read_device(self.rig.bed, self.target),
         };
         let pattern: &[u8] = if self.work == Work::OddFill { &ODD_PATTERN } else { &[7] };

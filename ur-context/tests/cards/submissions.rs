@@ -25,7 +25,7 @@ fn blocks_under_v2(work: Work, follows: Follows, options: QueueOptions, device: 
         _ if options.submission == Submission::Batched => false,
         Work::HeapDownload if is_xe2 => !has_waits,
         _ if is_xe2 => false,
-        Work::HeapUpload | Work::HeapDownload | Work::OddFill => true,
+        Work::HeapUpload | Work::HeapDownload => true,
         Work::PinnedUpload | Work::PinnedDownload => is_in_order && !has_waits,
         _ => false,
     }

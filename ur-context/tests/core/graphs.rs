@@ -333,7 +333,7 @@ fn a_refused_node_leaves_no_part_of_itself() -> Result<()> {
 }
 
 #[test]
-fn native_commands_and_shared_kernels_replay_but_cannot_be_updated() -> Result<()> {
+fn graphs_with_native_commands_replay_but_cannot_be_updated() -> Result<()> {
     let bed = TestBed::new();
     let (queue, kernel) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "add_one")?);
     let (mut data, seen) = (buffer_of(&queue, &[0])?, bed.context().allocate(Place::Host, 4, 0)?.as_ptr());
@@ -460,5 +460,53 @@ fn a_graph_that_is_recorded_again_keeps_the_indirect_access_that_its_kernel_had(
     queue.finish()?;
 
     assert_eq!(reached.host_view()?, [2]);
+    Ok(())
+}
+
+#[test]
+fn what_a_caller_appends_to_the_open_list_is_in_every_replay() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let (queue, kernel) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "add_one")?);
+    let (mut data, seen) = (buffer_of(&queue, &[0])?, bed.context().allocate(Place::Host, 4, 0)?.as_ptr());
+    let (source, mut builder) = (data.as_ptr(), GraphBuilder::new(bed.context(), bed.device(), Order::InOrder)?);
+    // SAFETY: The kernel touches one element, and the copy follows it. Both ends outlive the graph.
+    let node = unsafe {
+        let list = CommandList::adopt(bed.context().native(), builder.native()?, Ownership::Borrowed);
+        let node = builder.launch(&Launch::new(&kernel, [1; 3], &[Arg::write(&mut data)]), &[])?;
+        list.appender().copy(seen, source.cast(), 4, Events::NONE)?;
+        node
+    };
+    let (mut graph, lists) = (builder.finish()?, bed.monitor().calls_to("zeCommandListClose"));
+
+    (0..20).try_for_each(|_| graph.replay(&queue))?;
+    queue.finish()?;
+
+    // SAFETY: The replays have finished, and a marker names no memory.
+    let (last, updated) = unsafe { (*seen.cast::<u32>(), graph.update(node, Command::Marker)) };
+    assert_eq!((last, bed.monitor().calls_to("zeCommandListClose")), (20, lists));
+    assert_eq!(updated.unwrap_err().kind(), ErrorKind::InvalidInput);
+    Ok(())
+}
+
+#[test]
+fn a_launch_of_a_shared_kernel_can_be_updated_if_it_gives_every_argument() -> Result<()> {
+    let bed = TestBed::new();
+    let (queue, scale) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "scale")?);
+    let (mut data, mut builder) =
+        (buffer_of(&queue, &[1])?, GraphBuilder::new(bed.context(), bed.device(), Order::InOrder)?);
+    scale.native()?;
+    scale_by(&mut builder, &scale, &mut data, 2)?;
+    let mut graph = builder.finish()?;
+    let node = graph.nodes().next().unwrap();
+    graph.replay(&queue)?;
+
+    // SAFETY: The kernel touches one element for each work-item.
+    let [given, kept] = [Arg::value(&5_u32), Arg::Keep].map(|factor| unsafe {
+        graph.update(node, Command::Launch(&Launch::new(&scale, [1; 3], &[Arg::write(&mut data), factor])))
+    });
+    graph.replay(&queue)?;
+
+    assert!(given.is_ok() && kept.is_err());
+    assert_eq!(queue.read_to_vec(&data)?, [10]);
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use ur_context::{Command, Error, Place, Queue};
+use ur_context::{Command, Error, Order, Place, Queue, QueueOptions};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::SoftOptions;
 
@@ -59,4 +59,25 @@ fn the_wait_ends_at_its_limit_in_an_error_that_counts_the_waiting_bytes() {
         let Err(Error::OutOfMemory(error)) = result else { panic!("{result:?}") };
         assert_eq!((error.live, error.waiting), (0, 48 * MIB));
     }
+}
+
+#[test]
+fn an_out_of_order_queue_takes_a_block_of_its_own_work_instead_of_failing() {
+    let bed = waiting_for(Duration::ZERO);
+    bed.monitor().detect_races();
+    let queue = Queue::new(bed.context(), bed.device(), &QueueOptions::new().with_order(Order::OutOfOrder)).unwrap();
+    let hold = bed.monitor().hold();
+
+    for byte in 0..6 {
+        let block = queue.allocate(Place::Device(bed.device()), 48 * MIB, 0).unwrap().as_ptr();
+        // SAFETY: The block is live until the free that follows in queue order.
+        unsafe {
+            queue.submit(Command::Fill { dst: block, pattern: &[byte], size: KIB }, &[]).unwrap();
+            queue.free(block).unwrap();
+        }
+    }
+
+    hold.release();
+    queue.finish().unwrap();
+    assert_eq!(bed.monitor().take_breaches().len(), 0);
 }

@@ -151,13 +151,16 @@ impl GraphBuilder {
         self.nodes.add_native(&mut self.writer, |recorder| append(recorder.native()))
     }
 
-    /// The regular list that has the nodes so far. It stays the graph's, and changes only after a refused node.
+    /// The regular list that has the nodes so far. It stays the graph's. The caller may append to it, so from now
+    /// on the graph is as one with a [native command](Self::add_native).
     ///
     /// # Errors
     ///
     /// The driver refuses to make a new one.
     pub fn native(&mut self) -> Result<ze_command_list_handle_t> {
-        self.mend_writer().map(|()| self.writer.native())
+        self.mend_writer()?;
+        self.nodes.expose_list();
+        Ok(self.writer.native())
     }
 
     /// Sees to it that the list has all nodes and nothing else.

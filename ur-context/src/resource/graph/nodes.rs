@@ -64,8 +64,10 @@ pub(super) struct Nodes {
     arguments: ArgumentStore,
     /// How many of those are of launches that updates have replaced.
     stale_arguments: usize,
-    /// Whether each has its command.
+    /// Whether each has its command, and the list has no others.
     can_be_rewritten: bool,
+    /// Whether others have one of their kernels, so that only a caller's update may set its arguments again.
+    has_shared_kernel: bool,
     /// Those of a queue that is never used, which plan the commands.
     lanes: QueueLanes,
     order: Order,
@@ -119,6 +121,7 @@ impl Nodes {
             arguments: ArgumentStore::default(),
             stale_arguments: 0,
             can_be_rewritten: true,
+            has_shared_kernel: false,
             lanes,
             order,
             id: next_id(),
@@ -199,7 +202,8 @@ impl Nodes {
                         unsafe { ready.append(recorder.appender(), Events::NONE) }
                     })?;
                 }
-                ready.save(&mut self.arguments).map(SavedCommand::Launch)
+                self.has_shared_kernel |= ready.is_shared();
+                ready.save_for_graph(&mut self.arguments).map(SavedCommand::Launch)
             }
             command => {
                 let plan = SavedPlan::of(&command.plan(&self.context, &self.lanes, false)?, self.device())?;
@@ -243,8 +247,14 @@ impl Nodes {
         Node { graph: self.id, index: self.bodies.len() - 1 }
     }
 
-    pub(super) fn can_be_rewritten(&self) -> bool {
-        self.can_be_rewritten
+    /// Whether a replay may write another list, while the first is running.
+    pub(super) fn can_be_copied(&self) -> bool {
+        self.can_be_rewritten && !self.has_shared_kernel
+    }
+
+    /// Notes that the caller has the open list, and may append to it.
+    pub(super) fn expose_list(&mut self) {
+        self.can_be_rewritten = false;
     }
 
     pub(super) fn is_indirect(&self) -> bool {
@@ -287,6 +297,9 @@ impl Nodes {
 
     /// A new list that has all nodes so far.
     pub(super) fn write(&self) -> Result<Box<Writer>> {
+        if !self.can_be_rewritten {
+            return Err(cannot_be_rewritten());
+        }
         let recorder = self.lanes.start_recording(self.order)?;
         let (order, unfenced) = (self.order, HashMap::new());
         let mut writer = Writer { recorder, order, written: 0, fenced: 0, unfenced, is_broken: false };
@@ -350,7 +363,7 @@ impl Writer {
 }
 
 fn cannot_be_rewritten() -> Error {
-    let reason = "it has a native command, or a launch whose kernel or kept arguments only the driver knows, so it \
+    let reason = "it has a native command, or a launch with arguments that only the driver knows, so it \
                   cannot be changed or recorded again";
     Error::invalid("graph", reason)
 }

@@ -88,7 +88,7 @@ impl Graph {
     pub fn replay(&mut self, queue: &Queue) -> Result<()> {
         // An event shows when the list is free. A caller who keeps step with the device needs none, and if it then
         // runs ahead after all, another list stands in for this one.
-        let needs_event = !self.latest.are_retired() || !self.nodes.can_be_rewritten();
+        let needs_event = !self.latest.are_retired() || !self.nodes.can_be_copied();
         self.submit(queue, &[], needs_event).map(drop)
     }
 
@@ -141,8 +141,8 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// As [`GraphBuilder::add`](crate::GraphBuilder::add). Or the graph has a native command, or a launch of a kernel
-    /// whose native handle others have. The graph is then as it was. What the driver refuses only when it is
+    /// As [`GraphBuilder::add`](crate::GraphBuilder::add). Or the graph has a native command, or a launch that
+    /// keeps an argument of a kernel whose native handle others have. The graph is then as it was. What the driver refuses only when it is
     /// appended, such as a launch that lacks an argument, is reported by the next replay.
     ///
     /// # Safety
@@ -236,7 +236,7 @@ fn take_idle(lists: &mut VecDeque<List>, nodes: &Nodes) -> Result<List> {
         let unwatched = usize::from(oldest.event.is_none() && lists.len() > 1);
         let awaited = &lists[unwatched];
         // A held replay may be waiting for this very thread, through a host callback.
-        if nodes.can_be_rewritten() && (lists.len() - unwatched < MOST_IN_FLIGHT || awaited.is_held()) {
+        if nodes.can_be_copied() && (lists.len() - unwatched < MOST_IN_FLIGHT || awaited.is_held()) {
             return List::of(nodes);
         }
         awaited.event.as_ref().map_or_else(|| oldest.run.wait(), Event::wait)?;

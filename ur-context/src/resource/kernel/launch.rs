@@ -211,9 +211,25 @@ impl ReadyLaunch<'_> {
         unsafe { self.state.append(list, &self.groups, self.launch.shape.cooperative, events) }
     }
 
+    /// Whether others have the kernel's handle.
+    #[inline(always)]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.state.is_shared()
+    }
+
     /// Gives `None` if the launch depends on what only the driver knows.
     #[inline(always)]
-    pub(crate) fn save(mut self, store: &mut ArgumentStore) -> Option<SavedLaunch> {
+    pub(crate) fn save_for_graph(self, store: &mut ArgumentStore) -> Option<SavedLaunch> {
+        let args = self.launch.args;
+        let gives_all = || {
+            self.state.properties().is_ok_and(|kernel| kernel.arguments as usize == args.len())
+                && !args.iter().any(|arg| matches!(arg, Arg::Keep))
+        };
+        (!self.is_shared() || gives_all()).then(|| self.save(store))?
+    }
+
+    #[inline(always)]
+    fn save(mut self, store: &mut ArgumentStore) -> Option<SavedLaunch> {
         SavedLaunch::of((self.launch.kernel.state(), &mut self.state), &self.launch.shape, store)
     }
 }
@@ -228,7 +244,9 @@ impl Launcher for Launch<'_> {
     unsafe fn save(&self) -> Result<Option<Box<dyn Launcher + Send>>> {
         let mut store = ArgumentStore::default();
         // SAFETY: The caller vouches for the arguments.
-        let saved = unsafe { self.make_ready(true) }?.save(&mut store);
+        let ready = unsafe { self.make_ready(true) }?;
+        // Whoever else has the kernel may be changing it at the time of a late append.
+        let saved = if ready.is_shared() { None } else { ready.save(&mut store) };
         Ok(saved.map(|saved| Box::new(HeldLaunch(saved, store)) as _))
     }
 

@@ -57,8 +57,7 @@ impl SavedLaunch {
         shape: &Shape,
         store: &mut ArgumentStore,
     ) -> Option<Self> {
-        // Whoever else has the kernel may be changing it at the time of a late append.
-        let arguments = (!state.is_shared()).then(|| state.arguments().0.copy_into(&mut store.0))??;
+        let arguments = state.arguments().0.copy_into(&mut store.0)?;
         Some(Self { state: Arc::clone(kernel), shape: *shape, hints: state.hints(), arguments })
     }
 

@@ -151,8 +151,8 @@ impl MigratingBuffer {
     pub fn move_to(&self, device: &Device) -> Result<NonNull<u8>> {
         let queue = Queue::new(self.context(), device, &QueueOptions::default())?;
         let all = self.using(0..self.size(), Access::Modify)?;
-        // SAFETY: A marker touches no memory.
-        unsafe { queue.submit_using(Command::Marker, &[all], &[]) }?.wait()?;
+        // No command stands for the use, since even a marker would wait for the other work of its engine.
+        queue.with_migrations(&[all], &[], |stamps| Tracked { outcome: Ok(None), stamps })?.stamps.wait()?;
         self.address_on(device)
     }
 
