@@ -26,7 +26,7 @@ use crate::launcher::Launch;
 use crate::mask::Mask;
 use crate::output::{self, Format};
 use crate::policy::{Hierarchy, Policy};
-use crate::results::{DeviceSummary, Failure, Process, Report, Review, group_by};
+use crate::results::{DeviceSummary, Failure, Origin, Process, Report, Review, group_by};
 
 const RANK_PLACEHOLDER: &str = "{rank}";
 
@@ -142,7 +142,7 @@ fn measure(
     let (process, mut report) = (describe(driver, listed, launch, seed), Report::empty(driver.summary()));
     let mut working = Vec::new();
     for (summary, device) in process.devices.iter().zip(devices) {
-        let number = summary.identity.physical_id.as_deref().map_or(summary.id, Ustr::from);
+        let number = summary.number();
         match probe(&rig, &device) {
             Ok(()) => working.push(Chosen { id: summary.id, number, device }),
             Err(error) if working.is_empty() && report.failures.len() + 1 == listed.len() => {
@@ -185,6 +185,8 @@ fn describe(driver: &Driver, listed: &[(DeviceId, Device)], launch: Option<&Laun
         local_rank: launch.map(|launch| launch.local_rank),
         ranks: launch.and_then(|launch| launch.size),
         launch: launch.filter(|launch| !launch.job.is_empty()).map(|launch| launch.job.as_str().into()),
+        run_index: None,
+        origin: Origin::default(),
         zectx_version: env!("CARGO_PKG_VERSION").into(),
         driver_version: driver.version(),
         seed,

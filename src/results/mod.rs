@@ -6,6 +6,7 @@ mod outliers;
 mod plot;
 mod report;
 mod roster;
+mod runs;
 mod tables;
 mod text;
 
@@ -17,7 +18,8 @@ use serde::Serialize;
 pub(crate) use self::compare::{Arguments as CompareArguments, run as compare};
 use self::outliers::Outlier;
 pub(crate) use self::report::{
-    Case, DeviceSummary, Failure, GIGABYTES_PER_SECOND, Measurement, NANOSECONDS, Process, Report, Spread, group_by,
+    Case, DeviceSummary, Failure, GIGABYTES_PER_SECOND, Measurement, NANOSECONDS, Origin, Process, Report, Spread,
+    group_by,
 };
 use self::roster::{MissingRanks, Roster};
 use crate::driver::DriverSummary;
@@ -89,6 +91,9 @@ fn read(files: &[impl AsRef<Path>]) -> Result<Report> {
 impl Review {
     pub(crate) fn new(mut report: Report, arguments: &ReviewArguments) -> Self {
         let roster = Roster::new(&report);
+        for (index, process) in report.hardware.iter_mut().enumerate() {
+            process.run_index = (roster.runs > 1).then(|| roster.run(index));
+        }
         let outliers = outliers::mark(&mut report.results, &roster, arguments.tolerance);
         Self { missing_ranks: roster.missing_ranks(&report), report, outliers, roster, arguments: arguments.clone() }
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use ustr::Ustr;
 
 use super::report::{Case, Measurement, group_by};
-use super::roster::Roster;
+use super::roster::{Roster, in_run};
 
 /// From this many fellows on, their own scatter is known well enough to allow for it.
 const MANY_FELLOWS: usize = 6;
@@ -157,7 +157,7 @@ fn sum_up(subject: Subject, lags: &[Lag], results: &[Measurement], roster: &Rost
         (Some(device), None) => format!("device {device} of"),
         _ => "node".into(),
     };
-    let run = if roster.runs > 1 { format!(" in run {}", subject.run + 1) } else { String::new() };
+    let run = in_run((roster.runs > 1).then_some(subject.run));
     Outlier {
         subject,
         uuid: physical.and_then(|device| device.uuid),

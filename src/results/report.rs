@@ -62,12 +62,24 @@ pub(crate) struct Process {
     /// What the ranks of one launch have in common.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) launch: Option<Ustr>,
+    /// In a report of several runs, the one that it belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) run_index: Option<usize>,
+    #[serde(skip)]
+    pub(crate) origin: Origin,
     pub(crate) zectx_version: String,
     pub(crate) driver_version: String,
     pub(crate) seed: u64,
     #[serde(flatten)]
     pub(crate) environment: Environment,
     pub(crate) devices: Vec<DeviceSummary>,
+}
+
+/// The file that a process was read from, and the report in that file. Each goes by the index of its first process.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Origin {
+    pub(super) file: usize,
+    pub(super) report: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -77,6 +89,13 @@ pub(crate) struct DeviceSummary {
     pub(crate) memory: u64,
     #[serde(flatten)]
     pub(crate) identity: Identity,
+}
+
+impl DeviceSummary {
+    /// Its number on the node, whatever the mask.
+    pub(crate) fn number(&self) -> Ustr {
+        self.identity.physical_id.as_deref().map_or(self.id, Ustr::from)
+    }
 }
 
 /// What was measured, whichever device did it. Names are interned, since a cluster has millions of results.
@@ -267,12 +286,15 @@ impl Report {
     }
 
     fn append_all(&mut self, reports: impl Iterator<Item = serde_json::Result<Self>>) -> Result<()> {
-        let mut reports = reports.peekable();
+        let (mut reports, file) = (reports.peekable(), self.hardware.len());
         ensure!(reports.peek().is_some(), "the file is empty");
         reports.try_for_each(|report| {
-            let report = report.context("this is not the output of `zectx bench --json` that this release reads")?;
+            let mut report =
+                report.context("this is not the output of `zectx bench --json` that this release reads")?;
             let stray = report.results.iter().find(|result| result.process >= report.hardware.len());
             ensure!(stray.is_none(), "a result names a process that `hardware` does not list");
+            let origin = Origin { file, report: self.hardware.len() };
+            report.hardware.iter_mut().for_each(|process| process.origin = origin);
             self.append(report)
         })
     }

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
+use foldhash::{HashMap, HashMapExt};
 use serde::Serialize;
 use ustr::Ustr;
 
-use super::report::{DeviceSummary, Measurement, Process, Report, group_by};
+use super::report::{DeviceSummary, Measurement, Report, group_by};
+use super::runs;
 use crate::output::printable;
 
 pub(super) struct Roster {
-    /// At least 1. A process belongs to a later run than any that has measured one of its devices before.
+    /// At least 1.
     pub(super) runs: usize,
     /// By the index of the process.
     members: Vec<Member>,
@@ -54,6 +55,9 @@ pub(super) enum Reach {
 #[derive(Serialize)]
 pub(super) struct MissingRanks {
     launch: Option<Ustr>,
+    /// In a report of several runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run: Option<usize>,
     first: u32,
     last: u32,
 }
@@ -63,15 +67,21 @@ impl fmt::Display for MissingRanks {
         let Self { first, last, .. } = self;
         let ranks = if first == last { format!("rank {first} is") } else { format!("ranks {first} to {last} are") };
         write!(f, "{ranks} missing")?;
-        self.launch.iter().try_for_each(|launch| write!(f, " from launch {}", printable(launch)))
+        self.launch.iter().try_for_each(|launch| write!(f, " from launch {}", printable(launch)))?;
+        f.write_str(&in_run(self.run))
     }
+}
+
+/// The words that end a finding in a report of several runs.
+pub(super) fn in_run(run: Option<usize>) -> String {
+    run.map(|run| format!(" in run {}", run + 1)).unwrap_or_default()
 }
 
 impl Physical {
     fn of(device: &DeviceSummary) -> Self {
         let (identity, parent) = (&device.identity, device.id.split_once('.').map(|(card, _)| card));
         Self {
-            number: identity.physical_id.as_deref().map_or(device.id, Ustr::from),
+            number: device.number(),
             model: Model { name: device.name, is_tile: identity.tile.is_some() || parent.is_some() },
             uuid: identity.uuid.as_deref().map(Ustr::from),
             pci_address: identity.pci_address.as_deref().map(Ustr::from),
@@ -80,37 +90,11 @@ impl Physical {
     }
 }
 
-/// The latest run that measured one device. Several ranks of one launch may share it.
-struct Latest {
-    run: usize,
-    launch: Option<Ustr>,
-    ranks: HashSet<Option<u32>>,
-}
-
-impl Latest {
-    /// The first run that `process` can belong to.
-    fn next_for(&self, process: &Process) -> usize {
-        let is_new_rank = process.rank.is_some() && !self.ranks.contains(&process.rank) && !self.ranks.contains(&None);
-        self.run + usize::from(!is_new_rank || process.launch != self.launch)
-    }
-}
-
 impl Roster {
     pub(super) fn new(report: &Report) -> Self {
         let mut roster = Self { runs: 1, members: Vec::new(), devices: HashMap::new() };
-        let mut latest = HashMap::<(Ustr, Ustr), Latest>::new();
-        for (index, process) in report.hardware.iter().enumerate() {
+        for (index, (process, run)) in report.hardware.iter().zip(runs::assign(&report.hardware)).enumerate() {
             roster.devices.extend(process.devices.iter().map(|device| ((index, device.id), Physical::of(device))));
-            let keys = process.devices.iter().map(|device| (process.host, roster.device(index, device.id).number));
-            let run = keys.clone().filter_map(|key| Some(latest.get(&key)?.next_for(process))).max().unwrap_or(0);
-            for key in keys {
-                let fresh = || Latest { run, launch: process.launch, ranks: HashSet::new() };
-                let entry = latest.entry(key).or_insert_with(fresh);
-                if entry.run != run {
-                    *entry = fresh();
-                }
-                entry.ranks.insert(process.rank);
-            }
             roster.runs = roster.runs.max(run + 1);
             roster.members.push(Member { host: process.host, rank: process.rank, run });
         }
@@ -163,15 +147,16 @@ impl Roster {
     pub(super) fn missing_ranks(&self, report: &Report) -> Vec<MissingRanks> {
         let failed: BTreeSet<u32> = report.failures.iter().filter_map(|failure| failure.rank).collect();
         let ranked = report.hardware.iter().zip(&self.members).filter(|(process, _)| process.rank.is_some());
-        // A launch that has no name is told from another by its run.
-        let launches = group_by(ranked, |(process, member)| (process.launch.ok_or(member.run), process.ranks));
+        // Launches that have no name, or the name of the job that started them all, are told apart by their runs.
+        let launches = group_by(ranked, |(process, member)| (process.launch, member.run, process.ranks));
         let mut missing = Vec::new();
-        for ((launch, size), processes) in launches {
+        for ((launch, run, size), processes) in launches {
+            let run = (self.runs > 1).then_some(run);
             let mut present: BTreeSet<u32> = processes.iter().filter_map(|(process, _)| process.rank).collect();
             present.extend(failed.range(..size.unwrap_or(0)).chain(&size));
             let mut first = 0;
             for rank in present {
-                missing.extend((first < rank).then(|| MissingRanks { launch: launch.ok(), first, last: rank - 1 }));
+                missing.extend((first < rank).then(|| MissingRanks { launch, run, first, last: rank - 1 }));
                 first = rank.saturating_add(1);
             }
         }

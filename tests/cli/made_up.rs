@@ -55,6 +55,17 @@ pub(crate) fn joined(reports: impl IntoIterator<Item = Value>) -> String {
     reports.into_iter().map(|report| report.to_string()).collect()
 }
 
+/// Runs `zectx report` on files with these contents, named `0.json` and so on.
+pub(crate) fn report_files(arguments: &str, contents: impl IntoIterator<Item = impl ToString>) -> Assert {
+    let (folder, mut command) = (tempfile::tempdir().unwrap(), zectx(&format!("report {arguments}")));
+    for (index, content) in contents.into_iter().enumerate() {
+        let path = folder.path().join(format!("{index}.json"));
+        fs::write(&path, content.to_string()).unwrap();
+        command.arg(path);
+    }
+    command.run()
+}
+
 pub(crate) fn sysfs(files: &[(&str, &str)]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     for (path, content) in files {

@@ -16,6 +16,7 @@ mod made_up;
 mod outliers;
 mod ranks;
 mod replay;
+mod runs;
 mod snapshots;
 mod start;
 mod stored;
