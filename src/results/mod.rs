@@ -6,6 +6,7 @@ mod outliers;
 mod plot;
 mod report;
 mod roster;
+mod routes;
 mod runs;
 mod tables;
 mod text;

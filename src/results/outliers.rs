@@ -1,7 +1,8 @@
 //! Finds the devices, links and nodes that lag their fellows.
 //!
 //! Fellows are the results of one case on one model of device, in one run. Their middle one is typical, and with an
-//! even number the faster of the middle two, so that one slow device of two is found too.
+//! even number the faster of the middle two, so that one slow device of two is found too. A link that has fallen back
+//! to the host is set against the direct ones.
 
 use foldhash::{HashMap, HashMapExt};
 use indexmap::IndexMap;
@@ -10,6 +11,7 @@ use ustr::Ustr;
 
 use super::report::{Case, Measurement, group_by};
 use super::roster::{Roster, in_run};
+use super::routes;
 
 /// From this many fellows on, their own scatter is known well enough to allow for it.
 const MANY_FELLOWS: usize = 6;
@@ -64,9 +66,11 @@ pub(super) struct Lag {
 
 /// Sets each result's `speed` and `lags`, and sums up who lags, the worst first.
 pub(super) fn mark(results: &mut [Measurement], roster: &Roster, tolerance: f64) -> Vec<Outlier> {
+    let (fallen_back, direct) = (routes::fallen_back(results, roster), Ustr::from("direct"));
     let classes = group_by(0..results.len(), |&index| {
         let (result, model) = (&results[index], |id| roster.device(results[index].process, id).model);
-        (roster.run(result.process), result.case, model(result.device), result.other().map(model), roster.reach(result))
+        let case = if fallen_back.contains(&index) { Case { variant: direct, ..result.case } } else { result.case };
+        (roster.run(result.process), case, model(result.device), result.other().map(model), roster.reach(result))
     });
     let mut subjects = IndexMap::<Subject, Vec<Lag>>::new();
     for fellows in classes.into_values().filter(|fellows| fellows.len() > 1) {
@@ -99,7 +103,7 @@ fn find_lags(results: &mut [Measurement], mut fellows: Vec<usize>, tolerance: f6
         results[index].speed < slowest_usual && results[index].spread.differs_from(&typical, tolerance)
     });
     let lag = |result: usize| {
-        let median = results[result].spread.median;
+        let (case, median) = (results[result].case, results[result].spread.median);
         Lag { case, median, typical: typical.median, speed: case.speed(median, typical.median), result }
     };
     fellows.into_iter().map(lag).collect()

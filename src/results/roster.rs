@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use foldhash::{HashMap, HashMapExt};
+use indexmap::IndexMap;
 use serde::Serialize;
 use ustr::Ustr;
 
@@ -17,6 +18,15 @@ pub(super) struct Roster {
     /// By the index of the process.
     members: Vec<Member>,
     devices: HashMap<(usize, Ustr), Physical>,
+    /// By run and host.
+    nodes: IndexMap<(usize, Ustr), Node>,
+}
+
+/// What all the processes on one host measured in one run.
+#[derive(Default)]
+struct Node {
+    /// By their numbers.
+    devices: IndexMap<Ustr, Model>,
 }
 
 struct Member {
@@ -92,9 +102,14 @@ impl Physical {
 
 impl Roster {
     pub(super) fn new(report: &Report) -> Self {
-        let mut roster = Self { runs: 1, members: Vec::new(), devices: HashMap::new() };
+        let mut roster = Self { runs: 1, members: Vec::new(), devices: HashMap::new(), nodes: IndexMap::new() };
         for (index, (process, run)) in report.hardware.iter().zip(runs::assign(&report.hardware)).enumerate() {
-            roster.devices.extend(process.devices.iter().map(|device| ((index, device.id), Physical::of(device))));
+            let node = roster.nodes.entry((run, process.host)).or_default();
+            for device in &process.devices {
+                let physical = Physical::of(device);
+                node.devices.insert(physical.number, physical.model);
+                roster.devices.insert((index, device.id), physical);
+            }
             roster.runs = roster.runs.max(run + 1);
             roster.members.push(Member { host: process.host, rank: process.rank, run });
         }
@@ -107,6 +122,11 @@ impl Roster {
 
     pub(super) fn host(&self, process: usize) -> Ustr {
         self.members[process].host
+    }
+
+    /// How many devices the node of a process has in its run.
+    pub(super) fn devices_on_node(&self, process: usize) -> usize {
+        self.nodes[&(self.run(process), self.host(process))].devices.len()
     }
 
     /// The device that a process calls `id`.

@@ -87,6 +87,47 @@ fn one_slow_device_of_two_is_found_unless_it_is_another_model_or_the_samples_ove
     assert_eq!(outliers("", [pair]), [""; 0]);
 }
 
+/// A node on which the pairs that `is_staged` picks, by their lower and higher number, go through the host.
+fn partly_linked(host: &str, tiles: usize, is_staged: impl Fn(usize, usize) -> bool) -> Value {
+    let is_staged = |a: usize, b: Option<usize>| b.is_some_and(|b| a != b && is_staged(a.min(b), a.max(b)));
+    let mut report = node(host, tiles, |device, peer| if is_staged(device, peer) { 0.2 } else { 1.0 });
+    for result in report["results"].as_array_mut().unwrap() {
+        let [device, peer] = ["device", "peer"].map(|key| result[key].as_str().map(|id| id.parse().unwrap()));
+        if is_staged(device.unwrap(), peer) {
+            result["variant"] = "through_host".into();
+        }
+    }
+    report
+}
+
+#[test]
+fn a_link_through_the_host_lags_on_a_lone_node_only_if_that_is_otherwise_fully_linked() {
+    for tiles in [4, 12] {
+        let broken = || [partly_linked("a", tiles, |a, b| (a, b) == (0, 3))];
+        assert_eq!(outliers("", broken()), ["link a 0 3"]);
+        let flagged = report("--json --fail-on-outliers", broken()).json_of_failure();
+        assert_eq!(flagged["outliers"][0]["worst"]["variant"], "through_host");
+    }
+    for (shape, node) in [
+        ("no links", partly_linked("a", 4, |_, _| true)),
+        ("bridges", partly_linked("a", 4, |a, b| a / 2 != b / 2)),
+        ("a card apart", partly_linked("a", 8, |_, b| b == 7)),
+        ("a chain", partly_linked("a", 3, |a, b| b - a > 1)),
+        ("a ring", partly_linked("a", 4, |a, b| b - a == 2)),
+        ("all but the opposite one", partly_linked("a", 8, |a, b| b - a == 4)),
+    ] {
+        assert_eq!(outliers("", [node]), [""; 0], "{shape}");
+    }
+}
+
+#[test]
+fn a_link_through_the_host_is_judged_by_the_same_pair_on_other_nodes() {
+    let bridged = |host| partly_linked(host, 4, |a, b| a / 2 != b / 2);
+    assert_eq!(outliers("", [bridged("a"), partly_linked("b", 4, |a, b| (a, b) != (0, 1))]), ["link b 2 3"]);
+    assert_eq!(outliers("", [bridged("a"), bridged("b"), healthy("c", 4)]), [""; 0]);
+    assert_eq!(outliers("", ["a", "b"].map(|host| partly_linked(host, 4, |a, b| (a, b) == (0, 3)))), [""; 0]);
+}
+
 #[test]
 fn the_diagonal_does_not_set_the_matrixs_colours() {
     let with_diagonal = |speed| node("a", 3, |device, peer| if peer == Some(device) { speed } else { 1.0 });
