@@ -13,6 +13,7 @@ use ustr::Ustr;
 use super::report::{Case, Failure, Measurement, Report};
 use super::roster::Roster;
 use super::text;
+use crate::driver::DriverSummary;
 use crate::output::{self, Format, count, counted};
 
 /// How many changes in each direction the text lists.
@@ -102,7 +103,9 @@ fn compare(arguments: &Arguments) -> Result<Comparison> {
 
 impl Side {
     fn read(path: &Path) -> Result<Self> {
-        let report = super::read(&[path])?;
+        let mut report = Report::empty(DriverSummary::default());
+        report.read_file(path)?;
+        report.ensure_no_run_is_repeated()?;
         let roster = Roster::new(&report);
         ensure!(roster.runs == 1, "{} holds {} runs on the same devices; give one", path.display(), roster.runs);
         Ok(Self { report, roster })

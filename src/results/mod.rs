@@ -11,13 +11,14 @@ mod runs;
 mod tables;
 mod text;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 pub(crate) use self::compare::{Arguments as CompareArguments, run as compare};
 use self::outliers::Outlier;
+use self::report::MixedDrivers;
 pub(crate) use self::report::{
     Case, DeviceSummary, Failure, GIGABYTES_PER_SECOND, Measurement, NANOSECONDS, Origin, Process, Report, Spread,
     group_by,
@@ -72,19 +73,32 @@ pub(crate) struct Review {
 }
 
 pub(crate) fn report(arguments: &ReportArguments, format: Format) -> Result<()> {
-    let review = Review::new(read(&arguments.files)?, &arguments.review);
+    let review = Review::new(merge(&arguments.files)?, &arguments.review);
     review.present(format)?;
     review.verdict()
 }
 
-fn read(files: &[impl AsRef<Path>]) -> Result<Report> {
+/// Reads all that can be read. A file that cannot becomes a failure in the report, unless there is nothing else.
+fn merge(files: &[PathBuf]) -> Result<Report> {
     let (mut report, progress) =
         (Report::empty(DriverSummary::default()), output::progress("reading", Some(files.len() as u64)));
+    let mut unreadable = Vec::new();
     for path in files {
-        let (input, name) = output::open_input(path.as_ref())?;
-        report.read_from(input).context(name)?;
+        match report.read_file(path) {
+            Err(error) if error.is::<MixedDrivers>() => return Err(error),
+            Err(error) => unreadable.push((path, error)),
+            Ok(()) => {}
+        }
         progress.inc(1);
     }
+    if report.hardware.is_empty() && report.failures.is_empty() && !unreadable.is_empty() {
+        return Err(unreadable.swap_remove(0).1);
+    }
+    report.failures.extend(unreadable.into_iter().map(|(path, error)| Failure {
+        file: Some(path.to_string_lossy().into_owned()),
+        error: format!("{error:#}"),
+        ..Failure::default()
+    }));
     report.ensure_no_run_is_repeated()?;
     Ok(report)
 }

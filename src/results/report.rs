@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::io::{BufReader, Read};
+use std::path::Path;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -204,7 +205,7 @@ impl From<StoredMeasurement> for Measurement {
     }
 }
 
-/// A case, a device or a whole rank that gave no result.
+/// A case, a device, a whole rank or a file that gave no result.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Failure {
     pub(crate) host: Option<Ustr>,
@@ -213,6 +214,9 @@ pub(crate) struct Failure {
     pub(crate) device: Option<Ustr>,
     pub(crate) peer: Option<Ustr>,
     pub(crate) case: Option<Case>,
+    /// One that could not be read to its end. The error names it too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) file: Option<String>,
     pub(crate) error: String,
 }
 
@@ -267,12 +271,22 @@ impl Spread {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("results from the drivers {0} and {1} do not belong in one report")]
+pub(super) struct MixedDrivers(DriverSummary, DriverSummary);
+
 impl Report {
     pub(crate) fn empty(driver: DriverSummary) -> Self {
         Self { format_version: FORMAT_VERSION, driver, hardware: Vec::new(), results: Vec::new(), failures: Vec::new() }
     }
 
-    /// Adds the reports in a file: one, or several that follow one another.
+    /// Like [`Self::read_from`], for a file that the user named.
+    pub(super) fn read_file(&mut self, path: &Path) -> Result<()> {
+        let (input, name) = output::open_input(path)?;
+        self.read_from(input).context(name)
+    }
+
+    /// Adds the reports in a file: one, or several that follow one another. Those before an error stay added.
     pub(crate) fn read_from(&mut self, input: impl Read) -> Result<()> {
         let mut rest = encoding_rs_io::DecodeReaderBytes::new(input).take(MAX_FILE_BYTES);
         let mut start = Vec::new();
@@ -304,8 +318,7 @@ impl Report {
         if self.hardware.is_empty() {
             (self.driver, self.results) = (other.driver, other.results);
         } else if !other.hardware.is_empty() {
-            let (ours, theirs) = (&self.driver, &other.driver);
-            ensure!(ours == theirs, "results from the drivers {ours} and {theirs} do not belong in one report");
+            ensure!(self.driver == other.driver, MixedDrivers(self.driver.clone(), other.driver));
             // Doubling would ask for gigabytes that are never used.
             if self.results.capacity() - self.results.len() < other.results.len() {
                 self.results.reserve_exact(other.results.len() + self.results.len() / 8);

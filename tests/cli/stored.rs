@@ -48,23 +48,50 @@ fn fields_and_benchmarks_of_a_later_release_do_not_stop_a_report() {
     assert!(with_input(zectx("report -"), format!("\u{feff}{report}")).text().contains("launch"));
 }
 
+fn changed(pointer: &str, value: Value) -> String {
+    let mut report = other_run("node2");
+    *report.pointer_mut(pointer).unwrap() = value;
+    report.to_string()
+}
+
 #[test]
 fn results_that_cannot_be_merged_are_refused_with_the_cause() {
-    let changed = |pointer: &str, value: Value| {
-        let mut report = other_run("node2");
-        *report.pointer_mut(pointer).unwrap() = value;
-        report.to_string()
-    };
-    for (input, cause) in [
-        (r#"{"format_version": 2}"#.to_owned(), "format version 2"),
-        (changed("/driver/name", "cuda".into()), "do not belong in one report"),
-        (changed("/results/0/process", 1.into()), "does not list"),
-        (stored().to_string(), "given twice"),
-        ("Action,Pointer,Size".into(), "not the output of"),
-        (String::new(), "empty"),
-    ] {
+    for (input, cause) in
+        [(changed("/driver/name", "cuda".into()), "do not belong in one report"), (stored().to_string(), "given twice")]
+    {
         with_input(zectx(&format!("report {RESULTS} -")), input).fails_with(&[cause]);
     }
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_a_failure_among_others_and_an_error_alone() {
+    for (input, cause) in [
+        (r#"{"format_version": 2}"#.to_owned(), "format version 2"),
+        (changed("/results/0/process", 1.into()), "does not list"),
+        ("Action,Pointer,Size".into(), "not the output of"),
+        (other_run("node2").to_string()[..900].into(), "EOF"),
+        (String::new(), "empty"),
+    ] {
+        let report = with_input(zectx(&format!("report - {RESULTS} --json")), input.clone()).json_of_failure();
+        assert_eq!(
+            (&report["results"], distinct(list(&report["failures"]), "file")),
+            (&stored()["results"], vec!["-"])
+        );
+        assert!(report["failures"][0]["error"].as_str().unwrap().contains(cause), "{cause}");
+
+        with_input(zectx("report - absent.json"), input).fails_with(&[cause]);
+    }
+    assert_eq!(
+        zectx(&format!("report {RESULTS} absent.json --json")).json_of_failure()["failures"][0]["file"],
+        "absent.json"
+    );
+}
+
+#[test]
+fn the_whole_reports_of_a_cut_file_are_kept_but_not_compared() {
+    let cut = format!("{}{}", other_run("node2"), &stored().to_string()[..900]);
+    assert_eq!(with_input(zectx("report - --json"), cut.clone()).json_of_failure()["results"], stored()["results"]);
+    with_input(zectx(&format!("compare {RESULTS} -")), cut).code(2).fails_with(&["EOF"]);
 }
 
 #[test]
