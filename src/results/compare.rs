@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use foldhash::{HashMap, HashMapExt, HashSet};
+use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 use ustr::Ustr;
 
+use super::counterparts::{self, Counterparts, Nodes, Position};
 use super::report::{Case, Failure, Measurement, Report};
 use super::roster::Roster;
 use super::text;
@@ -44,6 +45,8 @@ struct Comparison {
     failures: Vec<Failure>,
     /// Those that a node of both runs no longer has.
     missing_devices: Vec<String>,
+    /// Those that only the earlier run has.
+    missing_nodes: Vec<Ustr>,
     /// How many results have no counterpart.
     only_before: usize,
     only_after: usize,
@@ -63,9 +66,6 @@ struct Change {
     /// Of the figure, as a share of what it was before.
     change: f64,
 }
-
-/// A host, and a device's number on it.
-type Position = (Ustr, Ustr);
 
 struct Side {
     report: Report,
@@ -91,12 +91,13 @@ fn compare(arguments: &Arguments) -> Result<Comparison> {
         "results from the drivers {old} and {new} cannot be compared"
     );
     let mut comparison = Comparison { tolerance: arguments.tolerance, ..Comparison::default() };
-    let (successors, missing) = match_devices(&before, &after);
+    let Counterparts { successors, missing_devices, missing_nodes } = counterparts::find(before.nodes(), after.nodes());
+    let is_whole = missing_devices.is_empty() && missing_nodes.is_empty();
     comparison.add_results(&before, &after, &successors);
-    comparison.missing_devices = missing.iter().map(|(host, number)| format!("device {number} of {host}")).collect();
+    (comparison.missing_devices, comparison.missing_nodes) = (missing_devices, missing_nodes);
     comparison.differences = differences(&before.report, &after.report);
     comparison.failures = after.report.failures;
-    comparison.regressed = !(comparison.regressions.is_empty() && comparison.failures.is_empty() && missing.is_empty());
+    comparison.regressed = !(comparison.regressions.is_empty() && comparison.failures.is_empty() && is_whole);
     ensure!(comparison.compared > 0 || !comparison.failures.is_empty(), "the two have no case on any device in common");
     Ok(comparison)
 }
@@ -115,50 +116,18 @@ impl Side {
         (self.roster.host(process), self.roster.device(process, id).number)
     }
 
-    /// Each device, with its UUID.
-    fn devices(&self) -> HashMap<Position, Option<Ustr>> {
-        let ids = self
-            .report
-            .hardware
-            .iter()
-            .enumerate()
-            .flat_map(|(index, process)| process.devices.iter().map(move |device| (index, device.id)));
-        ids.map(|(process, id)| (self.position(process, id), self.roster.device(process, id).uuid)).collect()
-    }
-}
-
-/// Where each earlier device is now, and those that have vanished from a node which is still there.
-///
-/// A device is followed by its UUID, since numbers shift when one drops out. Failing that it goes by its number, which
-/// sets a replaced card against its predecessor. Two runs of one node each are matched whatever the nodes' names.
-fn match_devices(before: &Side, after: &Side) -> (HashMap<Position, Position>, BTreeSet<Position>) {
-    let (earlier, mut unclaimed) = (before.devices(), after.devices());
-    let hosts = |devices: &HashMap<Position, _>| devices.keys().map(|(host, _)| *host).collect::<HashSet<_>>();
-    let (old_hosts, new_hosts) = (hosts(&earlier), hosts(&unclaimed));
-    let only_host = new_hosts.iter().next().copied().filter(|_| old_hosts.len() == 1 && new_hosts.len() == 1);
-    // Intel's UUIDs are often made from the PCI address, so they are unique only within a node, and at times not there.
-    let mut by_uuid = HashMap::<_, Vec<Position>>::new();
-    unclaimed.iter().for_each(|(position, uuid)| by_uuid.entry((position.0, *uuid)).or_default().push(*position));
-
-    let (mut successors, mut others) = (HashMap::new(), Vec::new());
-    for (position, uuid) in earlier {
-        match by_uuid.get(&(position.0, uuid)).map(Vec::as_slice) {
-            Some(&[found]) if uuid.is_some() && unclaimed.remove(&found).is_some() => {
-                successors.insert(position, found);
-            }
-            _ => others.push(position),
+    /// Has each device once, although ranks may share it.
+    fn nodes(&self) -> Nodes {
+        let (mut nodes, mut seen) = (Nodes::new(), HashSet::default());
+        for (index, process) in self.report.hardware.iter().enumerate() {
+            let devices = process.devices.iter().map(|device| self.roster.device(index, device.id));
+            nodes
+                .entry(process.host)
+                .or_default()
+                .extend(devices.filter(|device| seen.insert((process.host, device.number))));
         }
+        nodes
     }
-    let mut missing = BTreeSet::new();
-    for position @ (host, number) in others {
-        let same = (only_host.unwrap_or(host), number);
-        if unclaimed.remove(&same).is_some() {
-            successors.insert(position, same);
-        } else if new_hosts.contains(&same.0) {
-            missing.insert(position);
-        }
-    }
-    (successors, missing)
 }
 
 impl Comparison {
@@ -243,7 +212,8 @@ fn render(comparison: &Comparison) -> String {
             let _ = writeln!(text, "\n{heading}{part}\n{table}");
         }
     }
-    text += &(text::list("Missing", &comparison.missing_devices) + &text::list("Failed", &comparison.failures));
+    text += &text::list("Missing nodes", &comparison.missing_nodes);
+    text += &(text::list("Missing devices", &comparison.missing_devices) + &text::list("Failed", &comparison.failures));
     let _ = write!(
         text,
         "\n{}: of {}, {} worse and {} better by more than {}% and their spread.",

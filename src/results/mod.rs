@@ -1,6 +1,7 @@
 //! What becomes of measurements: they are stored, merged, searched for outliers, shown and compared.
 
 mod compare;
+mod counterparts;
 mod hardware;
 mod outliers;
 mod plot;
@@ -23,7 +24,7 @@ pub(crate) use self::report::{
     Case, DeviceSummary, Failure, GIGABYTES_PER_SECOND, Measurement, NANOSECONDS, Origin, Process, Report, Spread,
     group_by,
 };
-use self::roster::{MissingRanks, Roster};
+use self::roster::{MissingRanks, Roster, ShortNode};
 use crate::driver::DriverSummary;
 use crate::output::{self, Format, counted, printable};
 
@@ -51,7 +52,7 @@ pub(crate) struct ReviewArguments {
     #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = percentage)]
     tolerance: f64,
 
-    /// Exit with 1 if a device, link or node lags, or a rank is missing
+    /// Exit with 1 if a device, link or node lags, or a rank or a device is missing
     #[arg(long)]
     fail_on_outliers: bool,
 }
@@ -66,6 +67,8 @@ pub(crate) struct Review {
     outliers: Vec<Outlier>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     missing_ranks: Vec<MissingRanks>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    short_nodes: Vec<ShortNode>,
     #[serde(skip)]
     roster: Roster,
     #[serde(skip)]
@@ -110,7 +113,8 @@ impl Review {
             process.run_index = (roster.runs > 1).then(|| roster.run(index));
         }
         let outliers = outliers::mark(&mut report.results, &roster, arguments.tolerance);
-        Self { missing_ranks: roster.missing_ranks(&report), report, outliers, roster, arguments: arguments.clone() }
+        let (missing_ranks, short_nodes) = (roster.missing_ranks(&report), roster.short_nodes());
+        Self { missing_ranks, short_nodes, report, outliers, roster, arguments: arguments.clone() }
     }
 
     /// For the report of a rank that stores its own, where the others are not missing.
@@ -129,6 +133,7 @@ impl Review {
             );
         }
         self.missing_ranks.iter().take(MAX_NAMED).for_each(output::remark);
+        self.short_nodes.iter().take(MAX_NAMED).for_each(output::remark);
         let printed = format.print(self, text::render);
         self.arguments.plot.as_ref().map_or(Ok(()), |path| plot::save(self, path)).and(printed)
     }
@@ -145,6 +150,11 @@ impl Review {
                 anyhow::bail!("{}; the worst is {}", counted(self.outliers.len(), "outlier"), printable(&worst.label));
             }
             ensure!(self.missing_ranks.is_empty(), "not every rank has results");
+            ensure!(
+                self.short_nodes.is_empty(),
+                "devices are missing from {}",
+                counted(self.short_nodes.len(), "node")
+            );
         }
         Ok(())
     }

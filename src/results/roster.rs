@@ -1,4 +1,5 @@
-//! Who measured: which device each result is of, which run each process belongs to, and which ranks are missing.
+//! Who measured: which device each result is of, which run each process belongs to, and which ranks and devices
+//! are missing.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,7 +11,7 @@ use ustr::Ustr;
 
 use super::report::{DeviceSummary, Measurement, Report, group_by};
 use super::runs;
-use crate::output::printable;
+use crate::output::{counted, printable};
 
 pub(super) struct Roster {
     /// At least 1.
@@ -25,6 +26,7 @@ pub(super) struct Roster {
 /// What all the processes on one host measured in one run.
 #[derive(Default)]
 struct Node {
+    processes: usize,
     /// By their numbers.
     devices: IndexMap<Ustr, Model>,
 }
@@ -44,6 +46,7 @@ pub(super) struct Physical {
     pub(super) uuid: Option<Ustr>,
     pub(super) pci_address: Option<Ustr>,
     card: Option<u32>,
+    pub(super) tile: Option<u32>,
 }
 
 /// Devices of one model should be equally fast.
@@ -82,6 +85,25 @@ impl fmt::Display for MissingRanks {
     }
 }
 
+/// A node with fewer devices of one model than its fellows have.
+#[derive(Serialize)]
+pub(super) struct ShortNode {
+    pub(super) host: Ustr,
+    /// In a report of several runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) run: Option<usize>,
+    name: Ustr,
+    pub(super) devices: usize,
+    pub(super) typical: usize,
+}
+
+impl fmt::Display for ShortNode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (host, name, devices) = (printable(&self.host), printable(&self.name), counted(self.devices, "device"));
+        write!(f, "node {host} has {devices} ({name}) where its fellows have {}{}", self.typical, in_run(self.run))
+    }
+}
+
 /// The words that end a finding in a report of several runs.
 pub(super) fn in_run(run: Option<usize>) -> String {
     run.map(|run| format!(" in run {}", run + 1)).unwrap_or_default()
@@ -96,6 +118,7 @@ impl Physical {
             uuid: identity.uuid.as_deref().map(Ustr::from),
             pci_address: identity.pci_address.as_deref().map(Ustr::from),
             card: identity.card.or_else(|| parent?.parse().ok()),
+            tile: identity.tile,
         }
     }
 }
@@ -105,6 +128,7 @@ impl Roster {
         let mut roster = Self { runs: 1, members: Vec::new(), devices: HashMap::new(), nodes: IndexMap::new() };
         for (index, (process, run)) in report.hardware.iter().zip(runs::assign(&report.hardware)).enumerate() {
             let node = roster.nodes.entry((run, process.host)).or_default();
+            node.processes += 1;
             for device in &process.devices {
                 let physical = Physical::of(device);
                 node.devices.insert(physical.number, physical.model);
@@ -161,6 +185,23 @@ impl Roster {
     pub(super) fn label(&self, result: &Measurement) -> String {
         let other = result.other().map(|other| format!(" to {}", self.device(result.process, other).number));
         self.device_label(result.process, result.device) + &other.unwrap_or_default()
+    }
+
+    /// A node's fellows have the same model and as many processes, since one that got fewer ranks measures fewer
+    /// devices. The middle count is typical, or the larger of the middle two.
+    pub(super) fn short_nodes(&self) -> Vec<ShortNode> {
+        let stocks = self.nodes.iter().flat_map(|(&(run, host), node)| {
+            let models = group_by(node.devices.values(), |model| **model).into_iter();
+            models.map(move |(model, devices)| ((run, model, node.processes), host, devices.len()))
+        });
+        let mut short = Vec::new();
+        for ((run, Model { name, .. }, _), mut fellows) in group_by(stocks, |&(kind, ..)| kind) {
+            fellows.sort_by_key(|&(.., devices)| devices);
+            let (run, (.., typical)) = ((self.runs > 1).then_some(run), fellows[fellows.len() / 2]);
+            let fewer = fellows.into_iter().take_while(|&(.., devices)| devices < typical);
+            short.extend(fewer.map(|(_, host, devices)| ShortNode { host, run, name, devices, typical }));
+        }
+        short
     }
 
     /// Without the number of ranks, which the first release did not store, only gaps below the highest are known.

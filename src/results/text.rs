@@ -107,7 +107,8 @@ fn findings(review: &Review) -> String {
     } else if review.report.results.iter().any(|result| !result.speed.is_nan()) {
         let _ = writeln!(text, "\nNo device, link or node lags its fellows by more than {percent}%.");
     }
-    text + &list("Missing", &review.missing_ranks) + &list("Failed", &review.report.failures)
+    text += &(list("Missing", &review.missing_ranks) + &list("Short of devices", &review.short_nodes));
+    text + &list("Failed", &review.report.failures)
 }
 
 pub(super) fn list(heading: &str, items: &[impl ToString]) -> String {

@@ -76,6 +76,35 @@ fn a_card_that_drops_out_is_named_although_the_next_takes_its_number() {
 }
 
 #[test]
+fn a_node_that_is_gone_is_named_and_a_new_one_is_no_regression() {
+    let nodes = |hosts: &[&str]| joined(hosts.iter().map(|host| healthy(host, 2)));
+    let found = compare(nodes(&["a", "b", "c"]), nodes(&["c", "a"]), "--json").json_of_failure();
+    assert_eq!(list(&found["missing_nodes"]), ["b"]);
+    let outcome = compare(nodes(&["a", "b"]), nodes(&["a"]), "").code(1);
+    assert!(String::from_utf8_lossy(&outcome.get_output().stdout).contains("Missing nodes\nb\n"));
+    compare(nodes(&["a"]), nodes(&["a", "b"]), "").success();
+}
+
+#[test]
+fn what_a_node_lacks_against_another_is_found_by_uuid_or_slot_and_put_down_to_it() {
+    let with = |key: &str, host: &str, values: &[&str]| {
+        let mut report = healthy(host, values.len());
+        for (index, &value) in values.iter().enumerate() {
+            report["hardware"][0]["devices"][index][key] = value.into();
+        }
+        report
+    };
+    for (key, expected) in
+        [("uuid", "device 1 of new, as numbered on good"), ("pci_address", "device 1 of new at y, as numbered on good")]
+    {
+        let good = with(key, "good", &["x", "y", "z"]);
+        let found = compare(&good, with(key, "new", &["x", "z"]), "--json").json_of_failure();
+        assert_eq!(list(&found["missing_devices"]), [expected]);
+        compare(&good, with(key, "laid-out-otherwise", &["y", "z", "w"]), "").success();
+    }
+}
+
+#[test]
 fn a_link_that_now_goes_through_the_host_and_a_failed_case_are_regressions() {
     let mut staged = node("a", 2, |device, peer| if (device, peer) == (0, Some(1)) { 0.3 } else { 1.0 });
     results(&mut staged)[3]["variant"] = "through_host".into();

@@ -163,6 +163,29 @@ fn a_gap_in_the_ranks_of_the_first_release_is_reported() {
 }
 
 #[test]
+fn a_node_with_fewer_devices_than_its_fellows_is_named() {
+    let nodes = || [healthy("a", 4), healthy("b", 2), healthy("c", 4)];
+    assert!(report("", nodes()).text().contains("node b has 2 devices (Made-up GPU) where its fellows have 4"));
+    let flagged = report("--json --fail-on-outliers", nodes()).json_of_failure();
+    assert_eq!(flagged["short_nodes"], json!([{"host": "b", "name": "Made-up GPU", "devices": 2, "typical": 4}]));
+}
+
+#[test]
+fn a_node_with_another_model_or_fewer_ranks_is_not_short_of_devices() {
+    let mut other = healthy("b", 1);
+    other["hardware"][0]["devices"][0]["name"] = "Another GPU".into();
+    report("--fail-on-outliers", [healthy("a", 4), other]).success();
+
+    let ranks = [("a", 0), ("a", 1), ("b", 2)].map(|(host, rank)| {
+        let mut report = healthy(host, 1);
+        report["hardware"][0]["rank"] = rank.into();
+        report["hardware"][0]["devices"][0]["physical_id"] = (rank % 2).to_string().into();
+        report
+    });
+    report("--fail-on-outliers", ranks).success();
+}
+
+#[test]
 fn the_table_and_the_plot_grow_no_faster_than_the_results() {
     let mut wide = healthy("a", 1);
     let cell = wide["results"][2].clone();
