@@ -21,8 +21,21 @@ pub(super) struct Machine {
     pub(super) listing: Listing,
     pub(super) extensions: Vec<String>,
     pub(super) choices: Vec<DeviceChoices>,
-    /// The devices to check.
-    pub(super) checked: Vec<String>,
+    /// The devices to check, each by the driver's number and by its number on the node, which a mask does not change.
+    pub(super) checked: Vec<[String; 2]>,
+}
+
+impl Machine {
+    /// A whole line, or nothing if the driver's numbers are those on the node.
+    fn numbering(&self) -> String {
+        let shifted = self.checked.iter().filter(|[id, number]| id != number);
+        let shifts: Vec<_> = shifted.map(|[id, number]| format!("{id} above is {number}")).collect();
+        if shifts.is_empty() {
+            String::new()
+        } else {
+            format!("Devices go by their numbers without the mask: {}.\n", shifts.join(", "))
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -33,7 +46,7 @@ pub(super) enum Outcome {
     NotRun,
 }
 
-/// How one step went on one device or pair.
+/// How one step went on one device or pair. Devices go by their numbers on the node.
 #[derive(Serialize)]
 pub(super) struct Finding {
     pub(super) step: String,
@@ -84,6 +97,9 @@ pub(super) struct Report {
     extensions: Vec<String>,
     choices: Vec<DeviceChoices>,
     steps: Vec<Finding>,
+    /// Says which listed device each number in `steps` stands for, if a mask makes them differ.
+    #[serde(skip)]
+    numbering: String,
 }
 
 /// The keys of `zectx devices`, or those of them that need no driver.
@@ -106,6 +122,7 @@ impl Report {
         timeout: Duration,
         time: Duration,
     ) -> Self {
+        let numbering = machine.as_ref().map(Machine::numbering).unwrap_or_default();
         let (setting, extensions, choices) = match machine {
             Some(machine) => (Setting::Started(machine.listing), machine.extensions, machine.choices),
             None => {
@@ -126,6 +143,7 @@ impl Report {
             extensions,
             choices,
             steps,
+            numbering,
         };
         report.passed = report.verdict().is_ok();
         report
@@ -148,7 +166,8 @@ impl Report {
         let mut text = printable(&format!("zectx {version} on {system}, seed {}: {command}", self.seed)) + "\n";
         text += &match &self.setting {
             Setting::Started(listing) => {
-                format!("{}{}\n\n{}\n", listing.text(), config::choices_text(&self.choices), self.table())
+                let choices = config::choices_text(&self.choices);
+                format!("{}{choices}\n\n{}{}\n", listing.text(), self.numbering, self.table())
             }
             Setting::NotStarted { host, environment } => {
                 format!("Host: {}\n{}", printable(host), environment.settings_line())

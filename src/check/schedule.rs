@@ -24,17 +24,19 @@ pub(super) struct Schedule<'a> {
     arguments: &'a Arguments,
     driver: DriverName,
     seed: u64,
+    /// Each device's number on the node, whatever the mask.
+    numbers: HashMap<DeviceId, DeviceId>,
     /// By device, and under `None` those of pairs.
     hangs: Mutex<HashMap<Option<DeviceId>, u32>>,
 }
 
 impl<'a> Schedule<'a> {
     pub(super) fn new(arguments: &'a Arguments, driver: DriverName, seed: u64) -> Self {
-        Self { arguments, driver, seed, hangs: Mutex::default() }
+        Self { arguments, driver, seed, numbers: HashMap::new(), hangs: Mutex::default() }
     }
 
     /// Gives the machine, unless the driver does not start, and a finding for every step.
-    pub(super) fn run(&self) -> (Option<Machine>, Vec<Finding>) {
+    pub(super) fn run(mut self) -> (Option<Machine>, Vec<Finding>) {
         let wanted = match &self.arguments.devices {
             DeviceList::All => None,
             DeviceList::Some(ids) => Some(ids.iter().map(ToString::to_string).collect()),
@@ -50,8 +52,10 @@ impl<'a> Schedule<'a> {
             })
         })];
         findings.extend(self.finish(None, worker));
-        let ids: Vec<DeviceId> =
-            machine.iter().flat_map(|machine| &machine.checked).flat_map(|id| id.parse()).collect();
+        let checked = machine.iter().flat_map(|machine| &machine.checked);
+        let checked = checked.filter_map(|[id, number]| id.parse::<DeviceId>().ok().zip(number.parse().ok()));
+        let ids: Vec<DeviceId> = checked.clone().map(|(id, _)| id).collect();
+        self.numbers = checked.collect();
 
         let progress = output::progress("checking", Some(ids.len().pow(2) as u64));
         findings
@@ -72,7 +76,7 @@ impl<'a> Schedule<'a> {
             for &step in Step::value_variants().iter().filter(applies) {
                 let request = Request::Run { step, site, seed: self.seed, devices };
                 findings.push(match self.excuse(step, site) {
-                    Some(reason) => Finding::new(step.name(), Some(site), Outcome::NotRun, Some(reason)),
+                    Some(reason) => Finding::new(step.name(), Some(self.on_node(site)), Outcome::NotRun, Some(reason)),
                     None => self.attempt(step.name(), Some(site), &mut worker, |worker| worker.ask(&request)),
                 });
             }
@@ -82,12 +86,17 @@ impl<'a> Schedule<'a> {
         findings
     }
 
+    /// The site as findings name it.
+    fn on_node(&self, site: Site) -> Site {
+        Site { device: self.numbers[&site.device], owner: self.numbers[&site.owner] }
+    }
+
     fn excuse(&self, step: Step, site: Site) -> Option<String> {
         let hangs = self.hangs.lock().expect("nothing panics under this lock");
         let is_spent = |key: &Option<DeviceId>| hangs.get(key).is_some_and(|&count| count >= MAX_HANGS);
         let spent = [Some(site.device), Some(site.owner), hang_key(site)].into_iter().find(is_spent);
         self.arguments.excuse(step).map(Into::into).or(spent.map(|key| match key {
-            Some(device) => format!("device {device} keeps hanging"),
+            Some(device) => format!("device {} keeps hanging", self.numbers[&device]),
             None => "pairs keep hanging".into(),
         }))
     }
@@ -115,6 +124,7 @@ impl<'a> Schedule<'a> {
                 (Outcome::Failed, Some(format!("{error:#}")))
             }
         };
+        let site = site.map(|site| self.on_node(site));
         let mut finding =
             Finding { seconds: start.elapsed().as_secs_f64(), ..Finding::new(step, site, outcome, message) };
         if let Some(worker) = slot.take_if(|_| outcome == Outcome::Failed) {

@@ -15,9 +15,10 @@ use super::protocol::{self, Reply, Request, Site};
 use super::report::Machine;
 use super::{Step, ipc, memory, ordering, transfers};
 use crate::config;
-use crate::device_list::DeviceList;
+use crate::device_list::{DeviceId, DeviceList};
 use crate::devices::Listing;
 use crate::driver::{self, Driver};
+use crate::identity;
 
 pub(crate) fn serve(name: DriverName) -> Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -64,7 +65,9 @@ fn answer(request: Request, driver: &Driver, name: DriverName, socket: &UnixStre
 fn describe(driver: &Driver, wanted: Option<Vec<String>>) -> Result<Reply> {
     let choices = config::choices(driver, &driver::config_without_trace()?);
     let list = wanted.map_or(Ok(DeviceList::All), |ids| ids.join(",").parse()).context("the list of devices")?;
-    let checked = driver.select(&list)?.iter().map(|(id, _)| id.to_string()).collect();
+    let identities = identity::of_all(driver);
+    let number = |id: DeviceId| identities[&id].physical_id.clone().unwrap_or_else(|| id.to_string());
+    let checked = driver.select(&list)?.iter().map(|&(id, _)| [id.to_string(), number(id)]).collect();
     let extensions = driver.platform.native().extensions().to_vec();
     Ok(Reply::Described(Box::new(Machine { listing: Listing::of(driver), extensions, choices, checked })))
 }

@@ -107,3 +107,20 @@ fn a_machine_without_a_working_driver_or_without_the_device_fails() {
         );
     }
 }
+
+#[test]
+fn under_a_mask_findings_name_the_physical_device() {
+    let masked = |arguments| {
+        let mut command = on_two_cards(arguments);
+        command.envs([("ZECTX_SOFT_DEVICES", "4"), ("ZE_AFFINITY_MASK", "2,3"), ("ZECTX_SOFT_CORRUPT", "3")]);
+        command
+    };
+    let report = masked("--only fill --json").json_of_failure();
+    assert_eq!(["device", "peer"].map(|key| distinct(list(&report["steps"]), key)), [["2", "3"], ["3", "2"]]);
+    assert!(steps(&report, "failed").all(|step| step["device"] == "3" || step["peer"] == "3"));
+    assert!(steps(&report, "passed").any(|step| is_on(step, "2")));
+
+    let output = masked("--only fill --devices 1").run().code(1).get_output().clone();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("without the mask: 1 above is 3"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("fill on device 3"));
+}
