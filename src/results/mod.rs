@@ -110,7 +110,7 @@ impl Review {
     pub(crate) fn new(mut report: Report, arguments: &ReviewArguments) -> Self {
         let roster = Roster::new(&report);
         for (index, process) in report.hardware.iter_mut().enumerate() {
-            process.run_index = (roster.runs > 1).then(|| roster.run(index));
+            process.run_index = roster.run_among_several(roster.run(index));
         }
         let outliers = outliers::mark(&mut report.results, &roster, arguments.tolerance);
         let (missing_ranks, short_nodes) = (roster.missing_ranks(&report), roster.short_nodes());

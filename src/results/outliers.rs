@@ -161,7 +161,7 @@ fn sum_up(subject: Subject, lags: &[Lag], results: &[Measurement], roster: &Rost
         (Some(device), None) => format!("device {device} of"),
         _ => "node".into(),
     };
-    let run = in_run((roster.runs > 1).then_some(subject.run));
+    let run = in_run(roster.run_among_several(subject.run));
     Outlier {
         subject,
         uuid: physical.and_then(|device| device.uuid),

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use ustr::Ustr;
 
-use super::report::{DeviceSummary, Measurement, Report, group_by};
+use super::report::{DeviceSummary, Failure, Measurement, Report, group_by};
 use super::runs;
 use crate::output::{counted, printable};
 
@@ -109,6 +109,10 @@ pub(super) fn in_run(run: Option<usize>) -> String {
     run.map(|run| format!(" in run {}", run + 1)).unwrap_or_default()
 }
 
+fn host_and_rank(host: Ustr, rank: Option<u32>) -> String {
+    format!("{host}{}", rank.map(|rank| format!(" rank {rank}")).unwrap_or_default())
+}
+
 impl Physical {
     fn of(device: &DeviceSummary) -> Self {
         let (identity, parent) = (&device.identity, device.id.split_once('.').map(|(card, _)| card));
@@ -144,6 +148,11 @@ impl Roster {
         self.members[process].run
     }
 
+    /// `None` if it is the only run, which then goes unmentioned.
+    pub(super) fn run_among_several(&self, run: usize) -> Option<usize> {
+        (self.runs > 1).then_some(run)
+    }
+
     pub(super) fn host(&self, process: usize) -> Ustr {
         self.members[process].host
     }
@@ -170,14 +179,29 @@ impl Roster {
 
     pub(super) fn process_label(&self, process: usize) -> String {
         let Member { host, rank, .. } = self.members[process];
-        format!("{host}{}", rank.map(|rank| format!(" rank {rank}")).unwrap_or_default())
+        host_and_rank(host, rank)
     }
 
     pub(super) fn device_label(&self, process: usize, id: Ustr) -> String {
-        let number = self.device(process, id).number;
+        let Member { host, rank, .. } = self.members[process];
+        self.numbered_label(host, rank, self.device(process, id).number)
+    }
+
+    fn numbered_label(&self, host: Ustr, rank: Option<u32>, number: Ustr) -> String {
         match self.members.len() {
             1 => format!("Device {number}"),
-            _ => format!("{}: {number}", self.process_label(process)),
+            _ => format!("{}: {number}", host_and_rank(host, rank)),
+        }
+    }
+
+    /// Names the device, pair, process or file that failed.
+    pub(super) fn failure_label(&self, failure: &Failure) -> String {
+        let Failure { host, rank, device, peer, file, .. } = failure;
+        let (host, peer) = (host.unwrap_or_default(), peer.filter(|peer| Some(*peer) != *device));
+        let peer = peer.map(|peer| format!(" to {peer}")).unwrap_or_default();
+        match device {
+            Some(number) => self.numbered_label(host, *rank, *number) + &peer,
+            None => file.clone().unwrap_or_else(|| host_and_rank(host, *rank)),
         }
     }
 
@@ -197,7 +221,7 @@ impl Roster {
         let mut short = Vec::new();
         for ((run, Model { name, .. }, _), mut fellows) in group_by(stocks, |&(kind, ..)| kind) {
             fellows.sort_by_key(|&(.., devices)| devices);
-            let (run, (.., typical)) = ((self.runs > 1).then_some(run), fellows[fellows.len() / 2]);
+            let (run, (.., typical)) = (self.run_among_several(run), fellows[fellows.len() / 2]);
             let fewer = fellows.into_iter().take_while(|&(.., devices)| devices < typical);
             short.extend(fewer.map(|(_, host, devices)| ShortNode { host, run, name, devices, typical }));
         }
@@ -212,7 +236,7 @@ impl Roster {
         let launches = group_by(ranked, |(process, member)| (process.launch, member.run, process.ranks));
         let mut missing = Vec::new();
         for ((launch, run, size), processes) in launches {
-            let run = (self.runs > 1).then_some(run);
+            let run = self.run_among_several(run);
             let mut present: BTreeSet<u32> = processes.iter().filter_map(|(process, _)| process.rank).collect();
             present.extend(failed.range(..size.unwrap_or(0)).chain(&size));
             let mut first = 0;

@@ -199,6 +199,51 @@ fn the_table_and_the_plot_grow_no_faster_than_the_results() {
     assert!(text.contains("3,001 devices") && text.len() + svg.len() < 100_000, "{text}");
 }
 
+/// The texts of a plot, in the order in which they are drawn.
+fn labels(svg: &str) -> Vec<&str> {
+    svg.lines().filter(|line| !line.starts_with('<')).collect()
+}
+
+#[test]
+fn a_device_that_failed_has_its_row_in_the_plot() {
+    let folder = tempfile::tempdir().unwrap();
+    let (plot, mut command) =
+        (folder.path().join("plot.svg"), on_three_cards(&format!("bench {QUICK} --only fill --plot")));
+    command.arg(&plot).env("ZECTX_SOFT_CORRUPT", "1").run().code(1);
+
+    let svg = fs::read_to_string(plot).unwrap();
+    let rows: Vec<_> =
+        labels(&svg).into_iter().filter(|text| text.starts_with("Device ") || *text == "failed").collect();
+    assert_eq!(rows[..4], ["Device 0", "failed", "Device 1", "Device 2"]);
+}
+
+#[test]
+fn failures_and_lost_devices_are_named_in_the_plot_of_a_cluster() {
+    let mut broken = healthy("broken", 4);
+    let case = json!({"benchmark": "matrix", "variant": "direct", "memory": "device", "size": 1, "unit": "GB/s"});
+    broken["failures"] = json!([
+        {"host": "broken", "device": "1", "peer": "2", "case": case, "error": "wrong data"},
+        {"host": "dead", "rank": 7, "error": "no GPU"},
+    ]);
+    let nodes = (0..20).map(|index| healthy(&format!("n{index}"), 4)).chain([broken, healthy("short", 3)]);
+    let folder = tempfile::tempdir().unwrap();
+    let plot = folder.path().join("plot.svg");
+    report(&format!("--plot {}", plot.display()), nodes).code(1);
+
+    let drawn = labels(&fs::read_to_string(plot).unwrap()).join("|");
+    assert!(
+        drawn.contains("only 3 of 4 devices|node short|failed|dead rank 7|1 case failed|broken: 1 to 2"),
+        "{drawn}"
+    );
+}
+
+#[test]
+fn a_long_host_name_is_shortened_to_fit_its_panel() {
+    let svg = text_and_plot([healthy(&format!("node17.{}.example", "rack".repeat(50)), 2)]).1;
+    let title = labels(&svg).into_iter().find(|text| text.starts_with("Device to device")).unwrap();
+    assert!(title.contains("on node17.") && title.ends_with(".example") && title.chars().count() < 80, "{title}");
+}
+
 #[test]
 fn a_planted_delay_shows_in_its_cards_figures() {
     let mut command = on("soft", "bench --time 0 --sizes 1k --max-buffer 1k --only fill --json");

@@ -20,9 +20,12 @@ use crate::chart::{self, Area, FONT};
 use crate::output::{counted, printable};
 
 const PANEL_SIZE: (u32, u32) = (600, 360);
+/// How many letters fit above a panel, and how many of them a matrix's process may take.
+const TITLE_LETTERS: usize = 78;
+const PROCESS_LETTERS: usize = 28;
 /// With more matrices of a benchmark than this, only those in which something lags are drawn, or else the first.
 const MAX_MATRICES: usize = 8;
-/// Marks what lags, and nothing else.
+/// Marks what lags, has failed or is missing, and nothing else.
 const ALARM: RGBColor = RGBColor(215, 25, 28);
 
 type Draw = fn(&Area<'_>, &Roster, &[&Measurement]) -> Result<()>;
@@ -44,7 +47,11 @@ pub(super) fn save(review: &Review, path: &Path) -> Result<()> {
         for (area, (title, draw, results)) in rest.split_evenly((rows, 2)).iter().zip(&panels) {
             let colour = if results.iter().any(|result| result.lags) { ALARM } else { BLACK };
             let style = (FONT, 18).into_font().color(&colour);
-            draw(&area.margin(12, 4, 4, 4).titled(&printable(title), style)?, roster, results)?;
+            draw(
+                &area.margin(12, 4, 4, 4).titled(&shortened(&printable(title), TITLE_LETTERS), style)?,
+                roster,
+                results,
+            )?;
         }
         Ok(())
     })
@@ -59,6 +66,7 @@ fn heading(review: &Review) -> String {
     for (count, noun) in [(review.outliers.len(), "outlier"), (review.report.failures.len(), "failure")] {
         heading.extend((count > 0).then(|| format!(", {}", counted(count, noun))));
     }
+    heading += if review.short_nodes.is_empty() { "" } else { ", devices missing" };
     heading + if review.missing_ranks.is_empty() { "" } else { ", ranks missing" }
 }
 
@@ -83,7 +91,8 @@ fn plan<'a>(roster: &Roster, mut results: Vec<&'a Measurement>) -> Vec<Panel<'a>
         }
         let small = matrices.into_iter().filter(|cells| tables::axis(cells).len() <= MAX_DEVICE_ROWS);
         panels.extend(small.take(MAX_MATRICES).map(|cells| {
-            (text::matrix_title(&cells[0].case, &roster.process_label(cells[0].process)), matrix::draw as Draw, cells)
+            let process = shortened(&roster.process_label(cells[0].process), PROCESS_LETTERS);
+            (text::matrix_title(&cells[0].case, &process), matrix::draw as Draw, cells)
         }));
     }
     panels
@@ -94,10 +103,29 @@ fn label(area: &Area<'_>, text: &str, at: (i32, i32), anchor: HPos, size: i32, c
     Ok(area.draw_text(&printable(text), &style, at)?)
 }
 
-/// Keeps the end of a long name, where its numbers are.
-fn shortened(text: &str, length: usize) -> String {
-    match text.chars().count().saturating_sub(length) {
-        0 => text.into(),
-        excess => ['…'].into_iter().chain(text.chars().skip(excess + 1)).collect(),
+/// Fits text into the room of so many average letters. It keeps both ends, where a host's and a device's numbers are.
+fn shortened(text: &str, letters: usize) -> String {
+    if count_fitting(text.chars(), letters) == text.chars().count() {
+        return text.into();
     }
+    let half = (letters - 1) / 2;
+    let (head, tail) = (count_fitting(text.chars(), half), count_fitting(text.chars().rev(), half));
+    text.chars().take(head).chain(['…']).chain(text.chars().skip(text.chars().count() - tail)).collect()
+}
+
+/// How many of the first characters fit into the room of so many average letters.
+fn count_fitting(characters: impl Iterator<Item = char>, letters: usize) -> usize {
+    let width = |character| match character {
+        ' ' | ',' | '.' | ':' | 'i' | 'l' | 't' => 0.6,
+        'm' | 'M' | 'W' => 1.8,
+        'w' | 'A'..='Z' => 1.4,
+        '!'..='~' => 1.0,
+        _ => 2.0,
+    };
+    let mut room = letters as f32;
+    let fitting = characters.take_while(|&character| {
+        room -= width(character);
+        room >= 0.0
+    });
+    fitting.count()
 }

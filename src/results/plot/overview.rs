@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
@@ -10,6 +11,7 @@ use super::{ALARM, label, shortened};
 use crate::chart::{Area, COLOURS, GRID};
 use crate::output::{count, counted};
 use crate::results::outliers::{Kind, Outlier};
+use crate::results::roster::{ShortNode, in_run};
 use crate::results::tables::MAX_DEVICE_ROWS;
 use crate::results::{Measurement, Review, group_by};
 
@@ -28,14 +30,16 @@ const BINS_TO_SCALE: f32 = 50.0;
 pub(super) struct Overview {
     /// For more devices than rows: how many results fall into each bin, and how many of them lag.
     histogram: Vec<(u64, u64)>,
-    rows: Vec<Row>,
+    /// By their names.
+    rows: IndexMap<String, Row>,
 }
 
+#[derive(Default)]
 struct Row {
-    name: String,
     /// Where its results lie, and whether they lag. Those that do come last, to be drawn on top.
     dots: BTreeSet<(bool, i32)>,
-    remark: Option<String>,
+    /// What is wrong with it.
+    remarks: Vec<String>,
 }
 
 fn x_of(speed: f32) -> i32 {
@@ -50,15 +54,14 @@ fn remark(lagging: &[f32]) -> Option<String> {
 impl Row {
     fn of_outlier(outlier: &Outlier) -> Self {
         let dots = outlier.speeds.iter().map(|&speed| (true, x_of(speed))).collect();
-        Self { name: outlier.label.clone(), dots, remark: remark(&outlier.speeds) }
+        Self { dots, remarks: remark(&outlier.speeds).into_iter().collect() }
     }
 
-    fn of_device(name: String, results: &[&Measurement]) -> Self {
+    fn of_device(results: &[&Measurement]) -> Self {
         let lagging: Vec<_> = results.iter().filter(|result| result.lags).map(|result| result.speed).collect();
         Self {
-            name,
             dots: results.iter().map(|result| (result.lags, x_of(result.speed))).collect(),
-            remark: remark(&lagging),
+            remarks: remark(&lagging).into_iter().collect(),
         }
     }
 }
@@ -69,11 +72,17 @@ impl Overview {
         let own = judged.clone().filter(|result| result.other().is_none_or(|other| other == result.device));
         let (devices, roster) = (group_by(own, |result| (result.process, result.device)), &review.roster);
         let (mut overview, has_room) = (Self::default(), devices.len() <= MAX_DEVICE_ROWS);
+        let name =
+            |process, id| roster.device_label(process, id) + &in_run(roster.run_among_several(roster.run(process)));
         if has_room {
-            overview.rows.extend(devices.iter().map(|(&(process, id), results)| {
-                let run = if roster.runs > 1 { format!(", run {}", roster.run(process) + 1) } else { String::new() };
-                Row::of_device(roster.device_label(process, id) + &run, results)
-            }));
+            // A device that has only failures keeps its place among the others.
+            let listed = review.report.hardware.iter().enumerate().flat_map(|(index, process)| {
+                process.devices.iter().map(move |device| (name(index, device.id), Row::default()))
+            });
+            overview.rows.extend(listed.take(MAX_DEVICE_ROWS));
+            overview
+                .rows
+                .extend(devices.iter().map(|(&(process, id), results)| (name(process, id), Row::of_device(results))));
         } else {
             overview.histogram = vec![(0, 0); (FASTEST * BINS_TO_SCALE).round() as usize + 1];
             for result in judged {
@@ -82,8 +91,32 @@ impl Overview {
             }
         }
         let rowless = review.outliers.iter().filter(|outlier| !has_room || outlier.subject.kind != Kind::Device);
-        overview.rows.extend(rowless.take(MAX_OUTLIER_ROWS).map(Row::of_outlier));
         overview
+            .rows
+            .extend(rowless.take(MAX_OUTLIER_ROWS).map(|outlier| (outlier.label.clone(), Row::of_outlier(outlier))));
+        overview.add_losses(review);
+        overview.rows.retain(|_, row| !row.dots.is_empty() || !row.remarks.is_empty());
+        overview
+    }
+
+    /// Marks what failed or is missing, in its own row if it has none yet.
+    fn add_losses(&mut self, review: &Review) {
+        let mut failed = group_by(&review.report.failures, |failure| review.roster.failure_label(failure));
+        // One bad device fails all its pairs, which must not crowd it out.
+        failed.sort_by_key(|_, failures| failures[0].peer.is_some());
+        let failed = failed.into_iter().map(|(name, failures)| {
+            let are_cases = failures.iter().all(|failure| failure.case.is_some());
+            (name, if are_cases { format!("{} failed", counted(failures.len(), "case")) } else { "failed".into() })
+        });
+        let short = review.short_nodes.iter().map(|ShortNode { host, run, devices, typical, .. }| {
+            (format!("node {host}{}", in_run(*run)), format!("only {devices} of {typical} devices"))
+        });
+        let limit = self.rows.len() + MAX_OUTLIER_ROWS;
+        for (name, remark) in short.take(MAX_OUTLIER_ROWS / 2).chain(failed) {
+            if self.rows.len() < limit || self.rows.contains_key(&name) {
+                self.rows.entry(name).or_default().remarks.insert(0, remark);
+            }
+        }
     }
 
     fn rows_top(&self) -> i32 {
@@ -108,14 +141,15 @@ impl Overview {
             label(area, &format!("{percent}%"), (x, bottom + 12), HPos::Center, 14, BLACK)?;
         }
         self.draw_histogram(area)?;
-        for (index, row) in (0..).zip(&self.rows) {
+        for (index, (name, row)) in (0..).zip(&self.rows) {
             let (y, half) = (self.rows_top() + index * ROW_HEIGHT + ROW_HEIGHT / 2, ROW_HEIGHT / 2 - 1);
-            if let Some(remark) = &row.remark {
+            if !row.remarks.is_empty() {
                 area.draw(&Rectangle::new([(LEFT, y - half), (right, y + half)], ALARM.mix(0.12).filled()))?;
-                label(area, remark, (right + 10, y), HPos::Left, 15, ALARM)?;
+                let size = if row.remarks.len() > 1 { 13 } else { 15 };
+                label(area, &row.remarks.join("; "), (right + 10, y), HPos::Left, size, ALARM)?;
             }
-            let colour = if row.remark.is_some() { ALARM } else { BLACK };
-            label(area, &shortened(&row.name, 36), (LEFT - 10, y), HPos::Right, 15, colour)?;
+            let colour = if row.remarks.is_empty() { BLACK } else { ALARM };
+            label(area, &shortened(name, 36), (LEFT - 10, y), HPos::Right, 15, colour)?;
             for &(lags, x) in &row.dots {
                 let (radius, style) = if lags { (5, ALARM.filled()) } else { (3, COLOURS[0].mix(0.6).filled()) };
                 area.draw(&Circle::new((x, y), radius, style))?;
