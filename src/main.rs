@@ -14,6 +14,7 @@ mod identity;
 mod kernel;
 mod launcher;
 mod mask;
+mod name_list;
 mod output;
 mod pattern;
 mod placement;

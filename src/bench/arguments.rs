@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use zectx_testkit::MemoryChoice;
 
 use crate::device_list::DeviceList;
+use crate::name_list::{NameList, is_listed};
 use crate::output;
 use crate::policy::Policy;
 use crate::results::ReviewArguments;
@@ -40,12 +41,12 @@ pub(crate) struct Arguments {
     max_buffer: usize,
 
     /// Run only these benchmarks
-    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "LIST")]
-    pub(super) only: Vec<Benchmark>,
+    #[arg(long, ignore_case = true, value_name = "LIST")]
+    pub(super) only: Vec<NameList<Benchmark>>,
 
     /// Leave these benchmarks out
-    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "LIST")]
-    skip: Vec<Benchmark>,
+    #[arg(long, ignore_case = true, value_name = "LIST")]
+    skip: Vec<NameList<Benchmark>>,
 
     /// Roughly how long to measure in all; each case is sampled at least three times
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = output::seconds)]
@@ -93,7 +94,7 @@ pub(super) enum Benchmark {
 
 impl Arguments {
     pub(super) fn runs(&self, benchmark: Benchmark) -> bool {
-        (self.only.is_empty() || self.only.contains(&benchmark)) && !self.skip.contains(&benchmark)
+        (self.only.is_empty() || is_listed(benchmark, &self.only)) && !is_listed(benchmark, &self.skip)
     }
 
     /// Shrinks the default sizes for devices that all live on this process's processor and memory.
@@ -151,7 +152,12 @@ fn size(text: &str) -> Result<usize> {
 }
 
 fn sizes(text: &str) -> Result<Sizes> {
-    let entries: Vec<&str> = text.trim().trim_end_matches(',').split(',').collect();
+    let parts = text.trim().trim_end_matches([',', ';']).split(';').map(sizes_between_commas);
+    Ok(Sizes(parts.collect::<Result<Vec<_>>>()?.concat()))
+}
+
+fn sizes_between_commas(text: &str) -> Result<Vec<usize>> {
+    let entries: Vec<&str> = text.split(',').collect();
     if let Some(pair) = entries.windows(2).find(|pair| could_be_one_number(pair[0].trim_start(), pair[1].trim_end())) {
         bail!(
             "`{},{}` could be one size or two; write one with a decimal point and no other mark, or put a unit (B for \
@@ -160,7 +166,14 @@ fn sizes(text: &str) -> Result<Sizes> {
             pair[1].trim()
         );
     }
-    entries.into_iter().map(size).collect::<Result<_>>().map(Sizes)
+    entries.into_iter().flat_map(split_after_units).map(|entry| size(&entry)).collect()
+}
+
+/// Splits `4k 64k`, and leaves `1.5 GiB` and `1 024` whole.
+fn split_after_units(text: &str) -> Vec<String> {
+    let words: Vec<_> = text.split_whitespace().collect();
+    let entries = words.split_inclusive(|word| word.ends_with(char::is_alphabetic)).map(|words| words.join(" "));
+    if words.is_empty() { vec![String::new()] } else { entries.collect() }
 }
 
 /// Whether the comma between two entries looks like that of `1,5 GiB` or `65,536`, and unlike that of `64,256`.
@@ -180,6 +193,8 @@ mod tests {
     fn sizes_are_read_as_people_type_them() {
         assert_eq!(sizes(" 8, 64,4096,4k , 1.5 GiB,").unwrap().0, [8, 64, 4096, 4096, 3 << 29]);
         assert_eq!(sizes("8B,192,256,512,4k").unwrap().0, [8, 192, 256, 512, 4096]);
+        assert_eq!(sizes("1;5 KiB; 4k 64K  2 k,8;").unwrap().0, [1, 5120, 4096, 65536, 2048, 8]);
+        assert!(["", ";", "4k,,8k", "1 024", "4k;1,5 GiB"].iter().all(|text| sizes(text).is_err()));
     }
 
     #[test]

@@ -25,6 +25,7 @@ use self::report::Report;
 use self::schedule::Schedule;
 pub(crate) use self::worker::serve;
 use crate::device_list::DeviceList;
+use crate::name_list::{NameList, is_listed};
 use crate::output::{self, Format};
 
 #[derive(clap::Args)]
@@ -38,12 +39,12 @@ pub(crate) struct Arguments {
     memory: bool,
 
     /// Run only these steps
-    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "LIST")]
-    only: Vec<Step>,
+    #[arg(long, ignore_case = true, value_name = "LIST")]
+    only: Vec<NameList<Step>>,
 
     /// Leave these steps out
-    #[arg(long, value_enum, ignore_case = true, value_delimiter = ',', value_name = "LIST")]
-    skip: Vec<Step>,
+    #[arg(long, ignore_case = true, value_name = "LIST")]
+    skip: Vec<NameList<Step>>,
 
     /// How long a step may go without progress before it counts as hung
     #[arg(long, value_name = "SECONDS", default_value = "20", value_parser = time_limit)]
@@ -89,9 +90,9 @@ impl Step {
 impl Arguments {
     /// Why a step is not to run, if it is not.
     fn excuse(&self, step: Step) -> Option<&'static str> {
-        if self.skip.contains(&step) {
+        if is_listed(step, &self.skip) {
             Some("left out by --skip")
-        } else if self.only.contains(&step) || step == Step::Memory && self.memory {
+        } else if is_listed(step, &self.only) || step == Step::Memory && self.memory {
             None
         } else if step == Step::Memory {
             Some("runs only with --memory")

@@ -179,3 +179,13 @@ fn many_software_devices_get_smaller_default_sizes() {
     let report = on("soft", "bench --time 0 --only allocate --json").env("ZECTX_SOFT_DEVICES", "12").json();
     assert_eq!(list(&report["results"]).iter().filter_map(|result| result["size"].as_u64()).max(), Some(4 << 20));
 }
+
+#[test]
+fn lists_may_have_spaces_and_semicolons() {
+    let mut command = on("soft", "bench --time 0 --json --only duplex");
+    let report =
+        command.args(["--only", "Copy, fill;allocate,", "--skip", "allocate duplex", "--sizes", "1k;2K"]).json();
+    assert_eq!(distinct(list(&report["results"]), "benchmark"), ["copy", "fill"]);
+    on("soft", "bench --only ,").fails_with(&["--only", "allocate"]);
+    on("soft", "bench --only").arg("copy, fil").fails_with(&["'fil'", "allocate"]);
+}

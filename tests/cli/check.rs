@@ -124,3 +124,9 @@ fn under_a_mask_findings_name_the_physical_device() {
     assert!(String::from_utf8_lossy(&output.stdout).contains("without the mask: 1 above is 3"));
     assert!(String::from_utf8_lossy(&output.stderr).contains("fill on device 3"));
 }
+
+#[test]
+fn lists_of_steps_may_have_spaces() {
+    let report = on_two_cards("--json --devices 0").args(["--only", "fill, events ipc", "--skip", " ipc"]).json();
+    assert_eq!(distinct(steps(&report, "passed"), "step"), ["start", "fill", "events"]);
+}
