@@ -17,6 +17,7 @@ mod mask;
 mod name_list;
 mod output;
 mod pattern;
+mod placeholders;
 mod placement;
 mod policy;
 mod replay;

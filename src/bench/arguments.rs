@@ -56,7 +56,7 @@ pub(crate) struct Arguments {
     #[arg(long)]
     pub(super) no_check: bool,
 
-    /// Also store the results as JSON; with {rank} in the name, each rank stores its own
+    /// Also store the results as JSON; with {rank} in the name, each rank stores its own; {pid} is filled in too
     #[arg(long, value_name = "FILE", value_parser = output::output_path)]
     pub(super) output: Option<PathBuf>,
 

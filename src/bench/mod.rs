@@ -7,8 +7,6 @@ mod plan;
 mod sampler;
 mod workloads;
 
-use std::path::PathBuf;
-
 use anyhow::{Result, ensure};
 use ur_context::{Context, Device};
 use ustr::Ustr;
@@ -25,16 +23,16 @@ use crate::identity;
 use crate::launcher::Launch;
 use crate::mask::Mask;
 use crate::output::{self, Format};
+use crate::placeholders;
 use crate::policy::{Hierarchy, Policy};
 use crate::results::{DeviceSummary, Failure, Origin, Process, Report, Review, group_by};
-
-const RANK_PLACEHOLDER: &str = "{rank}";
 
 pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> Result<()> {
     arguments.sizes()?;
     let launch = Launch::from_env()?;
     let rank = launch.as_ref().map(|launch| launch.rank);
-    let is_separate = arguments.output.as_ref().is_some_and(|path| path.to_string_lossy().contains(RANK_PLACEHOLDER));
+    let is_separate = arguments.output.as_ref().is_some_and(|path| placeholders::has(path, placeholders::RANK));
+    let own_output = arguments.output.as_deref().map(placeholders::fill_in).transpose()?;
     // A rank that cannot start still joins, so that the others learn of it and do not wait in vain.
     let ready = choose(arguments, driver, launch.as_ref());
     let gathering = match &launch {
@@ -64,14 +62,12 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
         report = gathering.collect(report);
     }
 
-    let rank = rank.unwrap_or(0);
-    let own = |path: &PathBuf| PathBuf::from(path.to_string_lossy().replace(RANK_PLACEHOLDER, &rank.to_string()));
     let mut review = Review::new(report, &arguments.review);
     if gathering.is_none() {
         review.expect_no_other_rank();
     }
-    let stored = arguments.output.as_ref().map_or(Ok(()), |path| output::write_json_file(&own(path), &review));
-    let shown = if rank == 0 || !is_separate { review.present(format) } else { Ok(()) };
+    let stored = own_output.map_or(Ok(()), |path| output::write_json_file(&path, &review));
+    let shown = if rank.unwrap_or(0) == 0 || !is_separate { review.present(format) } else { review.draw_own_plot() };
     stored.and(shown).and(review.verdict())
 }
 

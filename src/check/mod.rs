@@ -27,6 +27,7 @@ pub(crate) use self::worker::serve;
 use crate::device_list::DeviceList;
 use crate::name_list::{NameList, is_listed};
 use crate::output::{self, Format};
+use crate::placeholders;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -54,7 +55,7 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "NUMBER")]
     seed: Option<u64>,
 
-    /// Also store the report as JSON
+    /// Also store the report as JSON; {rank} and {pid} are filled in
     #[arg(long, value_name = "FILE", value_parser = output::output_path)]
     output: Option<PathBuf>,
 }
@@ -104,10 +105,11 @@ impl Arguments {
 
 pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> Result<()> {
     ensure!(Step::value_variants().iter().any(|&step| arguments.excuse(step).is_none()), "every step is left out");
+    let own_output = arguments.output.as_deref().map(placeholders::fill_in).transpose()?;
     let (seed, start) = (arguments.seed.unwrap_or_else(|| fastrand::u32(..).into()), Instant::now());
     let (machine, steps) = Schedule::new(arguments, driver, seed).run();
     let report = Report::new(machine, steps, seed, arguments.timeout, start.elapsed());
-    let stored = arguments.output.as_ref().map_or(Ok(()), |path| output::write_json_file(path, &report));
+    let stored = own_output.map_or(Ok(()), |path| output::write_json_file(&path, &report));
     format.print(&report, Report::text).and(stored).and(report.verdict())
 }
 

@@ -12,7 +12,7 @@ mod runs;
 mod tables;
 mod text;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -27,6 +27,7 @@ pub(crate) use self::report::{
 use self::roster::{MissingRanks, Roster, ShortNode};
 use crate::driver::DriverSummary;
 use crate::output::{self, Format, counted, printable};
+use crate::placeholders::{self, PID, RANK};
 
 /// How many failures or gaps a message names. The JSON has them all.
 const MAX_NAMED: usize = 10;
@@ -44,7 +45,7 @@ pub(crate) struct ReportArguments {
 /// The options that `bench` and `report` share.
 #[derive(Clone, clap::Args)]
 pub(crate) struct ReviewArguments {
-    /// Draw the results
+    /// Draw the results; {rank} and {pid} are filled in
     #[arg(long, value_name = "FILE.svg", value_parser = output::plot_path)]
     plot: Option<PathBuf>,
 
@@ -124,7 +125,7 @@ impl Review {
 
     /// Prints and draws whatever was measured.
     pub(crate) fn present(&self, format: Format) -> Result<()> {
-        if self.report.hardware.is_empty() && !self.report.failures.is_empty() {
+        if self.has_only_failures() {
             return Ok(());
         }
         if self.roster.runs > 1 {
@@ -135,7 +136,22 @@ impl Review {
         self.missing_ranks.iter().take(MAX_NAMED).for_each(output::remark);
         self.short_nodes.iter().take(MAX_NAMED).for_each(output::remark);
         let printed = format.print(self, text::render);
-        self.arguments.plot.as_ref().map_or(Ok(()), |path| plot::save(self, path)).and(printed)
+        self.arguments.plot.as_ref().map_or(Ok(()), |pattern| self.draw(pattern)).and(printed)
+    }
+
+    /// For a rank that prints nothing. It draws only if the plot's name keeps it from overwriting that of rank 0.
+    pub(crate) fn draw_own_plot(&self) -> Result<()> {
+        let is_own = |pattern: &&PathBuf| [RANK, PID].iter().any(|placeholder| placeholders::has(pattern, placeholder));
+        let pattern = self.arguments.plot.as_ref().filter(is_own).filter(|_| !self.has_only_failures());
+        pattern.map_or(Ok(()), |pattern| self.draw(pattern))
+    }
+
+    fn draw(&self, pattern: &Path) -> Result<()> {
+        plot::save(self, &placeholders::fill_in(pattern)?)
+    }
+
+    fn has_only_failures(&self) -> bool {
+        self.report.hardware.is_empty() && !self.report.failures.is_empty()
     }
 
     /// Fails if anything did, or on request if anything lags or is missing.

@@ -135,6 +135,27 @@ fn ranks_without_a_shared_folder_store_results_that_merge_later() {
     assert_eq!(devices_by_rank(&report.json()), ["0", "1", "0", "1"]);
 }
 
+#[test]
+fn the_rank_and_the_process_id_are_filled_into_every_files_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    let mut expected = Vec::new();
+    for (rank, plot) in [(0, "{rank}.svg"), (1, "{rank}.svg"), (2, "of-rank-0.svg")] {
+        let mut bench = rank_of_four(SRUN, rank, Path::new("absent"), "");
+        let child = bench.arg("--output").arg(path("{rank}-{pid}.json")).arg("--plot").arg(path(plot)).spawn().unwrap();
+        expected.push(format!("{rank}-{}.json", child.id()));
+        child.wait_with_output().unwrap().assert().success();
+    }
+    let mut check = on("soft", "check --devices 0 --only fill --output");
+    check.arg(path("check-{rank}-{pid}.json")).envs(SRUN.into_iter().zip(["3", "1", "4"])).stdout(Stdio::null());
+    let mut child = check.spawn().unwrap();
+    expected.extend([format!("check-3-{}.json", child.id()), "0.svg".into(), "1.svg".into()]);
+    assert!(child.wait().unwrap().success());
+
+    assert!(expected.iter().all(|name| path(name).exists()), "{expected:?}");
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), expected.len());
+}
+
 fn mpiexec(arguments: &str) -> Command {
     let words: Vec<OsString> = ["mpiexec", "-n", "4"].map(OsString::from).into_iter().chain(program()).collect();
     let mut command = command(&words, "soft", arguments);
