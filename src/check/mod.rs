@@ -105,6 +105,8 @@ impl Arguments {
 
 pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> Result<()> {
     ensure!(Step::value_variants().iter().any(|&step| arguments.excuse(step).is_none()), "every step is left out");
+    // This warns of misspelt settings, which the workers do only in their logs. A bad value fails the step `start`.
+    let _ = ur_context::Config::from_env();
     let own_output = arguments.output.as_deref().map(placeholders::fill_in).transpose()?;
     let (seed, start) = (arguments.seed.unwrap_or_else(|| fastrand::u32(..).into()), Instant::now());
     let (machine, steps) = Schedule::new(arguments, driver, seed).run();

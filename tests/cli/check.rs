@@ -130,3 +130,9 @@ fn lists_of_steps_may_have_spaces() {
     let report = on_two_cards("--json --devices 0").args(["--only", "fill, events ipc", "--skip", " ipc"]).json();
     assert_eq!(distinct(steps(&report, "passed"), "step"), ["start", "fill", "events"]);
 }
+
+#[test]
+fn a_misspelt_setting_is_warned_of_once() {
+    let outcome = on_two_cards("--only fill").env("ZECTX_BUGDET", "1").run().success();
+    assert_eq!(String::from_utf8_lossy(&outcome.get_output().stderr).matches("did you mean ZECTX_BUDGET").count(), 1);
+}
