@@ -70,8 +70,10 @@ impl<'a> Machine<'a> {
             b'J' => self.scalar(4),                                             // BININT
             b'G' => self.scalar(8),                                             // BINFLOAT
             0x8a => self.long(),                                                // LONG1
-            0x8c | b'C' => self.string(1),                                      // SHORT_BINUNICODE, SHORT_BINBYTES
-            b'X' | b'B' => self.string(4),                                      // BINUNICODE, BINBYTES
+            0x8c => self.text(1),                                               // SHORT_BINUNICODE
+            b'X' => self.text(4),                                               // BINUNICODE
+            b'C' => self.string(1),                                             // SHORT_BINBYTES
+            b'B' => self.string(4),                                             // BINBYTES
             b']' | b'}' | b')' => self.container(0).map(drop),                  // EMPTY_LIST, EMPTY_DICT, EMPTY_TUPLE
             0x85..=0x87 => self.tuple((code - 0x84).into()),                    // TUPLE1 to TUPLE3
             b'(' => self.mark(),                                                // MARK
@@ -118,6 +120,19 @@ impl<'a> Machine<'a> {
 
     fn string(&mut self, width: usize) -> Result<(), Refusal> {
         self.number(width).and_then(|bytes| self.scalar(bytes))
+    }
+
+    /// Python keeps a path's bytes that are not UTF-8 as lone surrogates, which the decoder refuses. Each becomes the
+    /// replacement character, which is as long.
+    fn text(&mut self, width: usize) -> Result<(), Refusal> {
+        let bytes = self.number(width)?;
+        let text = self.rest.get_mut(..bytes).ok_or(Refusal::Cut)?;
+        for start in 0..bytes {
+            if let [0xed, 0xa0..=0xbf, 0x80..=0xbf, ..] = text[start..] {
+                char::REPLACEMENT_CHARACTER.encode_utf8(&mut text[start..]);
+            }
+        }
+        self.scalar(bytes)
     }
 
     fn long(&mut self) -> Result<(), Refusal> {

@@ -131,3 +131,18 @@ fn devices_are_merged_by_time_and_keep_the_high_addresses_of_intels_gpus() {
     ];
     assert_eq!(events.collect::<Vec<_>>(), expected);
 }
+
+#[test]
+fn text_that_is_not_utf_8_gets_replacement_characters() {
+    let entry = MadeUpEntry { action: "alloc", addr: 1, size: 8, time_us: 0, user_metadata: "caf###.py" };
+    let snapshot = MadeUp { segments: Vec::new(), device_traces: vec![vec![entry]] };
+    let mut pickle = pickled::to_vec(&snapshot, pickled::SerOptions::new()).unwrap();
+    let start = pickle.windows(3).position(|bytes| bytes == b"###").unwrap();
+    // This is how Python pickles the byte 0xe9 of a path.
+    pickle[start..start + 3].copy_from_slice(b"\xed\xb3\xa9");
+
+    let mut reader = Reader::new(&pickle[..], OtherLines::Refuse).unwrap();
+
+    assert_eq!(reader.next_step().unwrap().unwrap().size, 8);
+    assert_eq!(reader.next_event().unwrap(), Some(Event::Label { slot: 0, text: "caf\u{fffd}.py".into() }));
+}
