@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStringExt;
 use foldhash::HashMap;
 use percent_encoding::percent_decode_str;
 
-use super::{Frame, Module, Problem, Record, SegmentChange, StackId, Stacks, columns, numbers};
+use super::{Frame, Module, Problem, Record, SegmentChange, StackId, Stacks, numbers, places};
 
 const KEYWORDS: [&str; 6] = ["module ", "stack ", "label ", "left ", "segment ", "release "];
 /// What a spreadsheet may put around a line.
@@ -68,7 +68,7 @@ impl Annotations {
             }
             ["left", block] => Annotation::Record(Record::Left(pointer(block)?.into())),
             [keyword @ ("segment" | "release"), base, size, place] => {
-                let (base, size, place) = (pointer(base)?, size.parse().ok()?, columns::place(place).ok()?);
+                let (base, size, place) = (pointer(base)?, size.parse().ok()?, places::place(place).ok()?);
                 Annotation::Record(Record::Segment(SegmentChange {
                     base,
                     size,

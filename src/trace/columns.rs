@@ -2,24 +2,28 @@
 
 use super::numbers::{self, SizeStyle};
 use super::rows::Rows;
-use super::{Detail, Error, Kind, MAX_TITLE_LINES, Place, Problem, Row, Verb};
+use super::{Detail, Error, MAX_TITLE_LINES, Place, Problem, Row, Verb, places};
 
 const SEPARATORS: [u8; 4] = [b',', b';', b'\t', b'|'];
-const NAMES: [&str; 5] = ["Action", "Pointer", "Size", "Place", "Device ID"];
+const NAMES: [&str; 4] = ["Action", "Pointer", "Size", "Place"];
 /// What RMM called them until 2020. They count only in a header that lacks the usual name.
 const OLD_NAMES: [&str; 2] = ["Event Type", "Address"];
+/// As [`spells`] takes them. The first that a header has counts.
+const DEVICE_NAMES: [&str; 7] = ["deviceid", "deviceindex", "devicenumber", "gpuid", "gpuindex", "device", "gpu"];
+/// The cell that follows the values in each row of RMM's log, of its log of 2019, and of a detailed recording.
+const LOGGED_NAMES: [&str; 3] = ["stream", "freememory", "nanoseconds"];
 const DETAIL_NAMES: [&str; 4] = ["Nanoseconds", "Thread", "Queue", "Stack"];
 
 pub(super) struct Columns {
-    action: usize,
-    pointer: usize,
-    size: usize,
-    place: Option<usize>,
-    device: Option<usize>,
+    pub(super) action: usize,
+    pub(super) pointer: usize,
+    pub(super) size: usize,
+    pub(super) place: Option<usize>,
+    pub(super) device: Option<usize>,
+    /// The last column that shows the table to be a logger's, which fills it in every row.
+    pub(super) logged: Option<usize>,
     details: [Option<usize>; DETAIL_NAMES.len()],
-    width: usize,
-    /// The fewest cells, up to the last that is filled, that any row has had.
-    least_filled: Option<usize>,
+    pub(super) width: usize,
     size_style: SizeStyle,
     /// Apart from that of the sizes, which no detail may change.
     detail_style: SizeStyle,
@@ -61,21 +65,22 @@ impl Columns {
             }
         }
         for (column, name) in found.iter_mut().zip(OLD_NAMES) {
-            *column = column.or_else(|| (0..rows.len()).find(|&index| is_heading(&rows.cell(index), name)));
+            *column = column.or_else(|| (0..rows.len()).find(|&index| is_old_heading(&rows.cell(index), name)));
         }
-        if found[..4].iter().flatten().count() < 2 {
+        if found.iter().flatten().count() < 2 {
             return Ok(None);
         }
         let required = |column: usize| found[column].ok_or(Problem::MissingColumn(NAMES[column]));
+        let spelled = |name| (0..rows.len()).find(|&index| spells(&rows.cell(index), name));
         Ok(Some(Self {
             action: required(0)?,
             pointer: required(1)?,
             size: required(2)?,
             place: found[3],
-            device: found[4],
+            device: DEVICE_NAMES.into_iter().find_map(spelled),
+            logged: LOGGED_NAMES.into_iter().filter_map(spelled).max(),
             details: DETAIL_NAMES.map(|name| (0..rows.len()).find(|&index| is_heading(&rows.cell(index), name))),
             width: rows.len(),
-            least_filled: None,
             size_style: SizeStyle::for_separator(separator),
             detail_style: SizeStyle::for_separator(separator),
         }))
@@ -86,15 +91,18 @@ impl Columns {
         let (action, pointer, size) = (rows.cell(self.action), rows.cell(self.pointer), rows.cell(self.size));
         let Some(verb) = verb(&action) else {
             let is_empty = (0..rows.len()).all(|index| rows.cell(index).is_empty());
-            let is_header = [NAMES[0], OLD_NAMES[0]].iter().any(|name| is_heading(&action, name))
+            let is_header = [NAMES[0], OLD_NAMES[0]].iter().any(|name| is_old_heading(&action, name))
                 && [NAMES[1], OLD_NAMES[1]].iter().any(|name| is_heading(&pointer, name));
             return match &*action {
                 _ if is_empty || is_header => Ok(None),
                 "" => Err(Problem::NoAction),
-                action if spells(action, "realloc") => Err(Problem::Realloc),
+                action if spells(action, "realloc") && numbers::pointer(&pointer).is_ok() => Err(Problem::Realloc),
                 action => Err(Problem::BadAction(action.into())),
             };
         };
+        if rows.has_open_quote() && (rows.lacks_line_end() || self.stops_within_values(rows, verb)) {
+            return Err(Problem::OpenQuote);
+        }
         // An unquoted 1,024 must not pass for 1.
         if (self.width..rows.len()).any(|index| !rows.cell(index).is_empty()) {
             return Err(Problem::ExtraCells { found: rows.len(), expected: self.width });
@@ -103,13 +111,26 @@ impl Columns {
             verb,
             pointer: if verb == Verb::Failure && pointer.is_empty() { 0 } else { numbers::pointer(&pointer)? }.into(),
             size: if size.is_empty() { None } else { Some(self.size_style.read(&size)?) },
-            place: match (self.place, self.device.map(|index| rows.cell(index)).filter(|cell| !cell.is_empty())) {
-                (Some(index), _) => place(&rows.cell(index))?,
-                (None, Some(device)) => place(&format!("device:{device}"))?,
-                (None, None) => Place::default(),
-            },
+            place: self.read_place(rows)?,
             detail: Detail::default(),
         }))
+    }
+
+    /// The `Device` column gives the number where the `Place` column does not.
+    fn read_place(&self, rows: &Rows<'_>) -> Result<Place, Problem> {
+        let cell = self.place.map(|index| rows.cell(index)).unwrap_or_default();
+        let place = places::place(&cell)?;
+        let device = self.device.filter(|_| place.has_device() && !cell.contains(':'));
+        let number = device.and_then(|index| places::device_number(&rows.cell(index)));
+        Ok(Place { device: number.unwrap_or(place.device), ..place })
+    }
+
+    /// Whether the current row has only the `Device` column to tell its device, and that holds no number.
+    pub(super) fn has_unknown_device(&self, rows: &Rows<'_>) -> bool {
+        let cell = self.device.map(|index| rows.cell(index)).unwrap_or_default();
+        !cell.is_empty()
+            && places::device_number(&cell).is_none()
+            && self.place.is_none_or(|index| rows.cell(index).is_empty())
     }
 
     /// The current row's details, and its cell of the `Stack` column as a number, unless that is empty.
@@ -128,36 +149,20 @@ impl Columns {
         (detail, stack.map(|cell| number(&cell)))
     }
 
-    pub(super) fn note_whole_row(&mut self, rows: &Rows<'_>) {
-        self.least_filled = Some(filled(rows).min(self.least_filled.unwrap_or(usize::MAX)));
+    /// How many cells a row has up to the last that is read or that a logger fills. Any others are people's notes.
+    pub(super) fn known_width(&self) -> usize {
+        self.last_value(Verb::Allocate).max(self.logged.unwrap_or(0)) + 1
     }
 
-    /// Whether the current row, which has no line end, stops short of what the rows before it have.
-    pub(super) fn looks_cut(&self, rows: &Rows<'_>, problem: Option<&Problem>) -> bool {
-        let last = rows.len().saturating_sub(1);
-        let ends_in_half_a_cell = match problem {
-            Some(Problem::BadPlace(_)) => Some(last) == self.place,
-            Some(Problem::BadPointer(_)) => last == self.pointer,
-            _ => false,
-        };
-        // A free needs no size, so one that has come as far as its separator is whole.
-        let is_sizeless_free =
-            verb(&rows.cell(self.action)) == Some(Verb::Free) && last == self.size && last + 1 == self.width;
-        let is_short = match self.least_filled {
-            Some(least) => filled(rows) < least,
-            None => rows.len() < self.width,
-        };
-        ends_in_half_a_cell || is_short && !is_sizeless_free
+    /// Whether no cell of the current row follows those that a row with this verb needs.
+    pub(super) fn stops_within_values(&self, rows: &Rows<'_>, verb: Verb) -> bool {
+        rows.len() <= self.last_value(verb) + 1
     }
 
-    pub(super) fn ends_in_size(&self, rows: &Rows<'_>) -> bool {
-        rows.len() == self.size + 1
+    fn last_value(&self, verb: Verb) -> usize {
+        let of_block = [Some(self.size), self.place, self.device].into_iter().flatten().filter(|_| verb != Verb::Free);
+        of_block.fold(self.action.max(self.pointer), usize::max)
     }
-}
-
-/// How many cells the current row has up to its last that is not empty.
-fn filled(rows: &Rows<'_>) -> usize {
-    (0..rows.len()).rposition(|index| !rows.cell(index).is_empty()).map_or(0, |last| last + 1)
 }
 
 /// Whether `cell` is `name`, perhaps marked as a comment or with a remark that changes no meaning.
@@ -168,13 +173,17 @@ fn is_heading(cell: &str, name: &str) -> bool {
         && ["", "b", "bytes", "in bytes", "hex"].iter().any(|r| remark.eq_ignore_ascii_case(r))
 }
 
+fn is_old_heading(cell: &str, name: &str) -> bool {
+    is_heading(&cell.replace('_', " "), name)
+}
+
 /// Compares a cell with a name in lower case, whatever its letter case and whatever stands between its words.
-fn spells(cell: &str, name: &str) -> bool {
+pub(super) fn spells(cell: &str, name: &str) -> bool {
     let is_gap = |c: char| c.is_whitespace() || c == '_' || c == '-';
     cell == name || cell.chars().filter(|&c| !is_gap(c)).map(|c| c.to_ascii_lowercase()).eq(name.chars())
 }
 
-fn verb(cell: &str) -> Option<Verb> {
+pub(super) fn verb(cell: &str) -> Option<Verb> {
     // RMM writes "free", and its guide says "deallocate". It used to write "Alloc".
     let verbs = [
         ("allocate", Verb::Allocate),
@@ -184,20 +193,4 @@ fn verb(cell: &str) -> Option<Verb> {
         ("allocatefailure", Verb::Failure),
     ];
     verbs.into_iter().find(|(name, _)| spells(cell, name)).map(|(_, verb)| verb)
-}
-
-pub(super) fn place(cell: &str) -> Result<Place, Problem> {
-    let (kind, device) = cell.split_once(':').unwrap_or((cell, "0"));
-    let kinds = [
-        ("device", Kind::Device),
-        ("host", Kind::Host),
-        ("shared", Kind::Shared),
-        ("sharedreadonly", Kind::SharedReadOnly),
-        ("", Kind::Device),
-    ];
-    match (kinds.into_iter().find(|(name, _)| spells(kind, name)), device.trim().parse()) {
-        (Some((_, Kind::Host)), Ok(_)) => Ok(Place { kind: Kind::Host, device: 0 }),
-        (Some((_, kind)), Ok(device)) => Ok(Place { kind, device }),
-        _ => Err(Problem::BadPlace(cell.into())),
-    }
 }

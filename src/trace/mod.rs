@@ -9,8 +9,10 @@ mod error;
 mod input;
 mod notes;
 mod numbers;
+mod places;
 mod rows;
 mod segments;
+mod shape;
 mod snapshot;
 mod stacks;
 mod table;
@@ -25,6 +27,7 @@ pub(crate) use error::{Error, Problem};
 use foldhash::HashMap;
 use input::Input;
 pub(crate) use notes::{Failure, MAX_FAILURES, Notes};
+use notes::{OpenEnd, Part};
 pub(crate) use segments::Segments;
 pub(crate) use stacks::{Frame, Module, StackId, Stacks};
 use table::Table;
@@ -153,17 +156,25 @@ enum Verb {
     Failure,
 }
 
-/// Names a block. Each device of a snapshot has a space of its own, since their histories start at different times.
+/// Names a block.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Pointer {
-    space: u16,
+    /// Set where the address is not enough: in a snapshot, whose devices' histories start at different times, and for
+    /// a block of a table whose address was already live on another device.
+    device: Option<u16>,
     address: u64,
 }
 
 impl From<u64> for Pointer {
     fn from(address: u64) -> Self {
-        Self { space: 0, address }
+        Self { device: None, address }
     }
+}
+
+struct LiveBlock {
+    slot: u32,
+    size: u64,
+    place: Place,
 }
 
 struct Row {
@@ -191,8 +202,7 @@ enum Source<'a> {
 pub(crate) struct Reader<'a> {
     source: Source<'a>,
     line: u64,
-    /// The slot and size of each live block, by its pointer.
-    live: HashMap<Pointer, (u32, u64)>,
+    live: HashMap<Pointer, LiveBlock>,
     /// How many live blocks of no bytes have each pointer. They may share it with each other and with a real block.
     empty: HashMap<Pointer, u64>,
     vacant_slots: Vec<u32>,
@@ -298,7 +308,7 @@ impl<'a> Reader<'a> {
     }
 
     fn slot_of(&mut self, pointer: Pointer) -> Option<u32> {
-        let slot = self.live.get(&pointer).map(|&(slot, _)| slot);
+        let slot = self.live.get(&pointer).map(|block| block.slot);
         if slot.is_none() && !self.empty.contains_key(&pointer) {
             self.notes.add_faulty_detail(self.line);
         }
@@ -307,12 +317,21 @@ impl<'a> Reader<'a> {
 
     fn apply(&mut self, row: &Row) -> Result<Option<Event>, Problem> {
         let line = self.line;
-        self.totals.rows += 1;
         let step = match row.verb {
-            Verb::Allocate => self.allocate(row, line)?,
-            Verb::Free => self.free(row, line)?,
-            Verb::Failure => None,
+            Verb::Allocate => self.allocate(row, line),
+            Verb::Free => self.free(row, line),
+            Verb::Failure => Ok(None),
         };
+        // What may have been cut, and makes no sense as it stands, was cut.
+        if let (Err(Problem::NotLive(_)), Some(OpenEnd::In(_, Part::Pointer)))
+        | (Err(Problem::AlreadyLive(_)), Some(OpenEnd::In(_, Part::Action | Part::Pointer | Part::Device))) =
+            (&step, self.notes.open_end)
+        {
+            self.notes.open_end = Some(OpenEnd::Cut(line));
+            return Ok(None);
+        }
+        let step = step?;
+        self.totals.rows += 1;
         if let Some(step) = step {
             return Ok(Some(Event::Step { step, address: row.pointer.address, detail: row.detail }));
         }
@@ -321,6 +340,14 @@ impl<'a> Reader<'a> {
         let failure = Failure { line, size, place: row.place };
         self.notes.add_failure(failure);
         Ok(Some(Event::Failure(failure, row.detail)))
+    }
+
+    /// The name under which the row's block is live, or will be.
+    fn name_of(&self, row: &Row) -> Pointer {
+        let on_device = Pointer { device: Some(row.place.device), ..row.pointer };
+        let is_elsewhere = |block: &LiveBlock| block.place.has_device() && block.place.device != row.place.device;
+        let is_taken = row.verb == Verb::Allocate && self.live.get(&row.pointer).is_some_and(is_elsewhere);
+        if row.place.has_device() && (is_taken || self.live.contains_key(&on_device)) { on_device } else { row.pointer }
     }
 
     fn allocate(&mut self, row: &Row, line: u64) -> Result<Option<Step>, Problem> {
@@ -333,12 +360,12 @@ impl<'a> Reader<'a> {
             return Ok(None);
         }
         let next_slot = self.live.len() as u32;
-        let Entry::Vacant(entry) = self.live.entry(row.pointer) else {
+        let Entry::Vacant(entry) = self.live.entry(self.name_of(row)) else {
             return Err(Problem::AlreadyLive(row.pointer.address));
         };
         self.requested = self.requested.checked_add(size).ok_or(Problem::TooManyLiveBytes)?;
         let slot = self.vacant_slots.pop().unwrap_or(next_slot);
-        entry.insert((slot, size));
+        entry.insert(LiveBlock { slot, size, place: row.place });
         self.totals.allocations += 1;
         self.totals.peak_requested = self.totals.peak_requested.max(self.requested);
         self.totals.peak_live_blocks = self.totals.peak_live_blocks.max(self.live.len() as u64);
@@ -349,7 +376,7 @@ impl<'a> Reader<'a> {
         if row.size == Some(0) && self.forget_empty(row.pointer) {
             return Ok(None);
         }
-        let Some((slot, size)) = self.live.remove(&row.pointer) else {
+        let Some(LiveBlock { slot, size, .. }) = self.live.remove(&self.name_of(row)) else {
             let is_harmless = self.forget_empty(row.pointer) || row.pointer.address == 0;
             return if is_harmless { Ok(None) } else { Err(Problem::NotLive(row.pointer.address)) };
         };

@@ -13,13 +13,35 @@ pub(crate) struct Failure {
     pub(crate) place: Place,
 }
 
-/// How the last line ends, if not with a line end.
+/// How the last row ends, if it is not known to be whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum OpenEnd {
     /// In mid-row, so this line was left out.
     Cut(u64),
-    /// In the size of this line's allocation, which may or may not be whole.
-    InSize(u64),
+    /// Without a line end, in this part, which may or may not be whole.
+    In(u64, Part),
+}
+
+/// What a cut may have shortened unnoticed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    Action,
+    Pointer,
+    Size,
+    Device,
+    Row,
+}
+
+impl Part {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Action => "action",
+            Self::Pointer => "pointer",
+            Self::Size => "size",
+            Self::Device => "device",
+            Self::Row => "row",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,6 +55,10 @@ pub(crate) struct Notes {
     failures_left_out: u64,
     /// How many details were passed over, and the line of the first.
     faulty_details: Option<(u64, u64)>,
+    /// The first line that counts although it stops short of the rows before it.
+    short_row: Option<u64>,
+    /// The first line whose `Device` cell is no number.
+    unknown_device: Option<u64>,
 }
 
 impl Notes {
@@ -44,17 +70,29 @@ impl Notes {
         self.faulty_details.get_or_insert((0, line)).0 += 1;
     }
 
+    pub(super) fn add_short_row(&mut self, line: u64) {
+        self.short_row.get_or_insert(line);
+    }
+
+    pub(super) fn add_unknown_device(&mut self, line: u64) {
+        self.unknown_device.get_or_insert(line);
+    }
+
     /// What a user should know before trusting the figures.
     pub(crate) fn remarks(&self) -> Vec<String> {
         let open_end = self.open_end.map(|end| match end {
             OpenEnd::Cut(line) => format!("it ends in the middle of line {line}; the whole rows before that count"),
-            OpenEnd::InSize(line) => {
-                format!("line {line} has no line end; if the file was cut there, so was that size")
+            OpenEnd::In(line, part) => {
+                format!("line {line} has no line end; if the file was cut there, so was that {}", part.name())
             }
         });
         let (others, left_out) = (self.other_lines, self.failures_left_out);
         let remarks = [
             open_end,
+            self.short_row.map(|line| format!("line {line} lacks cells; it counts, but its last value may be cut")),
+            self.unknown_device.map(|line| {
+                format!("the device on line {line} is no number such as 1 or cuda:1; all such rows count as device 0")
+            }),
             self.incomplete.then(|| "its recorder could not finish writing it, so the later rows are missing".into()),
             (others != 0).then(|| format!("lines skipped for being no rows: {others}")),
             (left_out != 0).then(|| {

@@ -18,6 +18,7 @@ pub(super) struct Rows<'a> {
     lines_read: u64,
     ended_in_return: bool,
     lacks_line_end: bool,
+    has_open_quote: bool,
     marked_incomplete: bool,
     other_lines: OtherLines,
     row_start: u64,
@@ -36,6 +37,7 @@ impl<'a> Rows<'a> {
             lines_read: 0,
             ended_in_return: false,
             lacks_line_end: false,
+            has_open_quote: false,
             marked_incomplete: false,
             other_lines,
             row_start: 1,
@@ -56,6 +58,15 @@ impl<'a> Rows<'a> {
         self.lacks_line_end
     }
 
+    /// Whether the current row stops within a quoted cell.
+    pub(super) fn has_open_quote(&self) -> bool {
+        self.has_open_quote
+    }
+
+    pub(super) fn ends_in_quote(&self) -> bool {
+        self.line.ends_with(b"\"\n")
+    }
+
     pub(super) fn is_marked_incomplete(&self) -> bool {
         self.marked_incomplete
     }
@@ -66,6 +77,11 @@ impl<'a> Rows<'a> {
 
     pub(super) fn len(&self) -> usize {
         self.count
+    }
+
+    /// How many cells the current row has up to its last that is not empty.
+    pub(super) fn filled(&self) -> usize {
+        (0..self.count).rposition(|index| !self.cell(index).is_empty()).map_or(0, |last| last + 1)
     }
 
     /// A cell of the current row without the spaces and quotes around it. Cells past the last are empty.
@@ -121,7 +137,7 @@ impl<'a> Rows<'a> {
     /// Splits the current line, and the following ones for as long as a quoted cell goes on.
     fn finish_row(&mut self) -> Result<(), Problem> {
         let (mut length, mut written) = (self.line.len(), 0);
-        self.count = 0;
+        (self.count, self.has_open_quote) = (0, false);
         loop {
             let (result, _, bytes, cells) =
                 self.parser.read_record(&self.line, &mut self.cells[written..], &mut self.ends[self.count..]);
@@ -131,7 +147,9 @@ impl<'a> Rows<'a> {
                 return Ok(());
             }
             // Among a program's other lines, a stray quote must not swallow the rows that follow.
-            if self.skips_other_lines() {
+            let is_cut = self.lacks_line_end && self.lines_read == self.row_start;
+            if self.skips_other_lines() || is_cut {
+                self.has_open_quote = true;
                 self.parser.reset();
                 (self.ends[self.count], self.count) = (written, self.count + 1);
                 return Ok(());

@@ -5,7 +5,6 @@ use flate2::{Compression, write::GzEncoder};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::notes::OpenEnd;
 use super::*;
 
 fn read(input: impl Read) -> Result<(Vec<Step>, Totals), Error> {
@@ -284,7 +283,146 @@ fn a_log_that_is_cut_anywhere_in_its_last_row_keeps_its_whole_rows() {
 #[test]
 fn a_size_at_the_very_end_counts_with_a_remark() {
     let (found, notes) = totals_and_notes("Action,Pointer,Size\nallocate,0xa0,104", OtherLines::Refuse);
-    assert_eq!((found.peak_requested, notes.open_end), (104, Some(OpenEnd::InSize(2))));
+    assert_eq!((found.peak_requested, notes.open_end), (104, Some(OpenEnd::In(2, Part::Size))));
+}
+
+const RMM: &str = "Thread,Time,Action,Pointer,Size,Stream\n7,1,allocate,0xa0,64,0x0\n";
+const PLACED: &str = "Action,Pointer,Size,Place\nallocate,0xa0,64,device:12\n";
+const QUOTED: &str = "\"Action\",\"Pointer\",\"Size\"\n\"allocate\",\"0xa0\",\"64\"\n";
+const POINTER_LAST: &str = "Size,Action,Pointer\n64,allocate,0xa0\n";
+
+fn assert_cut(whole: &str, last: &str, other_lines: OtherLines) {
+    let (found, notes) = totals_and_notes(&[whole, last].concat(), other_lines);
+    assert_eq!((found, notes.open_end), (totals(whole), Some(OpenEnd::Cut(3))), "{last:?}");
+}
+
+#[test]
+fn a_row_that_is_cut_in_a_value_is_left_out_whatever_follows() {
+    for (whole, last) in [
+        (RMM, "7,2,allocate,0xb0,104\n"),
+        (RMM, "7,2,allocate,0xb0,104\r\n\r\n,,\r\n# incomplete: the disk is full\r\n"),
+        (RMM, "7,2,allocate,0xb0,104Killed\n"),
+        (RMM, "7,2,allocate,0xb\n"),
+        (RMM, "7,2,free,0xa\n"),
+        (PLACED, "allocate,0xb0,104,device"),
+        (PLACED, "allocate,0xb0,104,shared"),
+        (QUOTED, "\"allocate\",\"0xb0\",\"40"),
+        (QUOTED, "\"allocate\",\"0xb0\",\""),
+        (POINTER_LAST, "64,free,0xa"),
+    ] {
+        assert_cut(whole, last, OtherLines::Refuse);
+        assert_cut(whole, last, OtherLines::Skip);
+    }
+}
+
+#[test]
+fn a_cut_row_that_runs_into_other_output_is_left_out_on_request() {
+    for (whole, last) in [
+        (RMM, "7,2,allocate,0xb0,104slurmstepd: error: job 5, step 0, cancelled\nsrun: error\n"),
+        (RMM, "7,2,allocate,0xb0,104\nKilled\n"),
+        (PLACED, "allocate,0xb0,104Killed\n"),
+        (PLACED, "allocate,0xb0,104,device:1Killed\n"),
+        (QUOTED, "\"allocate\",\"0xb0\",\"40\nKilled\n"),
+    ] {
+        assert_cut(whole, last, OtherLines::Skip);
+    }
+}
+
+#[test]
+fn a_last_row_that_may_be_whole_counts_and_any_doubt_is_a_remark() {
+    let noted = "Action,Pointer,Size,Note\nallocate,0xa0,64,weights\n";
+    for (whole, last, doubt) in [
+        (PLACED, "allocate,0xb0,8,device:1", "so was that device"),
+        (PLACED, "allocate,0xb0,8\n", "line 3 lacks cells"),
+        (PLACED, "free,0xa0,64", "so was that row"),
+        (POINTER_LAST, "64,free,0xa0", "so was that pointer"),
+        ("Size,Pointer,Action\n64,0xa0,allocate\n", "8,0xb0,allocate", "so was that action"),
+        (noted, "allocate,0xb0,8", "so was that size"),
+        (noted, "free,0xa0,64", ""),
+        (noted, "free,0xa0,", ""),
+        (PLACED, "allocate,0xb0,8,device:0", ""),
+        (PLACED, "allocate,0xb0,8,host", ""),
+        (QUOTED, "\"allocate\",\"0xb0\",\"8\"", ""),
+        (RMM, "7,2,free,0xa0,64\n", ""),
+    ] {
+        let (found, notes) = totals_and_notes(&[whole, last].concat(), OtherLines::Refuse);
+        let remarks = notes.remarks().concat();
+        assert_eq!(found.rows, 2, "{last:?}");
+        assert!(remarks.contains(doubt) && remarks.is_empty() == doubt.is_empty(), "{last:?} gave {remarks:?}");
+    }
+}
+
+#[test]
+fn a_short_row_among_whole_ones_keeps_its_line_and_has_a_remark() {
+    let text = format!("{RMM}7,2,allocate,0xb0,104\n\n7,3,free,0xb0,104,0x0\n");
+
+    let lines: Vec<_> = read(text.as_bytes()).unwrap().0.iter().map(|step| step.line).collect();
+
+    assert_eq!(lines, [2, 3, 5]);
+    assert!(totals_and_notes(&text, OtherLines::Refuse).1.remarks()[0].starts_with("line 3 lacks cells"));
+}
+
+#[test]
+fn a_missing_line_end_excuses_no_fault_in_a_whole_cell() {
+    assert!(refusal(format!("{PLACED}free,0xb0,8,device:1").as_bytes()).contains("not live"));
+}
+
+#[test]
+fn a_stray_quote_does_not_pass_the_rows_after_it_off_as_a_cut() {
+    assert!(refusal(format!("{PLACED}allocate,\"0xb0,8,host\nfree,0xa0,64,host").as_bytes()).contains("not closed"));
+}
+
+#[test]
+fn other_lines_may_use_a_rows_words_but_a_faulty_row_is_still_refused() {
+    let log = |line: &str| format!("{RMM}{line}\n7,3,free,0xa0,64,0x0\n");
+    for line in [
+        "mem,gpu0,free,1024,MiB",
+        "mem,gpu0,free,1024,MiB,of 2048",
+        "mem,gpu0,free,1024",
+        "a,b,realloc,done",
+        "7,2,allocate,0xb0,104Killed",
+    ] {
+        let (found, notes) = totals_and_notes(&log(line), OtherLines::Skip);
+        assert_eq!((found.rows, notes.other_lines, notes.open_end), (2, 1, None), "{line}");
+    }
+    for row in ["7,2,allocate,0xb0,many,0x0", "7,2,realloc,0xb0,8,0x0", "7,2,free,0xb0,8,0x0"] {
+        let text = log(row);
+        let mut reader = Reader::new(text.as_bytes(), OtherLines::Skip).unwrap();
+        assert_eq!(reader.next_step().and_then(|_| reader.next_step()).unwrap_err().line, 3, "{row}");
+    }
+}
+
+#[test]
+fn a_device_column_is_read_under_its_usual_names() {
+    for (columns, cells, place) in [
+        ("Device", "1", "device:1"),
+        ("Device_ID", "2.0", "device:2"),
+        ("GPU", "GPU 3", "device:3"),
+        ("Device,deviceId", "A100,cuda:4", "device:4"),
+        ("Place,Device", "shared,5", "shared:5"),
+        ("Place,Device", "device:6,0", "device:6"),
+    ] {
+        let text = format!("Action,Pointer,Size,{columns}\nallocate,1,8,{cells}\n");
+        assert_eq!(read(text.as_bytes()).unwrap().0[0].place.unwrap().to_string(), place);
+        assert_eq!(totals_and_notes(&text, OtherLines::Refuse).1.remarks(), [""; 0]);
+    }
+    let (found, notes) = totals_and_notes("Action,Pointer,Size,Device\nallocate,1,8,A100\n", OtherLines::Refuse);
+    assert!(found.allocations == 1 && notes.remarks()[0].contains("device on line 2 is no number"));
+}
+
+#[test]
+fn an_address_may_be_live_once_on_each_device() {
+    let both = format!("{PLACED}allocate,0xa0,8,device:1\n");
+    let freed_sizes = |rows: &str| {
+        read([&both, rows].concat().as_bytes()).unwrap().0[2..].iter().map(|step| step.size).collect::<Vec<_>>()
+    };
+
+    assert_eq!(freed_sizes("free,0xa0,,device:1\nfree,0xa0,,device:12\n"), [8, 64]);
+    assert_eq!(freed_sizes("free,0xa0,,device:12\nfree,0xa0,,device:1\n"), [64, 8]);
+    for rows in ["allocate,0xa0,8,device:12\n", "free,0xa0,,device:12\nallocate,0xa0,8,device:1\n"] {
+        assert!(refusal([&both, rows].concat().as_bytes()).contains("still live"));
+    }
+    assert_eq!(totals(&format!("{PLACED}free,0xa0,64,\n")).frees, 1);
 }
 
 #[test]

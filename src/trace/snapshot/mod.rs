@@ -156,7 +156,7 @@ impl History<'_> {
     }
 
     fn pointer(&self, address: u64) -> Pointer {
-        Pointer { space: self.device, address }
+        Pointer { device: Some(self.device), address }
     }
 
     fn place(&self) -> Place {
