@@ -4,6 +4,7 @@
 //! starts, so the passes do not compete for device memory, and verifying and plotting change no figure.
 
 mod arena;
+mod peaks;
 mod plot;
 mod report;
 mod script;
@@ -20,6 +21,7 @@ use ur_context::{Config, Device, ErrorKind};
 use zectx_drivers::DriverName;
 
 use self::arena::{Arena, Blocks};
+use self::peaks::Peaks;
 use self::plot::Plot;
 use self::report::{Compared, Figures, PlaceFigures, Report, Retried};
 use self::script::Script;
@@ -99,6 +101,7 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
         compared: Vec::new(),
         recorded_failures: Vec::new(),
         smallest_device,
+        failed_requests: script.notes.failures.clone(),
         verification: None,
         trace,
     };
@@ -148,20 +151,23 @@ fn measure(
     config: &Config,
 ) -> Result<(Figures, Result<()>)> {
     Arena::run(devices, config, |arena| {
-        let mut time = Duration::ZERO;
+        let (mut time, mut replayed) = (Duration::ZERO, Peaks::default());
         let outcome = script.play(task, |steps| {
-            let start = Instant::now();
-            let outcome = steps.iter().try_for_each(|step| arena.apply(step));
+            let (start, mut done) = (Instant::now(), 0);
+            let outcome = steps.iter().try_for_each(|step| arena.apply(step).map(|()| done += 1));
             time += start.elapsed();
+            steps[..done].iter().for_each(|step| replayed.record(step));
             outcome
         });
         let stats = arena.context().memory_stats();
         let places = script.places().map(|(place, peak_requested)| PlaceFigures {
             place: place.to_string(),
             peak_requested,
+            peak_replayed: replayed.of(script.as_played(place)),
             peak_reserved: stats.of(arena::stand_in_for(arena.context(), script.as_played(place))).peak.reserved as u64,
         });
         let figures = Figures {
+            peak_replayed: replayed.total(),
             peak_reserved: stats.peak_reserved as u64,
             driver_allocations: stats.driver_allocations,
             driver_frees: stats.driver_frees,

@@ -6,7 +6,7 @@ use super::smallest::SmallestDevice;
 use super::verify::Verification;
 use crate::driver::DriverSummary;
 use crate::output::{self, bytes, count};
-use crate::trace::{Place, Totals};
+use crate::trace::{Failure, Place, Totals};
 
 #[derive(Serialize)]
 pub(super) struct Report {
@@ -19,13 +19,16 @@ pub(super) struct Report {
     pub(super) remarks: Vec<String>,
     #[serde(flatten)]
     pub(super) pooled: Figures,
-    /// Why the replay ended early. The figures are then those up to that row.
+    /// Why the replay ended early. Its figures, unlike the trace's totals, are then those up to that row.
     pub(super) error: Option<String>,
     pub(super) unpooled: Option<Figures>,
     pub(super) unpooled_error: Option<String>,
     pub(super) compared: Vec<Compared>,
     pub(super) recorded_failures: Vec<Retried>,
     pub(super) smallest_device: Option<SmallestDevice>,
+    /// All that failed in the recording, also past an `error`.
+    #[serde(skip)]
+    pub(super) failed_requests: Vec<Failure>,
     pub(super) verification: Option<Verification>,
 }
 
@@ -43,6 +46,8 @@ pub(super) struct Compared {
 /// What one pass cost.
 #[derive(Serialize)]
 pub(super) struct Figures {
+    /// The peak of the requested bytes over the rows that this pass got through.
+    pub(super) peak_replayed: u64,
     pub(super) peak_reserved: u64,
     pub(super) driver_allocations: u64,
     pub(super) driver_frees: u64,
@@ -57,6 +62,7 @@ pub(super) struct PlaceFigures {
     /// As the trace names it.
     pub(super) place: String,
     pub(super) peak_requested: u64,
+    pub(super) peak_replayed: u64,
     /// Shared by all recorded places that one device stood in for.
     pub(super) peak_reserved: u64,
 }
@@ -90,6 +96,7 @@ impl Report {
             format!("Driver: {}\n", self.driver),
             self.table() + "\n",
         ];
+        lines.extend(self.error.iter().map(|error| format!("The replay failed, so its figures end there: {error}")));
         for (number, Compared { settings, error, .. }) in (1..).zip(&self.compared) {
             lines.push(format!("Settings {number}: {settings}"));
             lines.extend(error.iter().map(|error| format!("  The replay failed, so its figures end there: {error}")));
@@ -106,6 +113,11 @@ impl Report {
                 format!(", which is {} times the {} without pooling", ratio(smallest.pooled, unpooled), size(unpooled))
             });
             format!("The smallest device has {}{}.", size(smallest.pooled), unpooled.unwrap_or_default())
+        }));
+        let largest_failed = self.failed_requests.iter().map(|failure| failure.size).max();
+        lines.extend(largest_failed.filter(|_| self.smallest_device.is_some()).map(|largest| {
+            let largest = bytes(largest);
+            format!("That leaves out the requests of up to {largest} that failed when recorded, which may need more.")
         }));
         lines.extend(self.verification.map(|Verification { blocks, stamps_checked }| match stamps_checked {
             true => {
@@ -126,16 +138,17 @@ impl Report {
         let mut row = |label: String, cell: &dyn Fn(&Figures) -> String| {
             rows.push([label].into_iter().chain(passes.iter().map(|pass| cell(pass))).collect());
         };
-        let mut peaks = |of: String, requested: u64, reserved: &dyn Fn(&Figures) -> u64| {
-            row(format!("Peak requested{of}"), &|_| bytes(requested));
+        let mut peaks = |of: String, requested: &dyn Fn(&Figures) -> u64, reserved: &dyn Fn(&Figures) -> u64| {
+            row(format!("Peak requested{of}"), &|pass| bytes(requested(pass)));
             row(format!("Peak reserved{of}"), &|pass| bytes(reserved(pass)));
-            row(format!("Reserved / requested{of}"), &|pass| ratio(reserved(pass), requested));
+            row(format!("Reserved / requested{of}"), &|pass| ratio(reserved(pass), requested(pass)));
         };
         if self.pooled.places.len() <= 1 {
-            peaks(String::new(), self.totals.peak_requested, &|pass| pass.peak_reserved);
+            peaks(String::new(), &|pass| pass.peak_replayed, &|pass| pass.peak_reserved);
         } else {
             for (index, place) in self.pooled.places.iter().enumerate() {
-                peaks(format!(", {}", place.place), place.peak_requested, &|pass| pass.places[index].peak_reserved);
+                let of = format!(", {}", place.place);
+                peaks(of, &|pass| pass.places[index].peak_replayed, &|pass| pass.places[index].peak_reserved);
             }
         }
         row("Driver allocations".into(), &|pass| count(pass.driver_allocations));

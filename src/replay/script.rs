@@ -9,6 +9,7 @@ use anyhow::{Context as _, Result};
 use bytemuck::{Pod, Zeroable};
 use tempfile::SpooledTempFile;
 
+use super::peaks::Peaks;
 use crate::output;
 use crate::trace::{Kind, Notes, OtherLines, Place, Reader, Step, Totals};
 
@@ -45,8 +46,8 @@ pub(super) struct Script {
     steps: SpooledTempFile,
     pub(super) totals: Totals,
     pub(super) notes: Notes,
-    /// The bytes that each place has live, and their peak.
-    places: BTreeMap<Place, (u64, u64)>,
+    /// The most bytes that each place has live.
+    places: BTreeMap<Place, u64>,
     /// The recorded devices' numbers, in order.
     devices: Vec<u16>,
     keeps_device_numbers: bool,
@@ -56,15 +57,10 @@ impl Script {
     pub(super) fn read(input: impl Read, other_lines: OtherLines) -> Result<Self> {
         let progress = output::progress("reading", None);
         let mut reader = Reader::new(input, other_lines)?;
-        let (mut places, mut place_of_slot) = (BTreeMap::<Place, (u64, u64)>::new(), Vec::new());
+        let mut peaks = Peaks::default();
         let mut steps = BufWriter::new(SpooledTempFile::new(BYTES_IN_MEMORY));
         while let Some(step) = reader.next_step()? {
-            let slot = step.slot as usize;
-            place_of_slot.resize(place_of_slot.len().max(slot + 1), Place::default());
-            place_of_slot[slot] = step.place.unwrap_or(place_of_slot[slot]);
-            let (live, peak) = places.entry(place_of_slot[slot]).or_default();
-            *live = if step.place.is_some() { *live + step.size } else { *live - step.size };
-            *peak = (*live).max(*peak);
+            peaks.record(&step);
             steps.write_all(bytemuck::bytes_of(&StoredStep::from(step))).context(SPOOL_FAILED)?;
             if reader.totals().rows.is_multiple_of(STEPS_IN_BATCH as u64) {
                 progress.set_position(reader.totals().rows);
@@ -72,6 +68,7 @@ impl Script {
         }
         let steps = steps.into_inner().map_err(|error| error.into_error()).context(SPOOL_FAILED)?;
         let (totals, notes) = (reader.totals().clone(), reader.into_notes());
+        let mut places = peaks.by_place();
         for failure in &notes.failures {
             places.entry(failure.place).or_default();
         }
@@ -84,7 +81,7 @@ impl Script {
 
     /// Each place as it was recorded, and the most bytes that it had live.
     pub(super) fn places(&self) -> impl Iterator<Item = (Place, u64)> {
-        self.places.iter().map(|(&place, &(_, peak))| (place, peak))
+        self.places.iter().map(|(&place, &peak)| (place, peak))
     }
 
     /// How many devices it takes to give each recorded one its own. At least one.

@@ -38,11 +38,23 @@ impl FromStr for Settings {
             }
             Some((name, _)) => Err(format!("{} is no setting; `zectx config` lists them", printable(name))),
         };
-        let words = shlex::split(text).filter(|words| !words.is_empty()).ok_or(FORM)?;
+        let words = shlex::split(text).map(join_values).filter(|words| !words.is_empty()).ok_or(FORM)?;
         let settings =
             Self { text: printable(text.trim()), variables: words.iter().map(variable).collect::<Result<_, _>>()? };
         settings.over(&Config::default()).map(|_| settings).map_err(|error| error.to_string())
     }
+}
+
+/// A word without `=` continues the value before it, as in `ZECTX_BUDGET=32 MB`.
+fn join_values(words: Vec<String>) -> Vec<String> {
+    let mut joined = Vec::<String>::new();
+    for word in words {
+        match joined.last_mut().filter(|_| !word.contains('=')) {
+            Some(before) => *before += &format!(" {word}"),
+            None => joined.push(word),
+        }
+    }
+    joined
 }
 
 impl fmt::Display for Settings {

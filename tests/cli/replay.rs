@@ -123,6 +123,40 @@ fn a_replay_that_runs_out_still_gives_its_json_and_its_plot() {
 }
 
 #[test]
+fn a_replay_that_runs_out_sets_what_it_reserved_against_what_it_got_through() {
+    let run = |arguments: &str| {
+        let mut command = on("soft", arguments);
+        command.args(["--pooled-only", "--compare", "ZECTX_BUDGET=2G"]).env("ZECTX_BUDGET", "1G");
+        with_input(command, format!("{HEADER}allocate,1,600000000\nallocate,2,600000000\n"))
+    };
+
+    let (report, outcome) = (run("replay - --json").json_of_failure(), run("replay -").code(1));
+
+    let passes = [&report, &report["places"][0], &report["compared"][0]];
+    assert_eq!(passes.map(|pass| &pass["peak_replayed"]), [600_000_000, 600_000_000, 1_200_000_000]);
+    assert_eq!(report["peak_requested"], 1_200_000_000);
+    let words = String::from_utf8_lossy(&outcome.get_output().stdout).split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words.contains("Reserved / requested 1.000 1.000") && words.contains("end there: line 3"), "{words}");
+}
+
+#[test]
+fn the_smallest_device_says_that_it_leaves_out_recorded_failures() {
+    let text = |rows: &str| with_input(on("soft", "replay - --smallest-device"), [HEADER, rows].concat()).text();
+    assert!(text("allocate,1,64\nallocate failure,0,10485760\n").contains("leaves out the requests of up to 10"));
+    assert!(!text("allocate,1,64\n").contains("leaves out"));
+}
+
+#[test]
+fn a_compared_value_may_have_a_space_before_its_unit() {
+    let mut command = on("soft", "replay - --json");
+    command.args(["--compare", "ZECTX_BUDGET=32 MB ZECTX_DECAY=off", "--compare", "ZECTX_BUDGET=32 kB"]);
+
+    let report = with_input(command, format!("{HEADER}allocate,1,1000000\n")).json();
+
+    assert!(report["compared"][0]["error"].is_null() && report["compared"][1]["error"].is_string(), "{report}");
+}
+
+#[test]
 fn recorded_failures_are_tried_again_where_they_happened() {
     let mut command = on("soft", "replay - --json");
     command.env("ZECTX_SOFT_CAPACITY", "1G");
@@ -145,7 +179,10 @@ fn each_recorded_memory_has_its_own_device_and_its_own_figures() {
 
     let report = with_input(command, trace).json();
 
-    let peaks = |place, bytes: u64| serde_json::json!({"place": place, "peak_requested": bytes, "peak_reserved": bytes.next_multiple_of(256)});
+    let peaks = |place, bytes: u64| {
+        let reserved = bytes.next_multiple_of(256);
+        serde_json::json!({"place": place, "peak_requested": bytes, "peak_replayed": bytes, "peak_reserved": reserved})
+    };
     let expected = [peaks("device:3", 800_000_000), peaks("device:6", 700_000_000), peaks("host", 500_000_000)];
     assert_eq!((&report["places"], &report["remarks"]), (&serde_json::json!(expected), &serde_json::json!([])));
     assert!(
