@@ -8,6 +8,8 @@ use anyhow::{Result, ensure};
 #[derive(clap::Args)]
 pub(crate) struct Recording {
     /// Record each allocation with its stack, for `explain` and `replay`; {rank} and {pid} are filled in
+    ///
+    /// Each process starts the file afresh. If the command runs several, one after another, put {pid} in the name.
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
 
@@ -16,7 +18,7 @@ pub(crate) struct Recording {
     #[arg(value_parser = ["plain", "stacks", "python"])]
     trace_detail: String,
 
-    /// Record calls, commands and memory, for Perfetto; {rank} and {pid} are filled in
+    /// Record calls, commands and memory, for Perfetto; {rank} and {pid} are filled in, as for --trace
     #[arg(long, value_name = "FILE")]
     timeline: Option<PathBuf>,
 
