@@ -265,6 +265,12 @@ impl Card {
         self.family.needs_flag_for_large_buffers.0
     }
 
+    /// Whether a submission that is refused for lack of memory leaves the engine's state counted as sent, so that the next
+    /// one can lose the device.
+    pub(crate) fn loses_state_with_a_refused_submission(&self) -> bool {
+        self.is_intels
+    }
+
     /// Whether destroying any object that a lost device has used takes half a second or more, to find the loss anew.
     pub(crate) fn destroys_slowly_once_lost(&self) -> bool {
         self.is_intels

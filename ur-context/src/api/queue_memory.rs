@@ -9,7 +9,7 @@ impl Queue {
     ///
     /// On an in-order queue this may be a block that [`free`](Self::free) took while earlier commands still use it. So
     /// the host and other queues may use the block only after waiting for this queue to get here. An out-of-order
-    /// queue takes such a block only instead of failing, and then submits a barrier. Either kind of free may release it.
+    /// queue takes such a block only once it would have failed, and submits a barrier then. Either kind of free may release it.
     /// `align` is a power of two, or 0 for the default.
     ///
     /// # Errors

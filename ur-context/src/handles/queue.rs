@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use super::context::Context;
@@ -50,6 +50,8 @@ struct Shared {
     context: Context,
     id: u64,
     tag: AtomicUsize,
+    /// Whether it is out of order, and has had to take a block that its work still used.
+    has_lent: AtomicBool,
 }
 
 impl Queue {
@@ -61,7 +63,14 @@ impl Queue {
     #[inline]
     pub(crate) fn capturing(context: &Context, lanes: QueueLanes, capture: Option<Box<dyn Any + Send + Sync>>) -> Self {
         let (lanes, context) = (ManuallyDrop::new(lanes), context.clone());
-        let shared = Arc::new(Shared { lanes, capture, context, id: next_id(), tag: AtomicUsize::new(0) });
+        let shared = Arc::new(Shared {
+            lanes,
+            capture,
+            context,
+            id: next_id(),
+            tag: AtomicUsize::new(0),
+            has_lent: AtomicBool::new(false),
+        });
         shared.lanes.owner().set(shared.id, Arc::downgrade(&shared) as Weak<dyn Any + Send + Sync>);
         Self(shared)
     }
@@ -119,7 +128,9 @@ impl Queue {
             .or_else(|| memory.allocate_large(pools, place, size, align));
         let larger = |has_waited: bool| match lanes.is_in_order() {
             true => releases.lend_any(wish, timelines),
-            false => has_waited.then(|| self.lend_behind_barrier(releases, wish))?,
+            // One wait in vain is enough.
+            false => (has_waited || self.0.has_lent.load(Ordering::Relaxed))
+                .then(|| self.lend_behind_barrier(releases, wish))?,
         };
         at_hand.map_or_else(
             || memory.allocate_with(pools, place, size, AllocOptions::new().with_align(align), &larger),
@@ -139,6 +150,7 @@ impl Queue {
                 return None;
             }
         }
+        self.0.has_lent.store(true, Ordering::Relaxed);
         Some(block)
     }
 

@@ -5,6 +5,8 @@ use bytesize::ByteSize;
 use super::exhaustion::trim_everywhere;
 use crate::{Device, Error, ErrorKind, Result};
 
+const ROOM_FOR_A_LANE: usize = 512 << 20;
+
 impl Device {
     /// Makes an attempt, and a second one if the driver ran out of memory that the pools could give back. The caller
     /// holds no lock of a lane or a kernel.
@@ -23,12 +25,25 @@ impl Device {
     #[cold]
     pub(crate) fn make_room_after(&self, error: &Error) -> bool {
         // A pool that fails has done all this itself.
-        let lacks_room = matches!(error, Error::Driver(_)) && error.kind() == ErrorKind::OutOfDeviceMemory;
-        let has_made_room = lacks_room && trim_everywhere(self.platform(), Some(self));
-        if !has_made_room {
+        let Error::Driver(cause) = error else { return false };
+        let has_made_room =
+            error.kind() == ErrorKind::OutOfDeviceMemory && trim_everywhere(self.platform(), Some(self));
+        let is_submission = ["Append", "Execute"].iter().any(|verb| cause.call().contains(verb));
+        let is_worth_it = has_made_room && !(is_submission && self.card().loses_state_with_a_refused_submission());
+        if !is_worth_it {
             self.report(error);
         }
-        has_made_room
+        is_worth_it
+    }
+
+    /// Gives idle memory back if the pools have left little of the device. An engine's first submission takes much.
+    pub(crate) fn make_room_for_a_lane(&self) {
+        let total = self.properties().total_memory as usize;
+        if self.card().loses_state_with_a_refused_submission()
+            && self.reserved() + ROOM_FOR_A_LANE.min(total / 4) > total
+        {
+            trim_everywhere(self.platform(), Some(self));
+        }
     }
 
     fn report(&self, error: &Error) {

@@ -1,5 +1,6 @@
-//! Memory past 4 GiB. The software driver pays only for the pages that are touched.
+//! Memory past 4 GiB, and a device that is full. The software driver pays only for the pages that are touched.
 
+use ur_context::level_zero::sys::ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
 use ur_context::{Arg, Command, Engine, Growth, Launch, Place, Region, Result};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::Card;
@@ -111,4 +112,26 @@ fn idle_host_blocks_do_not_merge_into_more_than_the_driver_grants() -> Result<()
 
     assert!(bed.monitor().allocation_at(block.as_ptr()).unwrap().size >= 3 * GIB);
     Ok(())
+}
+
+#[test]
+fn idle_memory_goes_back_before_a_first_submission_and_a_refused_one_is_not_made_again() {
+    in_each_mode(&[Card::A770, Card::B580], |card, options| {
+        let bed = TestBed::soft(on(card).capacity(GIB as u64)).configure(|config| config.with_decay(None));
+        let (context, queue, target) = (bed.context(), queue(&bed, options)?, on_device(&bed, 8)?);
+        // SAFETY: Nothing uses the block.
+        let leave_idle = |size| unsafe { context.free(on_device(&bed, size)?) };
+
+        leave_idle(900 * MIB)?;
+        // SAFETY: The block has eight bytes, and lasts as long as the context.
+        unsafe { fill(&queue, target, 1, &[]) }?.wait()?;
+        assert!(context.reserved_bytes() < 100 * MIB);
+
+        leave_idle(200 * MIB)?;
+        bed.monitor().fail_call("zeCommandListAppendMemoryFill", 1, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
+        // SAFETY: The block has eight bytes, and lasts as long as the context.
+        unsafe { fill(&queue, target, 2, &[]) }.unwrap_err();
+        assert!(context.reserved_bytes() < 100 * MIB);
+        Ok(())
+    });
 }
