@@ -9,7 +9,7 @@ use ur_sys::*;
 
 use crate::abi::{Argument, Failure, Memory, Object, Out, Result, Tail, check_flags, ensure};
 use crate::context::Context;
-use crate::queue::Queue;
+use crate::queue::{IS_IN_HOST_TASK, Queue};
 use crate::{event, release};
 
 /// A command's place among the others: what it waits for, and how the caller learns of its end.
@@ -278,7 +278,11 @@ pub(crate) fn host_task(
 ) -> Result {
     check_flags(properties.map_or(0, |properties| properties.flags), UR_EXP_HOST_TASK_FLAGS_MASK)?;
     let data = data.expose_provenance();
-    // SAFETY: The caller asked for this function to be called with this data.
-    let run = move || unsafe { task(ptr::with_exposed_provenance_mut(data)) };
+    let run = move || {
+        IS_IN_HOST_TASK.set(true);
+        // SAFETY: The caller asked for this function to be called with this data.
+        unsafe { task(ptr::with_exposed_provenance_mut(data)) };
+        IS_IN_HOST_TASK.set(false);
+    };
     order.conclude(UR_COMMAND_HOST_TASK_EXP, queue.core.host_callback(&order.waits(), run)?)
 }

@@ -1,5 +1,6 @@
 //! Queues.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ptr;
 use std::time::Duration;
@@ -25,9 +26,15 @@ handled!(Queue, ur_queue_handle_t_);
 /// an end here, because the work may await something that the caller does next.
 pub(crate) const LONGEST_RELEASE: Duration = Duration::from_secs(2);
 
+thread_local! {
+    /// Whether this thread runs a host task, which a queue's work may await. It has no destructor.
+    pub(crate) static IS_IN_HOST_TASK: Cell<bool> = const { Cell::new(false) };
+}
+
 impl Drop for Queue {
     fn drop(&mut self) {
-        if self.core.is_empty().is_ok_and(|is_empty| !is_empty) {
+        if !matches!(self.core.is_empty(), Ok(true)) && !IS_IN_HOST_TASK.get() {
+            self.core.set_tag(0);
             // There is nobody to tell of a failure, and the context's end waits in any case.
             drop(self.core.marker(&[]).and_then(|end| end.wait_timeout(LONGEST_RELEASE)));
         }

@@ -71,7 +71,7 @@ impl Queue {
     /// # Errors
     ///
     /// The command is malformed, or the driver refuses it. The queue stays usable, and the command does not run. Only a
-    /// fill that the engine cannot do itself, and a copy that goes through another device, may have been begun:
+    /// fill that the engine cannot do itself, and a copy that takes several steps, may have been begun:
     /// [`finish`](Self::finish) the queue before reusing their memory. A command that follows a host callback, or work
     /// that its device cannot see, reaches the driver later. Its event and `finish` then report a refusal.
     ///
@@ -153,10 +153,7 @@ impl Queue {
         with_event: bool,
     ) -> Result<Option<Event>> {
         // SAFETY: The caller vouches for the memory.
-        unsafe {
-            let outcome = self.lanes_unchecked().submit_copy_on(lane, &Op::Copy { dst, src, size }, with_event);
-            self.complete(Some(outcome), || Command::Copy { dst, src, size }, &[], with_event)
-        }
+        unsafe { self.lanes_unchecked().submit_copy_on(lane, &Op::Copy { dst, src, size }, with_event) }
     }
 
     #[inline(never)]

@@ -91,7 +91,8 @@ impl Lane {
 
     fn wait_unlocked(&self, number: u64, prefers_list: bool) -> Result<()> {
         let mut target = None;
-        self.try_with_stream(|stream, _| stream.wait_target(number, prefers_list).map(|found| target = found))?;
+        let mut find = |stream: &mut Stream| stream.wait_target(number, prefers_list).map(|found| target = found);
+        self.device().with_room(|| self.try_with_stream(|stream, _| find(stream)))?;
         if let Some((last, target)) = &target {
             self.timeline().check_known_loss()?;
             self.watcher().wait_in_driver(self.timeline(), Duration::MAX, |slice| target.wait(slice))?;

@@ -24,16 +24,27 @@ impl Device {
     /// Says whether a call that failed like this is worth another attempt, now that idle memory has gone back.
     #[cold]
     pub(crate) fn make_room_after(&self, error: &Error) -> bool {
-        // A pool that fails has done all this itself.
-        let Error::Driver(cause) = error else { return false };
-        let has_made_room =
-            error.kind() == ErrorKind::OutOfDeviceMemory && trim_everywhere(self.platform(), Some(self));
-        let is_submission = ["Append", "Execute"].iter().any(|verb| cause.call().contains(verb));
-        let is_worth_it = has_made_room && !(is_submission && self.card().loses_state_with_a_refused_submission());
+        let is_submission =
+            matches!(error, Error::Driver(it) if ["Append", "Execute"].iter().any(|verb| it.call().contains(verb)));
+        let is_worth_it =
+            self.trim_for(error) && !(is_submission && self.card().loses_state_with_a_refused_submission());
         if !is_worth_it {
             self.report(error);
         }
         is_worth_it
+    }
+
+    /// For a call that cannot be made again. Later ones get the room.
+    #[cold]
+    pub(crate) fn give_up_after(&self, error: &Error) {
+        self.trim_for(error);
+        self.report(error);
+    }
+
+    /// A pool that fails has given everything back itself.
+    fn trim_for(&self, error: &Error) -> bool {
+        let lacks_room = matches!(error, Error::Driver(_)) && error.kind() == ErrorKind::OutOfDeviceMemory;
+        lacks_room && trim_everywhere(self.platform(), Some(self))
     }
 
     /// Gives idle memory back if the pools have left little of the device. An engine's first submission takes much.

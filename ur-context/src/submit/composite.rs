@@ -137,11 +137,6 @@ impl Composite {
         Ok(Box::new(Self { steps, scratch: Some(Scratch::new(memory, WORD)?) }))
     }
 
-    /// Whether it does no harm to submit it again after some of its steps.
-    pub(super) fn can_be_repeated(&self) -> bool {
-        !matches!(self.steps, Steps::Replay { .. })
-    }
-
     pub(super) fn scratch(&self) -> Option<&Arc<Scratch>> {
         self.scratch.as_ref()
     }

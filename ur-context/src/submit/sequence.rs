@@ -17,7 +17,7 @@ use super::queue_lanes::{OrderLock, QueueLanes};
 use crate::lane::{Lane, Op, Placed, Step, Timing, Waits, Wanted};
 use crate::threads::Job;
 use crate::timeline::{HostTask, SharedStamps, Stamp, Stamps};
-use crate::{Event, Result};
+use crate::{Error, Event, Result};
 
 /// What a caller asks for besides the command.
 #[derive(Clone, Copy, Default)]
@@ -75,11 +75,17 @@ impl QueueLanes {
         let timing = self.start_timing(&request)?;
         let step = Step { op, wanted: wanted(&request, &timing), record_in: None, has_order_lock: false };
         // SAFETY: The caller vouches for the memory.
-        let ended = match unsafe { lane.append_or_hold(&step, &mut Waits::default()) }? {
-            Some(placed) => self.ended(lane, placed),
+        let ended = match unsafe { lane.append_or_hold(&step, &mut Waits::default()) } {
+            Ok(Some(placed)) => Ok(self.ended(lane, placed)),
             // SAFETY: The caller vouches for the memory.
-            None => unsafe { self.carry_out_in_sequence(&Plan::Home(*op), &request, timing, self.position_of(lane)) }?,
+            Ok(None) => unsafe {
+                self.carry_out_in_sequence(&Plan::Home(*op), &request, timing, self.position_of(lane))
+            },
+            Err(error) => Err(error),
         };
+        // SAFETY: The caller vouches for the memory.
+        let again = || unsafe { self.attempt(&Plan::Home(*op), &request) };
+        let ended = ended.or_else(|error| self.retry(error, &request, Some(again)))?;
         Ok(ended.placed.event)
     }
 
@@ -102,11 +108,19 @@ impl QueueLanes {
     unsafe fn carry_out(&self, plan: &Plan<'_>, request: &Request<'_>) -> Result<Ended<'_>> {
         // SAFETY: The caller vouches for the memory.
         let attempt = || unsafe { self.attempt(plan, request) };
-        match plan {
-            Plan::Composite(composite) if !composite.can_be_repeated() => {
-                attempt().inspect_err(|error| _ = self.device().make_room_after(error))
-            }
-            _ => self.device().with_room(attempt),
+        // The first steps of a composite may have been taken.
+        attempt().or_else(|error| self.retry(error, request, (!matches!(plan, Plan::Composite(_))).then_some(attempt)))
+    }
+
+    /// Makes room after a submission that the driver has refused for lack of it, and makes `attempt` if there is one.
+    #[cold]
+    fn retry<T>(&self, error: Error, request: &Request<'_>, attempt: Option<impl FnOnce() -> Result<T>>) -> Result<T> {
+        // The error may then be that of earlier work, which is reported only once.
+        let named = request.waits.iter().map(Event::timeline).chain(request.after.iter().map(Stamp::timeline));
+        let follows_a_failure = named.chain(self.timelines()).any(|timeline| timeline.has_ever_failed());
+        match attempt.filter(|_| !follows_a_failure) {
+            Some(attempt) => self.device().retry_with_room(error, attempt),
+            None => Err(error).inspect_err(|error| self.device().give_up_after(error)),
         }
     }
 
@@ -189,12 +203,13 @@ impl QueueLanes {
     pub(crate) fn submit_host_task(&self, waits: &[Event], task: Job, queue: u64) -> Result<Event> {
         let request = Request { waits, wants_event: true, ..Request::default() };
         let host_task = HostTask::new(self.registry().watcher(), queue)?;
-        let (start, end) = self.device().with_room(|| {
+        let attempt = || {
             let mut sequence = Sequence::begin(self, &request, self.choose(waits), false, self.start_timing(&request)?);
             let start = sequence.start(true)?.placed.event.expect("the start was asked for an event");
             // SAFETY: The step names no memory.
             Ok((start, unsafe { sequence.end_at_home(&Op::Nothing, &[host_task.stamp()]) }?))
-        })?;
+        };
+        let (start, end) = attempt().or_else(|error| self.retry(error, &request, Some(attempt)))?;
         host_task.run_after(start.dependency(), task);
         Ok(end.placed.event.expect("the request wants an event"))
     }

@@ -123,14 +123,12 @@ fn idle_memory_goes_back_before_a_first_submission_and_a_refused_one_is_not_made
         let leave_idle = |size| unsafe { context.free(on_device(&bed, size)?) };
 
         leave_idle(900 * MIB)?;
-        // SAFETY: The block has eight bytes, and lasts as long as the context.
-        unsafe { fill(&queue, target, 1, &[]) }?.wait()?;
+        fill(&queue, target, 1, &[])?.wait()?;
         assert!(context.reserved_bytes() < 100 * MIB);
 
         leave_idle(200 * MIB)?;
         bed.monitor().fail_call("zeCommandListAppendMemoryFill", 1, ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
-        // SAFETY: The block has eight bytes, and lasts as long as the context.
-        unsafe { fill(&queue, target, 2, &[]) }.unwrap_err();
+        fill(&queue, target, 2, &[]).unwrap_err();
         assert!(context.reserved_bytes() < 100 * MIB);
         Ok(())
     });

@@ -8,9 +8,10 @@ use ur_context::{Arg, Buffer, Launch, Place, Result};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::SoftOptions;
 
-use crate::{kernel, modes, queue_on};
+use crate::{is_held_back, kernel, modes, queue_on};
 
 const FILL: &str = "zeCommandListAppendMemoryFill";
+const RUN_LIST: &str = "zeCommandListImmediateAppendCommandListsExp";
 
 #[test]
 fn an_empty_part_of_a_new_buffer_brings_no_zeros_over_the_rest() -> Result<()> {
@@ -44,7 +45,7 @@ fn a_write_during_the_submission_of_a_replay_follows_it() -> Result<()> {
     let mut data = Buffer::<u32>::new(bed.context(), Place::Host, 4)?;
     data.host_view()?;
     let mut graph = first.capture(|queue| queue.fill(&mut data, 1))?;
-    let (hold, stop) = (bed.hold(), bed.monitor().hold_call("zeCommandListImmediateAppendCommandListsExp"));
+    let (hold, stop) = (bed.hold(), bed.monitor().hold_call(RUN_LIST));
 
     thread::scope(|scope| {
         let replaying = scope.spawn(|| graph.replay(&first));
@@ -59,5 +60,36 @@ fn a_write_during_the_submission_of_a_replay_follows_it() -> Result<()> {
     hold.release();
 
     assert_eq!(graph.host_view(&mut data)?, [2; 4]);
+    Ok(())
+}
+
+#[test]
+fn a_replay_forgets_no_use_of_the_bytes_between_its_own() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let (filler, replayer) = (queue_on(&bed, 0, modes()[0])?, queue_on(&bed, 0, modes()[0])?);
+    let mut data = Buffer::<u32>::new(bed.context(), Place::Host, 3)?;
+    filler.fill(&mut data, 0).and_then(|()| filler.finish())?;
+    let hold = bed.monitor().hold_list(bed.monitor().last_used_list().unwrap().handle);
+    let (first, rest) = data.slice_mut(..).split_at(1);
+    let ((middle, last), in_fill) = (rest.split_at(1), bed.monitor().hold_call(FILL));
+
+    thread::scope(|scope| {
+        let filling = scope.spawn(|| filler.fill(middle, 7));
+        in_fill.wait_until_entered();
+        let mut graph = replayer.capture(|queue| queue.fill(first, 1).and_then(|()| queue.fill(last, 3)))?;
+        let (in_replay, replayer) = (bed.monitor().hold_call(RUN_LIST), &replayer);
+        let replaying = scope.spawn(move || graph.replay(replayer));
+        in_replay.wait_until_entered();
+        in_fill.release();
+        let filled = filling.join().unwrap();
+        in_replay.release();
+        replaying.join().unwrap().and(filled)
+    })?;
+    let mut seen = Buffer::<u32>::new(bed.context(), Place::Host, 3)?;
+    let copied = replayer.copy_with_event(&mut seen, &data)?;
+
+    assert!(is_held_back(&bed, &copied)?);
+    hold.release();
+    assert_eq!(seen.host_view()?, [1, 7, 3]);
     Ok(())
 }

@@ -48,6 +48,8 @@ pub(crate) struct BlockUse<'a> {
     pub(crate) touch: Touch,
     /// Whether it writes every byte of the block and reads none, so that the zeros are not needed.
     pub(crate) replaces_all: bool,
+    /// Whether the range only spans what a graph touches, so that others may have borrowed bytes in between.
+    pub(crate) has_gaps: bool,
 }
 
 impl Block {
@@ -269,11 +271,14 @@ impl BlockUse<'_> {
 
     fn record(&self, submitted: &Tracked) {
         let mut uses = self.block.uses.lock();
-        if self.touch == Touch::Write && submitted.outcome.is_ok() {
+        let is_written = self.touch == Touch::Write && submitted.outcome.is_ok();
+        if is_written && !self.has_gaps {
             uses.supersede(&self.range, &submitted.stamps);
-            self.block.is_initialised.store(true, Ordering::Release);
         } else {
             uses.add(&self.range, self.touch, &submitted.stamps);
+        }
+        if is_written {
+            self.block.is_initialised.store(true, Ordering::Release);
         }
     }
 }

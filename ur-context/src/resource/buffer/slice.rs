@@ -77,7 +77,13 @@ impl<'a> Span<'a> {
     }
 
     fn used(self, touch: Touch) -> BlockUse<'a> {
-        BlockUse { block: self.block, range: self.offset..self.offset + self.size, touch, replaces_all: false }
+        BlockUse {
+            block: self.block,
+            range: self.offset..self.offset + self.size,
+            touch,
+            replaces_all: false,
+            has_gaps: false,
+        }
     }
 }
 

@@ -128,12 +128,15 @@ impl GraphBuilder {
         migrating: &[BufferUse<'_>],
         after: &[Node],
     ) -> Result<Node> {
-        let add = |builder: &mut Self| {
-            builder.mend_writer()?;
-            // SAFETY: The caller vouches for the command.
-            unsafe { builder.nodes.add(&NewNode { command, uses, migrating, after }, &mut builder.writer) }
-        };
-        add(self).or_else(|error| self.device().clone().retry_with_room(error, || add(self)))
+        let new = NewNode { command, uses, migrating, after };
+        self.mend_writer()?;
+        // SAFETY: The caller vouches for the command.
+        let add = |builder: &mut Self| unsafe { builder.nodes.add(&new, &mut builder.writer) };
+        add(self).or_else(|error| {
+            let device = self.device().clone();
+            let again = || self.mend_writer().map_err(|_| error.clone()).and_then(|()| add(self));
+            device.retry_with_room(error.clone(), again)
+        })
     }
 
     /// Has `append` put commands of its own on the [native](Self::native) list, after all nodes so far and before all
@@ -168,7 +171,7 @@ impl GraphBuilder {
     fn mend_writer(&mut self) -> Result<()> {
         self.context().scope().check_process()?;
         if self.writer.is_broken() {
-            self.writer = self.nodes.write()?;
+            self.writer = self.device().with_room(|| self.nodes.write())?;
         }
         Ok(())
     }
@@ -180,7 +183,11 @@ impl GraphBuilder {
     /// The driver refuses.
     pub fn finish(mut self) -> Result<Graph> {
         self.mend_writer()?;
-        Ok(Graph::new(self.nodes, self.writer.close()?))
+        let Self { nodes, writer } = self;
+        let recording = writer.close().or_else(|error| {
+            nodes.device().retry_with_room(error.clone(), || nodes.write().map_err(|_| error)?.close())
+        })?;
+        Ok(Graph::new(nodes, recording))
     }
 
     /// The context that it belongs to.

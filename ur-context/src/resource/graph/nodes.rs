@@ -33,6 +33,7 @@ pub(super) struct KeptUse {
     range: Range<usize>,
     touch: Touch,
     replaces_all: bool,
+    has_gaps: bool,
 }
 
 /// A command that is to become a node, and what it touches besides memory that its caller vouches for.
@@ -52,6 +53,7 @@ struct NodeBody {
     /// The last of the nodes that it depends on.
     latest_dependency: Option<usize>,
     is_indirect: bool,
+    has_shared_kernel: bool,
 }
 
 enum SavedCommand {
@@ -66,7 +68,7 @@ pub(super) struct Nodes {
     stale_arguments: usize,
     /// Whether each has its command, and the list has no others.
     can_be_rewritten: bool,
-    /// Whether others have one of their kernels, so that only a caller's update may set its arguments again.
+    /// Whether others have one of their kernels, whose arguments are then set again only after an update.
     has_shared_kernel: bool,
     /// Those of a queue that is never used, which plan the commands.
     lanes: QueueLanes,
@@ -97,11 +99,12 @@ impl NodeBody {
 impl KeptUse {
     fn of(used: &BlockUse<'_>) -> Self {
         let (block, range) = (used.block.share_with_graph(), used.range.clone());
-        Self { block, range, touch: used.touch, replaces_all: used.replaces_all }
+        Self { block, range, touch: used.touch, replaces_all: used.replaces_all, has_gaps: false }
     }
 
     pub(super) fn borrowed(&self) -> BlockUse<'_> {
-        BlockUse { block: &self.block, range: self.range.clone(), touch: self.touch, replaces_all: self.replaces_all }
+        let Self { ref block, ref range, touch, replaces_all, has_gaps } = *self;
+        BlockUse { block, range: range.clone(), touch, replaces_all, has_gaps }
     }
 
     pub(super) fn is_of(&self, block: &Arc<Block>) -> bool {
@@ -177,6 +180,7 @@ impl Nodes {
         body.command.as_ref().ok_or_else(cannot_be_rewritten)?;
         body.latest_dependency = self.bodies[index].latest_dependency;
         self.stale_arguments += self.bodies[index].launch().map_or(0, |launch| launch.argument_count());
+        self.has_shared_kernel |= body.has_shared_kernel;
         self.bodies[index] = body;
         if self.stale_arguments > self.arguments.len() / 2 + self.bodies.len() {
             self.arguments.keep_only(self.bodies.iter_mut().filter_map(NodeBody::launch));
@@ -202,7 +206,7 @@ impl Nodes {
                         unsafe { ready.append(recorder.appender(), Events::NONE) }
                     })?;
                 }
-                self.has_shared_kernel |= ready.is_shared();
+                body.has_shared_kernel = ready.is_shared();
                 ready.save_for_graph(&mut self.arguments).map(SavedCommand::Launch)
             }
             command => {
@@ -243,6 +247,7 @@ impl Nodes {
     #[inline(always)]
     fn push(&mut self, body: NodeBody) -> Node {
         self.can_be_rewritten &= body.command.is_some();
+        self.has_shared_kernel |= body.has_shared_kernel;
         self.bodies.push(body);
         Node { graph: self.id, index: self.bodies.len() - 1 }
     }
@@ -279,6 +284,7 @@ impl Nodes {
                     }
                     Entry::Occupied(entry) => {
                         let all = &mut merged[*entry.get()];
+                        all.has_gaps |= all.range != used.range;
                         all.range = all.range.start.min(used.range.start)..all.range.end.max(used.range.end);
                         all.touch = if used.touch == Touch::Write { Touch::Write } else { all.touch };
                         all.replaces_all &= *entry.get() < earlier;

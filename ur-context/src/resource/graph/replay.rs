@@ -137,7 +137,8 @@ impl Graph {
     }
 
     /// Gives a node another command, such as its launch with other arguments, sizes or kernel. Its dependencies stay.
-    /// Replays so far are not changed or waited for, and the next one records the graph again.
+    /// Replays so far are not changed or waited for, and the next one records the graph again. That sets its kernels'
+    /// arguments, also for anyone who has their native handles.
     ///
     /// # Errors
     ///

@@ -128,7 +128,7 @@ impl Arguments {
             let outcome = unsafe { self.set_and_save(kernel, count, &given) };
             // Also after a failure, or what it has saved would pass for current when later launches have changed it.
             if self.launches_left_to_save == Some(0) {
-                self.saved.fill(None);
+                self.forget();
             }
             return outcome;
         }
@@ -183,6 +183,11 @@ impl Arguments {
             }
             _ => error.with_note(&format!("in a launch of kernel {name:?}")),
         }
+    }
+
+    /// Leaves them all to the driver.
+    pub(super) fn forget(&mut self) {
+        self.saved.fill(None);
     }
 
     pub(super) fn save_from_now_on(&mut self) {

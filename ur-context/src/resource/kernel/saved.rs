@@ -73,7 +73,12 @@ impl SavedLaunch {
     pub(crate) unsafe fn append(&self, store: &ArgumentStore, list: Appender, events: Events<'_>) -> Result<()> {
         let mut state = self.state.lock();
         let groups = state.set_up(&self.shape, self.hints)?;
+        let is_shared = state.is_shared();
         let (arguments, kernel) = state.arguments();
+        if is_shared {
+            // Others may set them next, so a later launch must not put ours back.
+            arguments.forget();
+        }
         // SAFETY: The caller vouches for the list, and the launch that was saved for the arguments.
         unsafe {
             arguments.displace(kernel, &store.0[self.arguments.clone()])?;

@@ -152,7 +152,10 @@ impl MigratingBuffer {
         let queue = Queue::new(self.context(), device, &QueueOptions::default())?;
         let all = self.using(0..self.size(), Access::Modify)?;
         // No command stands for the use, since even a marker would wait for the other work of its engine.
-        queue.with_migrations(&[all], &[], |stamps| Tracked { outcome: Ok(None), stamps })?.stamps.wait()?;
+        let migrations = queue.with_migrations(&[all], &[], |stamps| Tracked { outcome: Ok(None), stamps })?.stamps;
+        for stamp in migrations.iter() {
+            stamp.wait_for_device().and_then(|()| stamp.timeline().report_news(stamp.number()))?;
+        }
         self.address_on(device)
     }
 
