@@ -138,11 +138,11 @@ pub(crate) fn release_host(context: &Object<Context>, Memory(start): Memory) -> 
 }
 
 /// Only a hint that copies will follow. They work on any host memory, so a driver that cannot take it is no error.
-pub(crate) fn import_host(context: &Object<Context>, start: Memory, size: usize) -> Result {
-    let declined =
-        [UR_RESULT_ERROR_UNSUPPORTED_FEATURE, UR_RESULT_ERROR_INVALID_VALUE, UR_RESULT_ERROR_INVALID_MEM_OBJECT];
-    register_host(context, start, size, None)
-        .or_else(|why| if declined.contains(&why.code()) { Ok(()) } else { Err(why) })
+pub(crate) fn import_host(context: &Object<Context>, Memory(start): Memory, size: usize) -> Result {
+    // SAFETY: The caller's contract: the memory stays valid until it is released.
+    let imported = unsafe { context.core.import_host_for_copies(start, size) };
+    guards(context)?.imports.extend(imported.ok().map(|imported| (start.addr(), imported)));
+    Ok(())
 }
 
 pub(crate) fn release_imported_host(context: &Object<Context>, Memory(start): Memory) -> Result {

@@ -50,10 +50,6 @@ impl Failure {
         Self::new(UR_RESULT_ERROR_ADAPTER_SPECIFIC, format!("a bug in zectx: {}", text.unwrap_or("a panic")))
     }
 
-    pub(crate) fn code(&self) -> ur_result_t {
-        self.0.code
-    }
-
     pub(crate) fn message(&self) -> &str {
         &self.0.message
     }

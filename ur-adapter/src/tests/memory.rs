@@ -278,3 +278,18 @@ fn physical_memory_can_be_made_for_other_processes_and_only_then_is_exported() {
     assert_eq!([open(b"short"), open(&[0; 56]), open(&forged)], [UR_RESULT_ERROR_INVALID_VALUE; 3]);
     [shareable, private].into_iter().for_each(|memory| ok!(PhysicalMem.pfnRelease(memory)));
 }
+
+#[test]
+fn read_only_pages_can_be_prepared_for_copies() {
+    #[repr(align(4096))]
+    struct Pages([u8; 8192]);
+    static WEIGHTS: Pages = Pages([7; 8192]);
+    let bed = Bed::anywhere();
+    let (queue, block, start) = (bed.queue(), bed.device_block(8192), WEIGHTS.0.as_ptr().cast_mut().cast());
+
+    ok!(USMExp.pfnImportExp(bed.context, start, 8192));
+    ok!(Enqueue.pfnUSMMemcpy(queue, true, block, start, 8192, 0, null(), null_mut()));
+    ok!(USMExp.pfnReleaseExp(bed.context, start));
+
+    assert_eq!(read::<u8>(queue, block, 8192), WEIGHTS.0);
+}

@@ -107,7 +107,7 @@ impl LaneRegistry {
 
     pub(crate) fn open(&self, spec: LaneSpec<'_>) -> Result<Arc<Lane>> {
         self.close_orphans(ORPHANS_PER_LANE);
-        spec.device.make_room_for_a_lane();
+        spec.device.make_room_for_a_first_use();
         let (device, descriptor) = (spec.device.native(), self.descriptor(spec));
         let lists = match spec.kind {
             ListKind::Immediate => self.immediate(self.lists.immediate(device, &descriptor)?),

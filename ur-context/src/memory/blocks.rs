@@ -87,11 +87,15 @@ impl Memory {
             self.has_had_oversized.store(true, Relaxed);
         }
         let pool = pools.pool(self, place)?;
-        let failure = match self.recorder.is_none().then(|| self.allocate_in(pool, size, options)) {
-            Some(Ok(block)) => return Ok(block),
-            attempt => attempt.and_then(Result::err),
+        let reserved = self.reserved();
+        let block = match self.recorder.is_none().then(|| self.allocate_in(pool, size, options)) {
+            Some(Ok(block)) => block,
+            attempt => self.allocate_with_care(pool, place, size, options, attempt.and_then(Result::err), lend)?,
         };
-        self.allocate_with_care(pool, place, size, options, failure, lend)
+        if self.reserved() != reserved {
+            self.note_growth_on(place.device());
+        }
+        Ok(block)
     }
 
     /// Asking the driver what has finished costs far less than asking it for memory.
@@ -159,7 +163,11 @@ impl Memory {
             // SAFETY: The caller gives the block up.
             match unsafe { self.heap.free(block) } {
                 Err(usm_pools::Error::Revived(_)) => {}
-                result => return result.map(|()| None).map_err(translate),
+                Ok(()) => {
+                    self.leave_room_after_free();
+                    return Ok(None);
+                }
+                Err(error) => return Err(translate(error)),
             }
         }
         // SAFETY: The caller gives the block up, and the heap has not taken it.

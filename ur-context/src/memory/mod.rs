@@ -81,6 +81,8 @@ pub(crate) struct Memory {
     residency: Arc<Residency>,
     outside: Arc<OutsideRanges>,
     has_had_oversized: AtomicBool,
+    /// Whether one of its devices was, when the pools last grew or a block was freed.
+    is_nearly_full: AtomicBool,
     /// Whether any block has an export that ends with its free.
     pub(crate) has_loans: AtomicBool,
     /// Whether the device in each slot reaches all memory of the context.
@@ -125,6 +127,7 @@ impl Memory {
             residency: Arc::new(Residency::new(&scope)),
             outside: Arc::new(OutsideRanges::new()),
             has_had_oversized: AtomicBool::new(false),
+            is_nearly_full: AtomicBool::new(false),
             has_loans: AtomicBool::new(false),
             reaches_all: Answer::table(scope.platform().slots()),
             this: this.clone(),

@@ -9,6 +9,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use level_zero::sys::ZE_RESULT_ERROR_INVALID_ARGUMENT;
 use process_sync::Mutex;
 use smallvec::SmallVec;
 
@@ -180,7 +181,11 @@ impl Entry {
         while let Some(index) = self.resident.iter().position(|device| !wanted.contains(device)) {
             // SAFETY: An entry's memory is live. Either it is new to this device, or the caller of
             // `disable_peer_access` has promised that the device is done with it.
-            unsafe { native.evict(self.resident[index].native(), self.base.0, self.size) }?;
+            let evicted = unsafe { native.evict(self.resident[index].native(), self.base.0, self.size) };
+            // Intel's driver does not find another card's memory, which then stays resident until it is freed.
+            evicted.or_else(
+                |error| if error.result() == ZE_RESULT_ERROR_INVALID_ARGUMENT { Ok(()) } else { Err(error) },
+            )?;
             self.resident.remove(index);
         }
         for device in wanted {

@@ -1,11 +1,15 @@
-//! Room for what the driver allocates by itself: for lists, events, fill patterns and kernels.
+//! Room for what the driver allocates by itself: for lists, events, fill patterns and kernels, and shared blocks that
+//! it moves to the device.
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytesize::ByteSize;
 
+use super::Memory;
 use super::exhaustion::trim_everywhere;
 use crate::{Device, Error, ErrorKind, Result};
 
-const ROOM_FOR_A_LANE: usize = 512 << 20;
+const DRIVERS_ROOM: usize = 512 << 20;
 
 impl Device {
     /// Makes an attempt, and a second one if the driver ran out of memory that the pools could give back. The caller
@@ -47,14 +51,17 @@ impl Device {
         lacks_room && trim_everywhere(self.platform(), Some(self))
     }
 
-    /// Gives idle memory back if the pools have left little of the device. An engine's first submission takes much.
-    pub(crate) fn make_room_for_a_lane(&self) {
-        let total = self.properties().total_memory as usize;
-        if self.card().loses_state_with_a_refused_submission()
-            && self.reserved() + ROOM_FOR_A_LANE.min(total / 4) > total
-        {
+    /// Gives idle memory back if the device is nearly full. The first submission of a lane or a kernel may take much.
+    pub(crate) fn make_room_for_a_first_use(&self) {
+        if self.is_nearly_full() {
             trim_everywhere(self.platform(), Some(self));
         }
+    }
+
+    /// Whether the process has left little to a driver that must not run out.
+    fn is_nearly_full(&self) -> bool {
+        let total = self.properties().total_memory as usize;
+        self.card().loses_state_with_a_refused_submission() && self.reserved() + DRIVERS_ROOM.min(total / 4) > total
     }
 
     fn report(&self, error: &Error) {
@@ -66,6 +73,40 @@ impl Device {
                 self.slot(),
                 self.name()
             );
+        }
+    }
+}
+
+impl Memory {
+    /// Follows an allocation that may have made a pool grow.
+    pub(super) fn note_growth_on(&self, device: Option<&Device>) {
+        if device.is_some_and(Device::is_nearly_full) {
+            self.is_nearly_full.store(true, Relaxed);
+            self.leave_room();
+        }
+    }
+
+    /// Follows a free into a pool. The caller holds no lock of a lane or a kernel.
+    #[inline(always)]
+    pub(super) fn leave_room_after_free(&self) {
+        if self.is_nearly_full.load(Relaxed) {
+            self.leave_room();
+        }
+    }
+
+    /// Gives back the idle memory of a nearly full device, if that is most of it, or more is reserved than it has. A
+    /// job that fills the device at each step thus keeps its pools.
+    #[cold]
+    fn leave_room(&self) {
+        self.is_nearly_full.store(false, Relaxed);
+        for device in self.scope.whole_devices().filter(Device::is_nearly_full) {
+            let pools = self.pools_on_card(self.scope.platform(), Some(&device));
+            let idle: usize = pools.iter().map(|pool| self.heap.returnable_bytes(pool)).sum();
+            let total = device.properties().total_memory as usize;
+            if idle > total / 4 * 3 || device.reserved() > total {
+                trim_everywhere(self.scope.platform(), Some(&device));
+            }
+            self.is_nearly_full.fetch_or(device.is_nearly_full(), Relaxed);
         }
     }
 }

@@ -60,5 +60,6 @@ impl Memory {
     pub(crate) fn release(&self, block: Waiting) {
         // SAFETY: Its user gave it up in `defer_free`, and the device is done with it.
         unsafe { self.heap.release(block) };
+        self.leave_room_after_free();
     }
 }

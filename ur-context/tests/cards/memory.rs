@@ -177,3 +177,15 @@ fn the_address_of_a_buffer_that_is_in_place_is_had_beside_unfinished_work() {
     filled.wait().unwrap();
     assert_eq!(again, first);
 }
+
+#[test]
+fn any_number_of_the_smallest_pages_can_be_reserved() {
+    let bed = TestBed::controlled();
+    let (context, size) = (bed.context(), 3 * MIB + bed.context().page_size(bed.device(), 1).unwrap());
+
+    let start = context.reserve_virtual(ptr::null(), size).unwrap().as_ptr();
+
+    // SAFETY: Nothing is mapped there.
+    let [first, second] = [(); 2].map(|()| unsafe { context.free_virtual(start, size) });
+    assert!(first.is_ok() && second.is_err());
+}

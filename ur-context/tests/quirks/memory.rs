@@ -133,3 +133,31 @@ fn idle_memory_goes_back_before_a_first_submission_and_a_refused_one_is_not_made
         Ok(())
     });
 }
+
+#[test]
+fn a_nearly_full_device_keeps_its_pools_only_while_much_of_it_is_in_use() -> Result<()> {
+    let bed = TestBed::soft(on(Card::B580).capacity(GIB as u64)).configure(|config| config.with_decay(None));
+    let (context, blocks) = (bed.context(), (0..120).map(|_| on_device(&bed, 8 * MIB)).collect::<Result<Vec<_>>>()?);
+    // SAFETY: Nothing uses the blocks, and each is freed once.
+    let free = |blocks: &[*mut u8]| blocks.iter().try_for_each(|&block| unsafe { context.free(block) });
+
+    free(&blocks[..60])?;
+    assert!(context.reserved_bytes() >= 960 * MIB);
+
+    free(&blocks[60..])?;
+    assert!(context.reserved_bytes() < 256 * MIB);
+    Ok(())
+}
+
+#[test]
+fn idle_memory_makes_way_for_a_shared_block_that_the_device_could_not_take_beside_it() -> Result<()> {
+    let options = on(Card::B580).capacity(GIB as u64).overcommit(true);
+    let bed = TestBed::soft(options).configure(|config| config.with_decay(None));
+    // SAFETY: Nothing uses the block.
+    unsafe { bed.context().free(on_device(&bed, 700 * MIB)?) }?;
+
+    bed.context().allocate(Place::Shared(bed.device()), 400 * MIB, 0)?;
+
+    assert_eq!(bed.context().reserved_bytes(), 400 * MIB);
+    Ok(())
+}

@@ -162,3 +162,15 @@ fn a_card_and_its_tiles_copy_each_others_memory() {
         assert!(family.iter().all(|reader| holds(bed.context(), reader, block.start, KIB, byte)));
     }
 }
+
+#[test]
+fn access_ends_although_the_driver_does_not_find_the_memory_to_evict() {
+    let (bed, [owner, accessor, _]) = linked_pair();
+    let _block = Block::new(bed.context(), Place::Device(&owner), KIB);
+    assert!(accessor.enable_peer_access(&owner).unwrap());
+    bed.monitor().fail_call("zeContextEvictMemory", 1, level_zero::sys::ZE_RESULT_ERROR_INVALID_ARGUMENT);
+
+    assert!(disable(&accessor, &owner).unwrap());
+
+    assert!(accessor.enable_peer_access(&owner).unwrap());
+}

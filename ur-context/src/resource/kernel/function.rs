@@ -50,6 +50,7 @@ impl Kernel {
     /// The module has no such kernel, or is not linked yet.
     pub fn new(module: &Module, name: &str) -> Result<Self> {
         let (native, c_name) = (module.live()?, c_string("kernel name", name)?);
+        module.device().make_room_for_a_first_use();
         let make = || level_zero::Kernel::new(native, &c_name).map_err(|error| explain(error, module, name).into());
         Ok(Self::wrap(module, module.device().with_room(make)?, false))
     }

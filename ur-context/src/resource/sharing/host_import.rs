@@ -36,6 +36,27 @@ impl Context {
     /// The memory is writable, outlives the result, and is not imported into another context. No unfinished command
     /// uses it when the result is dropped.
     pub unsafe fn import_host(&self, start: *mut u8, size: usize) -> Result<ImportedHost> {
+        let is_reused = self.devices().iter().any(|device| device.card().reuses_imported_memory());
+        // SAFETY: The caller's promise is the same.
+        unsafe { self.import(start, size, is_reused) }
+    }
+
+    /// As [`import_host`](Self::import_host), for memory that only copies use. Under Intel's driver, all of the
+    /// context's devices can then copy it, and on some cards it may be read-only.
+    ///
+    /// # Errors
+    ///
+    /// As [`import_host`](Self::import_host).
+    ///
+    /// # Safety
+    ///
+    /// As [`import_host`](Self::import_host), but the memory need only be readable.
+    pub unsafe fn import_host_for_copies(&self, start: *mut u8, size: usize) -> Result<ImportedHost> {
+        // SAFETY: The caller's promise is the same, and a driver refuses memory that it cannot pin.
+        unsafe { self.import(start, size, true) }
+    }
+
+    unsafe fn import(&self, start: *mut u8, size: usize, prefers_pinning: bool) -> Result<ImportedHost> {
         let (address, outside) = (start.addr(), self.memory().outside());
         let Importing(importing) = self.attachments()?.get(|| Importing(Mutex::new(ranks::SHARING, ())));
         let start = NonNull::new(start).ok_or(Error::InvalidPointer { address, reason: "is null" })?;
@@ -50,9 +71,8 @@ impl Context {
         if pooled || outside.overlaps(address, size) {
             return Err(Error::InvalidPointer { address, reason: "overlaps memory that this context already has" });
         }
-        let is_reused = self.devices().iter().any(|device| device.card().reuses_imported_memory());
         // SAFETY: The caller vouches for the memory, and it overlaps no other import.
-        let import = unsafe { import(self.native(), start, size, is_reused) }?;
+        let import = unsafe { import(self.native(), start, size, prefers_pinning) }?;
         Ok(ImportedHost { import, _listed: outside.list(start, size, None), _context: self.clone() })
     }
 }

@@ -27,20 +27,27 @@ struct AddressSpace {
 }
 
 impl Context {
-    /// Reserves `size` bytes of addresses, a multiple of [`page_size`](Self::page_size), from `hint` if that is free
+    /// Reserves `size` bytes of addresses, a multiple of the least [`page_size`](Self::page_size), from `hint` if that is free
     /// and not null. They take no memory, and are inaccessible until they are mapped.
     ///
     /// # Errors
     ///
     /// The size is not whole pages, or the driver refuses.
     pub fn reserve_virtual(&self, hint: *const u8, size: usize) -> Result<NonNull<u8>> {
-        if !size.is_multiple_of(self.page_size(&self.devices()[0], size)?) {
-            return Err(Error::InvalidSize { size, reason: "it is not a multiple of the page size" });
-        }
-        let range = Arc::new(VirtualRange::reserve(self.native(), hint, size)?);
+        let range = Arc::new(VirtualRange::reserve(self.native(), hint, self.size_to_reserve(size)?)?);
         let base = range.base();
         self.address_space()?.reservations.insert(base.addr().get(), range);
         Ok(base)
+    }
+
+    /// Callers ask for the granularity once, although the driver's grows with the size.
+    fn size_to_reserve(&self, size: usize) -> Result<usize> {
+        let device = &self.devices()[0];
+        let rounded = size.checked_next_multiple_of(self.page_size(device, size)?);
+        let is_whole_pages = size.is_multiple_of(self.page_size(device, 1)?);
+        rounded
+            .filter(|_| is_whole_pages)
+            .ok_or(Error::InvalidSize { size, reason: "it is not a multiple of the page size" })
     }
 
     /// Gives up a whole reservation, and unmaps what is still mapped in it.
@@ -53,6 +60,7 @@ impl Context {
     ///
     /// No unfinished command uses the addresses, and no later one will.
     pub unsafe fn free_virtual(&self, start: *const u8, size: usize) -> Result<()> {
+        let size = self.size_to_reserve(size).unwrap_or(size);
         let mut space = self.address_space()?;
         let (reservation, addresses) = space.locate(start, size)?;
         if reservation.size() != size {
@@ -89,6 +97,8 @@ impl Context {
         if [start.addr(), size, offset].iter().any(|number| !number.is_multiple_of(page)) {
             return Err(Error::invalid("mapping", format!("its address, size and offset must be multiples of {page}")));
         }
+        // Intel's driver takes the memory only now, and refuses a second attempt.
+        memory.device().make_room_for_a_first_use();
         let mut space = self.address_space()?;
         let (reservation, addresses) = space.locate(start, size)?;
         if space.mapping_across(addresses.start) || space.mappings.range(addresses.clone()).next().is_some() {
