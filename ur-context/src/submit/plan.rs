@@ -60,10 +60,15 @@ impl QueueLanes {
         Ok(if is_empty { Plan::NOTHING } else { Plan::Home(Op::Launch(launch)) })
     }
 
+    #[inline]
+    pub(super) fn runs_at_home(&self, recording: &Recording) -> bool {
+        self.kind() == ListKind::Immediate && self.engine().ordinal == recording.engine().ordinal
+    }
+
     /// The recording is of the queue's device.
     #[inline]
     pub(crate) fn plan_replay<'a>(&self, recording: &'a Arc<Recording>) -> Plan<'a> {
-        if self.kind() == ListKind::Immediate && self.engine().ordinal == recording.engine().ordinal {
+        if self.runs_at_home(recording) {
             Plan::Home(Op::Launch(recording))
         } else {
             Plan::Composite(Composite::replay(recording, Runner::Immediate(recording.engine())))

@@ -3,11 +3,15 @@
 //! Each gives `None`, having submitted nothing, if the command is any other or the lane's shortcut is closed. The caller
 //! vouches for the command, and then submits it the general way, which also says what is wrong with a malformed one.
 
+use std::sync::Arc;
+
 use level_zero::Events;
 
 use super::plan::{is_range, native_pattern};
 use super::queue_lanes::QueueLanes;
+use super::recording::Recording;
 use crate::lane::{Lane, Launcher};
+use crate::timeline::Stamps;
 use crate::{Event, Result};
 
 type Outcome = Option<Result<Option<Event>>>;
@@ -19,6 +23,17 @@ impl QueueLanes {
             // SAFETY: The lane keeps the list's contract, and the caller vouches for the launch.
             let append = |list, events: Events<'_>| unsafe { launch.append(list, events) };
             self.engine().computes.then(|| lane.try_shortcut(with_event, append))?
+        })
+    }
+
+    /// The recording is of the queue's device, and its last run has finished. `runs` gets the stamp of this one.
+    #[inline(always)]
+    pub(crate) unsafe fn try_replay(&self, recording: &Arc<Recording>, with_event: bool, runs: &mut Stamps) -> Outcome {
+        self.on_own_lane(&[], |lane| {
+            // SAFETY: The lane keeps the list's contract, and the caller vouches for the recording.
+            let append = |list, events: Events<'_>| unsafe { recording.append(list, events) };
+            let appended = self.runs_at_home(recording).then(|| lane.try_shortcut(with_event, append))??;
+            Some(appended.inspect(|&(number, _)| runs.add(lane.timeline(), number)))
         })
     }
 

@@ -106,6 +106,32 @@ impl Graph {
         if queue.context() != self.context() || queue.device().slot() != self.device().slot() {
             return Err(Error::invalid("queue", "it is of another device or context than the graph"));
         }
+        match waits.is_empty().then(|| self.try_shortcut(queue, wants_event)).flatten() {
+            Some(Ok(event)) => Ok(event),
+            Some(Err(error)) if !self.device().make_room_after(&error) => Err(error),
+            _ => self.submit_after_uses(queue, waits, wants_event),
+        }
+    }
+
+    /// Gives `None`, having submitted nothing, unless the replay follows nothing and is one append to its queue's lane.
+    #[inline(always)]
+    fn try_shortcut(&mut self, queue: &Queue, wants_event: bool) -> Option<Result<Option<Event>>> {
+        let summary = self.summary.as_ref().filter(|it| it.uses.is_empty() && it.migrating.is_empty())?;
+        let is_plain = indirect_launches(queue.context(), summary.is_indirect).is_none() && self.latest.are_settled();
+        let has_surplus = self.lists.len() > MOST_IN_FLIGHT;
+        let list = self.lists.front_mut().filter(|list| is_plain && !has_surplus && list.run.are_settled())?;
+        // SAFETY: The list is idle, and is kept until this run has ended. Whoever added a node vouched for it.
+        let outcome = unsafe { queue.lanes_unchecked().try_replay(&list.recording, wants_event, &mut list.run) }?;
+        if let Ok(event) = &outcome {
+            self.latest.merge(&list.run);
+            list.event.clone_from(event);
+            self.lists.rotate_left(1);
+        }
+        Some(outcome)
+    }
+
+    #[inline(never)]
+    fn submit_after_uses(&mut self, queue: &Queue, waits: &[Event], wants_event: bool) -> Result<Option<Event>> {
         let nodes = &self.nodes;
         let summary = &*self.summary.get_or_insert_with(|| Summary {
             uses: nodes.merged_uses(),
