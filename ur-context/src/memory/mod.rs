@@ -81,8 +81,8 @@ pub(crate) struct Memory {
     residency: Arc<Residency>,
     outside: Arc<OutsideRanges>,
     has_had_oversized: AtomicBool,
-    /// Whether one of its devices was, when the pools last grew or a block was freed.
-    is_nearly_full: AtomicBool,
+    /// The frees and growths until it next sees whether to leave the driver room. 0 while no device is nearly full.
+    calls_until_a_look: AtomicUsize,
     /// Whether any block has an export that ends with its free.
     pub(crate) has_loans: AtomicBool,
     /// Whether the device in each slot reaches all memory of the context.
@@ -127,7 +127,7 @@ impl Memory {
             residency: Arc::new(Residency::new(&scope)),
             outside: Arc::new(OutsideRanges::new()),
             has_had_oversized: AtomicBool::new(false),
-            is_nearly_full: AtomicBool::new(false),
+            calls_until_a_look: AtomicUsize::new(0),
             has_loans: AtomicBool::new(false),
             reaches_all: Answer::table(scope.platform().slots()),
             this: this.clone(),

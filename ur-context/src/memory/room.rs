@@ -10,6 +10,7 @@ use super::exhaustion::trim_everywhere;
 use crate::{Device, Error, ErrorKind, Result};
 
 const DRIVERS_ROOM: usize = 512 << 20;
+const ALLOCATIONS_LOOKED_AT_PER_CALL: usize = 16;
 
 impl Device {
     /// Makes an attempt, and a second one if the driver ran out of memory that the pools could give back. The caller
@@ -78,35 +79,45 @@ impl Device {
 }
 
 impl Memory {
-    /// Follows an allocation that may have made a pool grow.
+    /// Follows an allocation that has made a pool grow.
     pub(super) fn note_growth_on(&self, device: Option<&Device>) {
         if device.is_some_and(Device::is_nearly_full) {
-            self.is_nearly_full.store(true, Relaxed);
-            self.leave_room();
+            self.count_towards_a_look(self.calls_until_a_look.load(Relaxed));
         }
     }
 
     /// Follows a free into a pool. The caller holds no lock of a lane or a kernel.
     #[inline(always)]
     pub(super) fn leave_room_after_free(&self) {
-        if self.is_nearly_full.load(Relaxed) {
-            self.leave_room();
+        let calls = self.calls_until_a_look.load(Relaxed);
+        if calls != 0 {
+            self.count_towards_a_look(calls);
         }
     }
 
-    /// Gives back the idle memory of a nearly full device, if that is most of it, or more is reserved than it has. A
-    /// job that fills the device at each step thus keeps its pools.
+    /// Threads that race here only put a look off.
     #[cold]
-    fn leave_room(&self) {
-        self.is_nearly_full.store(false, Relaxed);
+    fn count_towards_a_look(&self, calls: usize) {
+        let calls = match calls {
+            2.. => calls - 1,
+            // A look takes time for each driver allocation.
+            _ if self.leave_room() => 1 + self.allocations_held.load(Relaxed) / ALLOCATIONS_LOOKED_AT_PER_CALL,
+            _ => 0,
+        };
+        self.calls_until_a_look.store(calls, Relaxed);
+    }
+
+    /// Gives back the idle memory of a nearly full device, if that is most of it, or is all that keeps the rest from
+    /// fitting. A job that fills the device at each step thus keeps its pools. Says whether any is still nearly full.
+    fn leave_room(&self) -> bool {
         for device in self.scope.whole_devices().filter(Device::is_nearly_full) {
             let pools = self.pools_on_card(self.scope.platform(), Some(&device));
             let idle: usize = pools.iter().map(|pool| self.heap.returnable_bytes(pool)).sum();
             let total = device.properties().total_memory as usize;
-            if idle > total / 4 * 3 || device.reserved() > total {
+            if idle > total / 4 * 3 || (1..=idle).contains(&device.reserved().saturating_sub(total)) {
                 trim_everywhere(self.scope.platform(), Some(&device));
             }
-            self.is_nearly_full.fetch_or(device.is_nearly_full(), Relaxed);
         }
+        self.scope.whole_devices().any(|device| device.is_nearly_full())
     }
 }
