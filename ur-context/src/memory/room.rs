@@ -10,7 +10,7 @@ use super::exhaustion::trim_everywhere;
 use crate::{Device, Error, ErrorKind, Result};
 
 const DRIVERS_ROOM: usize = 512 << 20;
-const ALLOCATIONS_LOOKED_AT_PER_CALL: usize = 16;
+const ALLOCATIONS_LOOKED_AT_PER_CALL: usize = 8;
 
 impl Device {
     /// Makes an attempt, and a second one if the driver ran out of memory that the pools could give back. The caller

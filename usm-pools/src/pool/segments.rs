@@ -235,8 +235,8 @@ impl Locked<'_> {
         self.return_spare_grant();
     }
 
-    /// The ids and sizes of the idle segments of these areas that are not pinned, largest first.
-    fn returnable(&self, areas: &[Area]) -> Vec<(u32, usize)> {
+    /// The ids and sizes of the idle segments of these areas that are not pinned.
+    fn idle_segments(&self, areas: &[Area]) -> impl Iterator<Item = (u32, usize)> {
         let areas = areas.iter().filter(|&&area| self.state.counts.idle[area as usize] != 0);
         let free = areas.flat_map(|&area| self.state.ranges.holding(area, 0, 1, usize::MAX));
         let idle = free.map(|id| &self.state.ranges[id]).filter(|range| range.covers_segment());
@@ -244,14 +244,19 @@ impl Locked<'_> {
             let segment = Some(self.segment(id)).filter(|segment| segment.pins == 0)?;
             Some((id, segment.extent.as_ref()?.size))
         };
-        let mut found: Vec<_> = idle.filter_map(|range| returnable(range.segment)).collect();
+        idle.filter_map(move |range| returnable(range.segment))
+    }
+
+    /// The same, largest first.
+    fn returnable(&self, areas: &[Area]) -> Vec<(u32, usize)> {
+        let mut found: Vec<_> = self.idle_segments(areas).collect();
         found.sort_unstable_by_key(|&(id, size)| (Reverse(size), id));
         found
     }
 
     /// The bytes of the idle segments that could go back now.
     pub(crate) fn returnable_bytes(&self) -> usize {
-        self.returnable(&KEPT_AREAS).iter().map(|&(_, size)| size).sum()
+        self.idle_segments(&KEPT_AREAS).map(|(_, size)| size).sum()
     }
 
     /// Detaches at least `bytes` of the candidates if it can, passing over a segment when the smaller ones suffice.
