@@ -185,8 +185,12 @@ fn the_summary_has_time_by_kernel_and_hit_rates() {
 
 #[test]
 fn a_disk_that_is_full_from_the_start_is_reported_and_stops_nothing() {
-    let errors =
-        errors_of(&[("ZECTX_TIMELINE", "/dev/full"), ("ZECTX_TRACE", "/dev/full")], || submit_fills(3)?.finish());
+    let errors = errors_of(&[("ZECTX_TIMELINE", "/dev/full"), ("ZECTX_TRACE", "/dev/full")], || {
+        let bed = profiled_bed();
+        let queue = Queue::new(bed.context(), bed.device(), &QueueOptions::new())?;
+        queue.fill(&mut Buffer::<u8>::new(bed.context(), Place::Device(bed.device()), 64)?, 1)?;
+        queue.finish()
+    });
 
     assert_eq!(errors.matches("zectx: there is no room for recording to /dev/full").count(), 2, "{errors}");
 }
