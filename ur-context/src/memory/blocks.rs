@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use usm_pools::AllocOptions;
 
+use super::exhaustion::is_exhaustion;
 use super::pool_set::{DEFAULT_ID, Label, PoolSet};
 use super::source::translate;
 use super::{Memory, Waiting};
@@ -124,16 +125,16 @@ impl Memory {
         let attempt = || self.allocate_in(pool, size, options);
         let mut result =
             failure.map_or_else(attempt, Err).or_else(|error| self.retry_making_room(place, error, attempt));
-        if result.as_ref().is_err_and(usm_pools::Error::is_exhaustion)
+        if is_exhaustion(&result)
             && let Some(block) = lend(false)
         {
             return Ok(block);
         }
         result = result.or_else(|error| self.retry_waiting(place, error, attempt));
-        if result.as_ref().is_err_and(usm_pools::Error::is_exhaustion) {
+        if is_exhaustion(&result) {
             result = self.heap.allocate_in_any_gap(pool, size, options).map_or(result, Ok);
         }
-        if result.as_ref().is_err_and(usm_pools::Error::is_exhaustion)
+        if is_exhaustion(&result)
             && let Some(block) = lend(true)
         {
             return Ok(block);

@@ -54,7 +54,7 @@ pub(super) fn trim_everywhere(platform: &Platform, device: Option<&Device>) -> b
     any
 }
 
-fn is_exhaustion<T>(result: &usm_pools::Result<T>) -> bool {
+pub(super) fn is_exhaustion<T>(result: &usm_pools::Result<T>) -> bool {
     result.as_ref().is_err_and(usm_pools::Error::is_exhaustion)
 }
 

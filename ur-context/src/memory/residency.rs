@@ -183,9 +183,11 @@ impl Entry {
             // `disable_peer_access` has promised that the device is done with it.
             let evicted = unsafe { native.evict(self.resident[index].native(), self.base.0, self.size) };
             // Intel's driver does not find another card's memory, which then stays resident until it is freed.
-            evicted.or_else(
-                |error| if error.result() == ZE_RESULT_ERROR_INVALID_ARGUMENT { Ok(()) } else { Err(error) },
-            )?;
+            if let Err(error) = evicted
+                && error.result() != ZE_RESULT_ERROR_INVALID_ARGUMENT
+            {
+                return Err(error.into());
+            }
             self.resident.remove(index);
         }
         for device in wanted {

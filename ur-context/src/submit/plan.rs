@@ -95,7 +95,10 @@ impl QueueLanes {
     /// The same transfer in a form for which an append does not wait: the driver's CPU copies take no regions.
     fn kept_off_the_cpu(&self, transfer: Transfer) -> Transfer {
         let is_cpus = self.device().card().copies_inside_appends() && transfer.size() <= MOST_FOR_THE_CPU;
-        let region = Transfer { stays_a_region: is_cpus && transfer.is_linear(), ..transfer };
+        if !(is_cpus && transfer.is_linear()) {
+            return transfer;
+        }
+        let region = Transfer { stays_a_region: true, ..transfer };
         if region.op().is_some() && !self.is_beyond_copy_engines(&region) { region } else { transfer }
     }
 
