@@ -21,7 +21,6 @@
 namespace {
 
 constexpr size_t MiB = 1 << 20, largest = 256 * MiB;
-constexpr int samples = 41;
 CUstream streams[2];
 CUevent start, end, joined;
 
@@ -31,7 +30,7 @@ __global__ void mix(uint4 *target, const uint4 *source, unsigned salt) {
     target[i] = {t.x * 31 + s.x + salt, t.y * 31 + s.y + salt, t.z * 31 + s.z + salt, t.w * 31 + s.w + salt};
 }
 
-double median(const std::function<double()> &sample) {
+double median(int samples, const std::function<double()> &sample) {
     std::vector<double> figures(samples);
     std::generate(figures.begin(), figures.end(), sample);
     std::sort(figures.begin(), figures.end());
@@ -40,7 +39,7 @@ double median(const std::function<double()> &sample) {
 
 // GB/s of `step`, which moves `bytes` on one stream or on both.
 double bandwidth(size_t bytes, int repeats, const std::function<void()> &step) {
-    return median([&] {
+    return median(41, [&] {
         CU(cuEventRecord(start, streams[0]));
         CU(cuStreamWaitEvent(streams[1], start, 0));
         for (int count = 0; count < repeats; count++) step();
@@ -54,14 +53,17 @@ double bandwidth(size_t bytes, int repeats, const std::function<void()> &step) {
     });
 }
 
-// Nanoseconds for each of 32 steps in a row.
-double latency(const std::function<void()> &step) {
-    return median([&] {
-        CU(cuCtxSynchronize());
+// Nanoseconds for each of 32 steps in a row, sampled as `zectx bench` does: 200 times, after as many untimed steps, and
+// with `between`, which handles the data on the other stream.
+double latency(const std::function<void()> &step, const std::function<void()> &between) {
+    auto take = [&] {
         auto before = std::chrono::steady_clock::now();
         for (int count = 0; count < 32; count++) step();
-        return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - before).count() / 32;
-    });
+        std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - before;
+        CU(cuStreamSynchronize(streams[0]));
+        return time.count() / 32;
+    };
+    return median(200, [&] { return between(), take(), take(); });
 }
 
 void print(const char *names, size_t size, double figure) { std::printf("%s %zu %f\n", names, size, figure); }
@@ -84,16 +86,37 @@ int main(int count, char **arguments) {
     }
     for (CUevent *event : {&start, &end, &joined}) CU(cuEventCreate(event, CU_EVENT_DEFAULT));
 
+    CUfunction kernel;
+    if (cudaGetFuncBySymbol(&kernel, reinterpret_cast<void *>(mix))) return 1;
+    auto launch = [&](unsigned groups, unsigned items) {
+        unsigned salt = 1;
+        void *values[] = {&device[1], &device[0], &salt};
+        CU(cuLaunchKernel(kernel, groups, 1, 1, items, 1, 1, 0, streams[0], values, nullptr));
+    };
+    auto finish = [&] { CU(cuStreamSynchronize(streams[0])); };
+    auto read_back = [&] {
+        CU(cuMemcpyAsync(host[1], device[1], 512, streams[1]));
+        CU(cuStreamSynchronize(streams[1]));
+    };
+    auto read_and_clear = [&] {
+        read_back();
+        CU(cuMemsetD8Async(device[1], 0, 16, streams[1]));
+        CU(cuStreamSynchronize(streams[1]));
+    };
+    if (only.count("kernel")) {
+        print("kernel_latency submit", 16, latency([&] { launch(1, 1); }, read_and_clear));
+        print("kernel_latency round_trip", 16, latency([&] { launch(1, 1), finish(); }, read_and_clear));
+    }
+
     // As in `zectx bench`, each copy of a sample has bytes of its own, which costs CUDA a little more.
     size_t copies = 0;
     auto small_copy = [&] {
-        size_t offset = 8 * (copies++ % 32);
+        size_t offset = 8 * (copies++ % 64);
         CU(cuMemcpyAsync(device[1] + offset, host[0] + offset, 8, streams[0]));
     };
-    auto finish = [&] { CU(cuStreamSynchronize(streams[0])); };
     if (only.count("latency")) {
-        print("submit in_order_immediate", 8, latency(small_copy));
-        print("round_trip in_order_immediate", 8, latency([&] { small_copy(), finish(); }));
+        print("submit in_order_immediate", 8, latency(small_copy, read_back));
+        print("round_trip in_order_immediate", 8, latency([&] { small_copy(), finish(); }, read_back));
     }
 
     for (size_t size : {16 * MiB, 64 * MiB}) {
@@ -117,16 +140,7 @@ int main(int count, char **arguments) {
         }
     }
 
-    CUfunction kernel;
-    if (cudaGetFuncBySymbol(&kernel, reinterpret_cast<void *>(mix))) return 1;
-    auto launch = [&](unsigned groups, unsigned items) {
-        unsigned salt = 1;
-        void *values[] = {&device[1], &device[0], &salt};
-        CU(cuLaunchKernel(kernel, groups, 1, 1, items, 1, 1, 0, streams[0], values, nullptr));
-    };
     if (only.count("kernel")) {
-        print("kernel_latency submit", 16, latency([&] { launch(1, 1); }));
-        print("kernel_latency round_trip", 16, latency([&] { launch(1, 1), finish(); }));
         print("kernel read_and_write", largest, bandwidth(3 * largest, 20, [&] { launch(largest / 16 / 256, 256); }));
     }
 }

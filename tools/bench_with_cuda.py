@@ -1,8 +1,7 @@
 #!/usr/bin/env python3
 """Sets the figures of `zectx bench` beside those of direct CUDA calls. It needs an NVIDIA GPU and nvcc.
 
-Each side runs its benchmarks in one process and in the same order. What a process has done before changes CUDA's own
-time for a launch by up to a tenth, so one benchmark alone, with --only, can give another ratio.
+Each side runs its benchmarks in one process, in the same order and with as many samples of each latency.
 """
 
 import argparse
@@ -15,7 +14,7 @@ from collections import defaultdict
 from pathlib import Path
 
 Case = tuple[str, str, int]
-BENCH = ["bench", "--driver=cuda", "--devices=0", "--time=3", "--json"]
+BENCH = ["bench", "--driver=cuda", "--devices=0", "--time=4", "--json"]
 BENCHMARKS = ["latency", "copy", "fill", "duplex", "engines", "kernel"]
 
 

@@ -23,6 +23,11 @@ const ON_DEVICE: MemoryType = MemoryType::Device;
 
 pub(super) fn jobs<'a>(arguments: &Arguments, seed: u64, devices: &'a [Chosen]) -> Result<Vec<Job<'a>>> {
     let mut planner = Planner { arguments, devices, jobs: Vec::new() };
+    // A launch takes CUDA a twentieth longer in a process that has been through the other cases.
+    if arguments.runs(Benchmark::Kernel) {
+        planner.add_launches(["kernel_latency", "submit"], Mix::GRAIN, SAMPLE_COMMANDS, Timing::Submission);
+        planner.add_launches(["kernel_latency", "round_trip"], Mix::GRAIN, SAMPLE_COMMANDS, Timing::RoundTrip);
+    }
     for memory in arguments.memory.types(seed) {
         planner.add_allocations(memory)?;
         if arguments.runs(Benchmark::Latency) {
@@ -37,7 +42,9 @@ pub(super) fn jobs<'a>(arguments: &Arguments, seed: u64, devices: &'a [Chosen]) 
         planner.add_engines();
     }
     if arguments.runs(Benchmark::Kernel) {
-        planner.add_kernels();
+        let most = arguments.kernel_size().max(Mix::GRAIN);
+        let size = most - most % if most > GROUP_BYTES { GROUP_BYTES } else { Mix::GRAIN };
+        planner.add_launches(["kernel", "read_and_write"], size, SAMPLE_LAUNCHES, Timing::Bandwidth);
     }
     // The matrix of one device would repeat its local copy.
     if arguments.runs(Benchmark::Matrix) && (devices.len() > 1 || !arguments.only.is_empty()) {
@@ -164,16 +171,8 @@ impl<'a> Planner<'a, '_> {
         }
     }
 
-    fn add_kernels(&mut self) {
-        let most = self.arguments.kernel_size().max(Mix::GRAIN);
-        let largest = most - most % if most > GROUP_BYTES { GROUP_BYTES } else { Mix::GRAIN };
-        for (names, size, count, timing) in [
-            (["kernel_latency", "submit"], Mix::GRAIN, SAMPLE_COMMANDS, Timing::Submission),
-            (["kernel_latency", "round_trip"], Mix::GRAIN, SAMPLE_COMMANDS, Timing::RoundTrip),
-            (["kernel", "read_and_write"], largest, SAMPLE_LAUNCHES, Timing::Bandwidth),
-        ] {
-            self.add_each(names, ON_DEVICE, size, |_, _| Some(Work::Launch(LaunchPlan { size, count, timing })));
-        }
+    fn add_launches(&mut self, names: [&str; 2], size: usize, count: usize, timing: Timing) {
+        self.add_each(names, ON_DEVICE, size, |_, _| Some(Work::Launch(LaunchPlan { size, count, timing })));
     }
 
     fn add_matrix(&mut self) {
