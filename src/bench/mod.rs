@@ -139,13 +139,16 @@ fn measure(
     let mut working = Vec::new();
     for (summary, device) in process.devices.iter().zip(devices) {
         let number = summary.number();
-        match probe(&rig, &device) {
-            Ok(()) => working.push(Chosen { id: summary.id, number, device }),
-            Err(error) if working.is_empty() && report.failures.len() + 1 == listed.len() => {
-                return Err(error.context(format!("device {number}")));
-            }
-            Err(error) => report.failures.push(Failure { device: Some(number), ..failure(&error) }),
+        let first_error = probe(&rig, &device).err();
+        // One failed call must not cost all the device's results.
+        if first_error.is_none() || probe(&rig, &device).is_ok() {
+            working.push(Chosen { id: summary.id, number, device });
         }
+        let Some(error) = first_error else { continue };
+        if working.is_empty() && report.failures.len() + 1 == listed.len() {
+            return Err(error.context(format!("device {number}")));
+        }
+        report.failures.push(Failure { device: Some(number), ..failure(&error) });
     }
     let shrunk = driver.summary().software.then(|| arguments.for_software_devices(listed.len()));
     let jobs = plan::jobs(shrunk.as_ref().unwrap_or(arguments), seed, &working)?;

@@ -118,6 +118,14 @@ fn a_failed_driver_call_costs_one_result_and_is_named() {
 }
 
 #[test]
+fn a_failure_of_the_very_first_copy_is_named_and_costs_no_result() {
+    let mut command = on("soft", &format!("bench {QUICK} --only copy --json"));
+    let report = command.env("ZECTX_SOFT_FAIL", "zeCommandListAppendMemoryCopy:1").json_of_failure();
+
+    assert_eq!((list(&report["results"]).len(), distinct(list(&report["failures"]), "device")), (6, vec!["0"]));
+}
+
+#[test]
 fn a_device_that_gives_wrong_data_leaves_the_others_results() {
     let report =
         on_three_cards(&format!("bench {QUICK} --only fill --json")).env("ZECTX_SOFT_CORRUPT", "1").json_of_failure();
