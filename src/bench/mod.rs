@@ -46,11 +46,10 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
         }
         _ => None,
     };
-    let mut report = match ready.and_then(|(driver, devices)| measure(arguments, &driver, &devices, launch.as_ref())) {
-        Err(error) if gathering.is_none() && !is_separate => return Err(error),
-        Err(error) => Report { failures: vec![failure(&error)], ..Report::empty(DriverSummary::default()) },
-        Ok(report) => report,
-    };
+    // A process that measured nothing still stores that, so that its node is not overlooked in a merged report.
+    let mut report = ready
+        .and_then(|(driver, devices)| measure(arguments, &driver, &devices, launch.as_ref()))
+        .unwrap_or_else(|error| Report { failures: vec![failure(&error)], ..Report::empty(DriverSummary::default()) });
     let host = Ustr::from(&environment::host_name());
     report.failures.iter_mut().for_each(|failure| (failure.host, failure.rank) = (Some(host), rank));
     if let Some(gathering) = &gathering {

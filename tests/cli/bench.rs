@@ -126,6 +126,21 @@ fn a_failure_of_the_very_first_copy_is_named_and_costs_no_result() {
 }
 
 #[test]
+fn a_node_that_measures_nothing_stores_its_failure_in_place_of_older_results() {
+    let folder = tempfile::tempdir().unwrap();
+    let stored = folder.path().join("node.json");
+    fs::write(&stored, made_up::healthy("a", 1).to_string()).unwrap();
+
+    on("soft", "bench --output").arg(&stored).env("ZECTX_SOFT_CORRUPT", "0").fails_with(&["came back changed"]);
+
+    let mut merge = zectx("report --json -");
+    merge.arg(&stored);
+    let report = with_input(merge, made_up::healthy("b", 1).to_string()).json_of_failure();
+    assert_eq!(distinct(list(&report["hardware"]), "host"), ["b"]);
+    assert!(report["failures"][0]["error"].as_str().unwrap().contains("came back changed"));
+}
+
+#[test]
 fn a_device_that_gives_wrong_data_leaves_the_others_results() {
     let report =
         on_three_cards(&format!("bench {QUICK} --only fill --json")).env("ZECTX_SOFT_CORRUPT", "1").json_of_failure();
