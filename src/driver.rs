@@ -23,6 +23,8 @@ pub(crate) const NVIDIA: u32 = 0x10de;
 pub(crate) struct Driver {
     pub(crate) platform: Platform,
     opened: Opened,
+    /// Whether the software driver stands in for a GPU that was not found.
+    pub(crate) is_fallback: bool,
 }
 
 /// Which driver a report's figures come from.
@@ -43,10 +45,11 @@ impl fmt::Display for DriverSummary {
 impl Driver {
     pub(crate) fn open(name: DriverName) -> Result<Self> {
         let opened = zectx_drivers::open(name)?;
-        if name == DriverName::Auto && opened.name == DriverName::Soft {
+        let is_fallback = name == DriverName::Auto && opened.name == DriverName::Soft;
+        if is_fallback {
             output::remark("no GPU found, so using the software driver (--driver system or --driver cuda says why)");
         }
-        Self::start(opened)
+        Self::start(opened, is_fallback)
     }
 
     /// For commands whose answer would mislead if the software driver silently stood in for a broken GPU driver.
@@ -56,15 +59,15 @@ impl Driver {
             let reasons: Vec<_> = opened.passed_over.iter().map(|(name, reason)| format!("{name}: {reason}")).collect();
             bail!("no GPU driver works ({}); --driver soft takes the software driver's devices", reasons.join("; "));
         }
-        Self::start(opened)
+        Self::start(opened, false)
     }
 
-    fn start(opened: Opened) -> Result<Self> {
+    fn start(opened: Opened, is_fallback: bool) -> Result<Self> {
         let platform = match opened.linked.clone() {
             Some(linked) => Platform::linked(linked)?,
             None => Platform::all()?.swap_remove(0),
         };
-        Ok(Self { platform, opened })
+        Ok(Self { platform, opened, is_fallback })
     }
 
     pub(crate) fn summary(&self) -> DriverSummary {

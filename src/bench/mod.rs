@@ -187,6 +187,7 @@ fn describe(driver: &Driver, listed: &[(DeviceId, Device)], launch: Option<&Laun
         origin: Origin::default(),
         zectx_version: env!("CARGO_PKG_VERSION").into(),
         driver_version: driver.version(),
+        found_no_gpu: driver.is_fallback,
         seed,
         environment: Environment::now(),
         devices: listed.iter().map(summarise).collect(),

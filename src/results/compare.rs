@@ -106,7 +106,7 @@ impl Side {
     fn read(path: &Path) -> Result<Self> {
         let mut report = Report::empty(DriverSummary::default());
         report.read_file(path)?;
-        report.ensure_no_run_is_repeated()?;
+        report.finish_merging()?;
         let roster = Roster::new(&report);
         ensure!(roster.runs == 1, "{} holds {} runs on the same devices; give one", path.display(), roster.runs);
         Ok(Self { report, roster })

@@ -103,7 +103,7 @@ fn merge(files: &[PathBuf]) -> Result<Report> {
         error: format!("{error:#}"),
         ..Failure::default()
     }));
-    report.ensure_no_run_is_repeated()?;
+    report.finish_merging()?;
     Ok(report)
 }
 

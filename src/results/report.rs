@@ -70,6 +70,9 @@ pub(crate) struct Process {
     pub(crate) origin: Origin,
     pub(crate) zectx_version: String,
     pub(crate) driver_version: String,
+    /// Whether it ran on the software driver without having been asked to.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) found_no_gpu: bool,
     pub(crate) seed: u64,
     #[serde(flatten)]
     pub(crate) environment: Environment,
@@ -313,12 +316,17 @@ impl Report {
         })
     }
 
-    /// Adds another report's processes after this one's. A report in which nothing was measured fits any driver.
+    /// Adds another report's processes after this one's. A report in which nothing was measured fits any driver, and
+    /// one that found no GPU fits any GPU's until [`Self::finish_merging`].
     pub(crate) fn append(&mut self, mut other: Self) -> Result<()> {
         if self.hardware.is_empty() {
             (self.driver, self.results) = (other.driver, other.results);
         } else if !other.hardware.is_empty() {
-            ensure!(self.driver == other.driver, MixedDrivers(self.driver.clone(), other.driver));
+            if !other.driver.software && self.found_no_gpu() {
+                self.driver = other.driver.clone();
+            }
+            let fits = self.driver == other.driver || !self.driver.software && other.found_no_gpu();
+            ensure!(fits, MixedDrivers(self.driver.clone(), other.driver));
             // Doubling would ask for gigabytes that are never used.
             if self.results.capacity() - self.results.len() < other.results.len() {
                 self.results.reserve_exact(other.results.len() + self.results.len() / 8);
@@ -332,12 +340,36 @@ impl Report {
         Ok(())
     }
 
-    pub(crate) fn ensure_no_run_is_repeated(&self) -> Result<()> {
+    fn found_no_gpu(&self) -> bool {
+        self.driver.software && self.hardware.iter().all(|process| process.found_no_gpu)
+    }
+
+    /// Refuses a run that was added twice. Among the results of GPUs, a process that found none becomes a failure.
+    pub(super) fn finish_merging(&mut self) -> Result<()> {
         let mut runs = HashSet::new();
-        match self.hardware.iter().find(|process| !runs.insert(&process.run)) {
-            Some(repeated) => bail!("the run {:?} on {:?} is given twice", repeated.run, repeated.host.as_str()),
-            None => Ok(()),
+        if let Some(repeated) = self.hardware.iter().find(|process| !runs.insert(&process.run)) {
+            bail!("the run {:?} on {:?} is given twice", repeated.run, repeated.host.as_str());
         }
+        if self.driver.software {
+            return Ok(());
+        }
+        let mut new_indices = Vec::new();
+        for process in std::mem::take(&mut self.hardware) {
+            new_indices.push((!process.found_no_gpu).then_some(self.hardware.len()));
+            if process.found_no_gpu {
+                let error = "it found no GPU, and measured the software driver".into();
+                self.failures.push(Failure {
+                    host: Some(process.host),
+                    rank: process.rank,
+                    error,
+                    ..Failure::default()
+                });
+            } else {
+                self.hardware.push(process);
+            }
+        }
+        self.results.retain_mut(|result| new_indices[result.process].map(|index| result.process = index).is_some());
+        Ok(())
     }
 }
 

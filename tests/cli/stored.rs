@@ -64,6 +64,22 @@ fn results_that_cannot_be_merged_are_refused_with_the_cause() {
 }
 
 #[test]
+fn a_node_that_found_no_gpu_is_a_failure_among_those_that_did() {
+    let folder = tempfile::tempdir().unwrap();
+    let bench = |driver| without_hardware(folder.path(), driver, &format!("bench {QUICK} --only fill --json")).json();
+    let (broken, [a, b]) = (bench("auto"), ["a", "b"].map(|host| made_up::healthy(host, 2)));
+    let expected = made_up::report_files("--json", [&a, &b]).json();
+
+    for files in [[&broken, &a, &b], [&a, &broken, &b]] {
+        let report = made_up::report_files("--json", files).json_of_failure();
+        assert!(["driver", "hardware", "results"].iter().all(|key| report[key] == expected[key]));
+        assert_eq!(distinct(list(&report["failures"]), "host"), distinct(list(&broken["hardware"]), "host"));
+    }
+    assert_eq!(made_up::report_files("--json", [&broken]).json()["hardware"], broken["hardware"]);
+    made_up::report_files("", [&a, &bench("soft")]).fails_with(&["do not belong in one report"]);
+}
+
+#[test]
 fn a_file_that_cannot_be_read_is_a_failure_among_others_and_an_error_alone() {
     for (input, cause) in [
         (r#"{"format_version": 2}"#.to_owned(), "format version 2"),
