@@ -70,7 +70,7 @@ impl Listing {
         let entries = self.devices.iter().flat_map(|entry| iter::once(entry).chain(&entry.sub_devices));
         let sizes =
             output::table(&["Device", "Name", "EUs", "Engines", "Memory", "Free"], 6, entries.clone().map(Entry::row));
-        let places = identity::table(entries.map(|entry| (entry.indented_id(), &entry.identity)));
+        let places = identity::table(entries.map(|entry| (entry.indented_id(), entry.identity.clone())));
         let (host, date) = (printable(&self.host), self.environment.date.as_deref().unwrap_or_default());
         let heading = format!("Driver: {}, version {}\nHost: {host}, {date}", self.driver.name, self.driver_version);
         format!("{heading}\n{}\n{sizes}\n\n{places}", self.environment.settings_line())

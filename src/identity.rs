@@ -40,6 +40,9 @@ pub(crate) struct Identity {
     /// The visible devices whose memory this one reaches directly.
     #[serde(skip_serializing_if = "Option::is_none")]
     peers: Option<Vec<String>>,
+    /// The numbers that those would have without a mask, if they differ.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    physical_peers: Option<Vec<String>>,
 }
 
 /// A PCIe link.
@@ -68,6 +71,9 @@ pub(crate) fn of_all(driver: &Driver) -> HashMap<DeviceId, Identity> {
         };
         let peers =
             all.iter().filter(|(other, owner)| is_apart(other) && matches!(device.can_access_peer(owner), Ok(true)));
+        let (peers, physical_peers): (Vec<_>, Vec<_>) = peers
+            .map(|&(other, _)| (other.to_string(), numbering.physical(other).unwrap_or(other).to_string()))
+            .unzip();
         let identity = Identity {
             physical_id: physical.map(|id| id.to_string()),
             uuid: Some(format!("{:032x}", u128::from_be_bytes(device.properties().uuid))),
@@ -78,7 +84,8 @@ pub(crate) fn of_all(driver: &Driver) -> HashMap<DeviceId, Identity> {
             link: link("current"),
             max_link: link("max").or_else(|| drivers_max_link(device)),
             kernel_driver: slot.as_ref().and_then(Slot::kernel_driver),
-            peers: Some(peers.map(|(other, _)| other.to_string()).collect()),
+            physical_peers: Some(physical_peers).filter(|physical| *physical != peers),
+            peers: Some(peers),
         };
         (*id, identity)
     };
@@ -156,10 +163,15 @@ impl Numbering {
 }
 
 impl Identity {
-    pub(crate) const HEADER: [&str; 7] = ["Card", "Tile", "PCI address", "NUMA", "Link", "Peers", "UUID"];
+    const HEADER: [&str; 7] = ["Card", "Tile", "PCI address", "NUMA", "Link", "Peers", "UUID"];
+
+    /// For a table that names devices by `physical_id`.
+    pub(crate) fn with_physical_peers(&self) -> Self {
+        Self { peers: self.physical_peers.clone().or_else(|| self.peers.clone()), ..self.clone() }
+    }
 
     /// The cells under [`Self::HEADER`].
-    pub(crate) fn cells(&self) -> [String; 7] {
+    fn cells(&self) -> [String; 7] {
         fn cell(value: Option<impl ToString>) -> String {
             value.map_or("-".into(), |value| value.to_string())
         }
@@ -180,7 +192,7 @@ impl Identity {
 }
 
 /// A row for each device, which starts with its label.
-pub(crate) fn table<'a>(devices: impl Iterator<Item = (String, &'a Identity)>) -> String {
+pub(crate) fn table(devices: impl Iterator<Item = (String, Identity)>) -> String {
     let header: Vec<_> = ["Device"].into_iter().chain(Identity::HEADER).collect();
     let rows = devices.map(|(label, identity)| [label].into_iter().chain(identity.cells()).collect());
     output::table(&header, header.len(), rows)

@@ -45,7 +45,8 @@ pub(super) fn describe(report: &Report, roster: &Roster, processes: &[usize]) ->
     });
     text += &format!("\n{}", output::table(&["Host", "Device", "Name", "Driver version", "Memory", "Seed"], 4, rows));
     if devices.clone().any(|(_, _, device)| device.identity.uuid.is_some()) {
-        let identities = devices.map(|(index, _, device)| (roster.device_label(index, device.id), &device.identity));
+        let identities = devices
+            .map(|(index, _, device)| (roster.device_label(index, device.id), device.identity.with_physical_peers()));
         text += &format!("\n\n{}", identity::table(identities));
     }
     text

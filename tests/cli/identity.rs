@@ -65,3 +65,15 @@ fn the_numa_node_the_link_and_the_peers_are_shown() {
     assert_eq!(pick(&listing["devices"][1], &keys), json!([null, null, []]));
     assert!(run("devices").text().contains("Gen4 x8 of Gen5 x16"));
 }
+
+#[test]
+fn results_under_a_mask_name_peers_by_their_physical_numbers() {
+    let mut command = on("soft", &format!("bench {QUICK} --only fill --devices 0 --json"));
+    let report =
+        command.envs([("ZECTX_SOFT_DEVICES", "5"), ("ZECTX_SOFT_PEERS", "all"), ("ZE_AFFINITY_MASK", "1,3,4")]).json();
+
+    let device = &report["hardware"][0]["devices"][0];
+    assert_eq!(pick(device, &["peers", "physical_peers"]), json!([["1", "2"], ["3", "4"]]));
+    let text = with_input(zectx("report -"), report.to_string()).text();
+    assert!(text.lines().any(|line| line.starts_with("Device 1 ") && line.contains(" 3-4 ")), "{text}");
+}
