@@ -2,9 +2,10 @@
 //!
 //! Fellows are the results of one case on one model of device, in one run. Their middle one is typical, and with an
 //! even number the faster of the middle two, so that one slow device of two is found too. A link that has fallen back
-//! to the host is set against the direct ones.
+//! to the host is set against the direct ones. The links of a device that lags have no say in what is typical, since on
+//! a node of three cards they are the majority.
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::{HashMap, HashMapExt, HashSet};
 use indexmap::IndexMap;
 use serde::Serialize;
 use ustr::Ustr;
@@ -16,7 +17,7 @@ use super::routes;
 /// From this many fellows on, their own scatter is known well enough to allow for it.
 const MANY_FELLOWS: usize = 6;
 /// How many median deviations a result must then lie out. For normal noise, that is one result in 2,500.
-const DEVIATIONS: f64 = 5.0;
+const DEVIATIONS: f32 = 5.0;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -73,10 +74,19 @@ pub(super) fn mark(results: &mut [Measurement], roster: &Roster, tolerance: f64)
         (roster.run(result.process), case, model(result.device), result.other().map(model), roster.reach(result))
     });
     let mut subjects = IndexMap::<Subject, Vec<Lag>>::new();
-    for fellows in classes.into_values().filter(|fellows| fellows.len() > 1) {
-        let lags = find_lags(results, fellows.clone(), tolerance);
-        for (subject, lag) in blame(results, &fellows, lags, roster) {
-            results[lag.result].lags = true;
+    let mut classes: Vec<_> = classes.into_values().filter(|fellows| fellows.len() > 1).collect();
+    classes.sort_by_key(|fellows| results[fellows[0]].is_link());
+    let mut slow_devices = HashSet::default();
+    for fellows in classes {
+        let has_slow_end =
+            |link: &Measurement| link.ends().iter().any(|&id| slow_devices.contains(&(link.process, id)));
+        let mut standard = fellows.clone();
+        standard.retain(|&index| !(results[index].is_link() && has_slow_end(&results[index])));
+        let lags = find_lags(results, &fellows, if standard.is_empty() { &fellows } else { &standard }, tolerance);
+        for (subject, lag) in blame(results, &standard, lags, roster) {
+            let result = &mut results[lag.result];
+            result.lags = true;
+            slow_devices.extend((subject.kind == Kind::Device).then_some((result.process, result.device)));
             subjects.entry(subject).or_default().push(lag);
         }
     }
@@ -86,44 +96,47 @@ pub(super) fn mark(results: &mut [Measurement], roster: &Roster, tolerance: f64)
     outliers
 }
 
-fn find_lags(results: &mut [Measurement], mut fellows: Vec<usize>, tolerance: f64) -> Vec<Lag> {
-    let (case, count) = (results[fellows[0]].case, fellows.len());
+/// Sets each of `fellows` against those of them that are in `standard`.
+fn find_lags(results: &mut [Measurement], fellows: &[usize], standard: &[usize], tolerance: f64) -> Vec<Lag> {
+    let (case, count) = (results[fellows[0]].case, standard.len());
     let mut medians: Vec<_> =
-        fellows.iter().map(|&index| (case.speed(results[index].spread.median, 1.0), index)).collect();
+        standard.iter().map(|&index| (case.speed(results[index].spread.median, 1.0), index)).collect();
     let typical = results[medians.select_nth_unstable_by(count / 2, |a, b| a.0.total_cmp(&b.0)).1.1].spread;
-    let mut deviations = Vec::with_capacity(count);
-    for &index in &fellows {
-        let speed = case.speed(results[index].spread.median, typical.median);
-        results[index].speed = speed as f32;
-        deviations.push(speed.ln().abs());
+    for &index in fellows {
+        results[index].speed = case.speed(results[index].spread.median, typical.median) as f32;
     }
-    let scatter = *deviations.select_nth_unstable_by((count - 1) / 2, f64::total_cmp).1;
-    let slowest_usual = if count < MANY_FELLOWS { 1.0 } else { (-DEVIATIONS * scatter).exp() as f32 };
-    fellows.retain(|&index| {
+    let mut deviations: Vec<_> = standard.iter().map(|&index| results[index].speed.ln().abs()).collect();
+    let scatter = *deviations.select_nth_unstable_by((count - 1) / 2, f32::total_cmp).1;
+    let slowest_usual = if count < MANY_FELLOWS { 1.0 } else { (-DEVIATIONS * scatter).exp() };
+    let lags = |&index: &usize| {
         results[index].speed < slowest_usual && results[index].spread.differs_from(&typical, tolerance)
-    });
+    };
     let lag = |result: usize| {
         let (case, median) = (results[result].case, results[result].spread.median);
         Lag { case, median, typical: typical.median, speed: case.speed(median, typical.median), result }
     };
-    fellows.into_iter().map(lag).collect()
+    fellows.iter().copied().filter(lags).map(lag).collect()
 }
 
-/// Puts lags down to their node if over three quarters of its results lag, and else to their device or link. The
-/// host's own work is never put down to a device.
-fn blame(results: &[Measurement], fellows: &[usize], lags: Vec<Lag>, roster: &Roster) -> Vec<(Subject, Lag)> {
+/// Puts lags down to their node if over three quarters of its results in `standard` lag, and else to their device or
+/// link. The host's own work is never put down to a device.
+fn blame(results: &[Measurement], standard: &[usize], lags: Vec<Lag>, roster: &Roster) -> Vec<(Subject, Lag)> {
+    if lags.is_empty() {
+        return Vec::new();
+    }
     let host_of = |index: usize| roster.host(results[index].process);
+    let lagging: HashSet<_> = lags.iter().map(|lag| lag.result).collect();
     let mut tallies = HashMap::<Ustr, (usize, usize)>::new();
-    lags.iter().for_each(|lag| tallies.entry(host_of(lag.result)).or_default().0 += 1);
-    if !lags.is_empty() {
-        fellows.iter().for_each(|&index| tallies.entry(host_of(index)).or_default().1 += 1);
+    for index in standard {
+        let tally = tallies.entry(host_of(*index)).or_default();
+        *tally = (tally.0 + usize::from(lagging.contains(index)), tally.1 + 1);
     }
     let subject = |lag: &Lag| {
         let (result, host) = (&results[lag.result], host_of(lag.result));
         let number = |id| roster.device(result.process, id).number;
         let (device, peer) =
             (number(result.device), result.other().filter(|&other| other != result.device).map(number));
-        let ((lagging, all), is_host_side) = (tallies[&host], lag.case.is_host_side());
+        let ((lagging, all), is_host_side) = (tallies.get(&host).copied().unwrap_or_default(), lag.case.is_host_side());
         // A single device gives one result, and a single link two.
         let is_several = all > 1 + usize::from(peer.is_some());
         let (kind, device, peer) = match peer {

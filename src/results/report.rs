@@ -172,6 +172,16 @@ impl Measurement {
         self.peer.or(self.partner)
     }
 
+    /// Whether it is of two different devices.
+    pub(super) fn is_link(&self) -> bool {
+        self.other().is_some_and(|other| other != self.device)
+    }
+
+    /// The two devices of a pair, or the one device twice.
+    pub(super) fn ends(&self) -> [Ustr; 2] {
+        [self.device, self.other().unwrap_or(self.device)]
+    }
+
     pub(crate) fn is_staged(&self) -> bool {
         self.case.variant == "through_host"
     }

@@ -23,10 +23,10 @@ pub(super) fn fallen_back(results: &[Measurement], roster: &Roster) -> HashSet<u
     if !results.iter().any(Measurement::is_staged) {
         return fallen;
     }
-    let links = results.iter().enumerate().filter(|(_, result)| result.other().is_some_and(|id| id != result.device));
+    let links = results.iter().enumerate().filter(|(_, result)| result.is_link());
     // A node with fewer devices has other pairs under the same numbers.
     let pair = |link: &Measurement| {
-        let ends = ends(link).map(|id| roster.device(link.process, id)).map(|device| (device.number, device.model));
+        let ends = link.ends().map(|id| roster.device(link.process, id)).map(|device| (device.number, device.model));
         (roster.run(link.process), roster.devices_on_node(link.process), ends)
     };
     let mut tallies = HashMap::<_, Tally>::default();
@@ -50,19 +50,15 @@ pub(super) fn fallen_back(results: &[Measurement], roster: &Roster) -> HashSet<u
     fallen
 }
 
-fn ends(link: &Measurement) -> [Ustr; 2] {
-    [link.device, link.other().unwrap_or(link.device)]
-}
-
 /// What the links of one process that should be alike have in common. `None` for a link between two models.
 fn fabric(link: &Measurement, roster: &Roster) -> Option<(usize, Model, Reach)> {
-    let [model, other] = ends(link).map(|id| roster.device(link.process, id).model);
+    let [model, other] = link.ends().map(|id| roster.device(link.process, id).model);
     Some((link.process, model, roster.reach(link)?)).filter(|_| model == other)
 }
 
 /// Whether at least half of the devices have only direct links, which is not so in a ring, a chain or islands.
 fn is_full_mesh(links: &[&Measurement]) -> bool {
-    let all: HashSet<_> = links.iter().flat_map(|link| ends(link)).collect();
-    let partly_linked: HashSet<_> = links.iter().filter(|link| link.is_staged()).flat_map(|link| ends(link)).collect();
+    let all: HashSet<_> = links.iter().flat_map(|link| link.ends()).collect();
+    let partly_linked: HashSet<_> = links.iter().filter(|link| link.is_staged()).flat_map(|link| link.ends()).collect();
     2 * partly_linked.len() <= all.len()
 }

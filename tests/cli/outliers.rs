@@ -58,6 +58,19 @@ fn two_slow_tiles_of_twelve_are_marked_in_the_json_the_table_and_the_plot() {
 }
 
 #[test]
+fn the_links_of_slow_devices_lag_also_where_they_are_the_majority() {
+    for (tiles, slow) in [(3, &[1][..]), (4, &[0, 3]), (6, &[2, 3])] {
+        let node = with_slow("a", tiles, slow);
+        let expected: Vec<_> = slow.iter().map(|device| format!("device a {device}")).collect();
+        assert_eq!(outliers("", [node.clone()]), expected);
+        for result in list(&report("--json", [node]).json()["results"]) {
+            let is_slow = slow.iter().map(usize::to_string).any(|id| result["device"] == id || result["peer"] == id);
+            assert_eq!(result["lags"] == true, is_slow, "{result}");
+        }
+    }
+}
+
+#[test]
 fn a_device_a_link_and_a_node_are_told_apart() {
     let bad_link = node("link", 4, |device, peer| if (device, peer) == (2, Some(1)) { 0.7 } else { 1.0 });
     let odd = [node("slow", 4, |_, _| 0.6), with_slow("card", 4, &[3]), bad_link];

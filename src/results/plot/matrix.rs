@@ -12,9 +12,8 @@ use crate::results::{Measurement, tables};
 pub(super) fn draw(area: &Area<'_>, roster: &Roster, cells: &[&Measurement]) -> Result<()> {
     let (axis, [row_word, column_word]) = (tables::axis(cells), tables::directions(&cells[0].case));
     // A device's own memory is many times as fast as any link, so the diagonal is left off the scale.
-    let is_link = |cell: &Measurement| cell.other() != Some(cell.device);
     let speed = |cell: &Measurement| cell.case.speed(cell.spread.median, 1.0);
-    let fastest = cells.iter().filter(|cell| is_link(cell)).map(|cell| speed(cell)).fold(0.0, f64::max);
+    let fastest = cells.iter().filter(|cell| cell.is_link()).map(|cell| speed(cell)).fold(0.0, f64::max);
     let (left, top, count) = (80, 28, axis.len() as i32);
     let (width, height) = (500 / count, 264 / count);
     let font_size = (width / 3).clamp(7, 15);
@@ -29,7 +28,7 @@ pub(super) fn draw(area: &Area<'_>, roster: &Roster, cells: &[&Measurement]) -> 
         let position = |id| axis.get_index_of(&id).map(|index| index as i32);
         let (Some(row), Some(column)) = (position(cell.device), cell.other().and_then(position)) else { continue };
         let (x, y) = (left + column * width, top + row * height);
-        let (shade, ink) = match (cell.lags, is_link(cell)) {
+        let (shade, ink) = match (cell.lags, cell.is_link()) {
             (true, _) => (ALARM.mix(1.0), WHITE),
             (false, true) => (COLOURS[5].mix(0.08 + 0.92 * speed(cell) / fastest), BLACK),
             (false, false) => (GRID.mix(1.0), BLACK),

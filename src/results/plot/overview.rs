@@ -69,7 +69,7 @@ impl Row {
 impl Overview {
     pub(super) fn new(review: &Review) -> Self {
         let judged = review.report.results.iter().filter(|r| r.lags || !r.speed.is_nan() && !r.case.is_host_side());
-        let own = judged.clone().filter(|result| result.other().is_none_or(|other| other == result.device));
+        let own = judged.clone().filter(|result| !result.is_link());
         let (devices, roster) = (group_by(own, |result| (result.process, result.device)), &review.roster);
         let (mut overview, has_room) = (Self::default(), devices.len() <= MAX_DEVICE_ROWS);
         let name =
