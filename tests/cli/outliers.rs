@@ -251,6 +251,17 @@ fn failures_and_lost_devices_are_named_in_the_plot_of_a_cluster() {
 }
 
 #[test]
+fn the_worst_card_of_a_cluster_is_not_crowded_out_of_the_panels_by_milder_cases() {
+    let mild = (0..9).map(|index| node(&format!("mild{index}"), 4, |device, _| if device == 0 { 0.8 } else { 1.0 }));
+    let nodes = mild.chain((0..9).map(|index| healthy(&format!("n{index}"), 4))).chain([with_slow("worst", 4, &[2])]);
+
+    let svg = text_and_plot(nodes).1;
+
+    assert_eq!(labels(&svg).iter().filter(|text| text.starts_with("worst: 2, mild")).count(), 2);
+    assert!(labels(&svg).iter().any(|text| text.starts_with("Device to device") && text.ends_with("on worst")));
+}
+
+#[test]
 fn a_long_host_name_is_shortened_to_fit_its_panel() {
     let svg = text_and_plot([healthy(&format!("node17.{}.example", "rack".repeat(50)), 2)]).1;
     let title = labels(&svg).into_iter().find(|text| text.starts_with("Device to device")).unwrap();

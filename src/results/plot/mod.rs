@@ -23,7 +23,7 @@ const PANEL_SIZE: (u32, u32) = (600, 360);
 /// How many letters fit above a panel, and how many of them a matrix's process may take.
 const TITLE_LETTERS: usize = 78;
 const PROCESS_LETTERS: usize = 28;
-/// With more matrices of a benchmark than this, only those in which something lags are drawn, or else the first.
+/// With more matrices of a benchmark than this, only those that lag the most are drawn, or else the first.
 const MAX_MATRICES: usize = 8;
 /// Marks what lags, has failed or is missing, and nothing else.
 const ALARM: RGBColor = RGBColor(215, 25, 28);
@@ -87,7 +87,15 @@ fn plan<'a>(roster: &Roster, mut results: Vec<&'a Measurement>) -> Vec<Panel<'a>
             group_by(results, |result| (result.process, result.case.size)).into_values().collect();
         if matrices.len() > MAX_MATRICES {
             let lags = |cells: &Vec<&Measurement>| cells.iter().any(|cell| cell.lags);
-            if matrices.iter().any(lags) { matrices.retain(lags) } else { matrices.truncate(1) }
+            if matrices.iter().any(lags) {
+                matrices.retain(lags)
+            } else {
+                matrices.truncate(1)
+            }
+            let slowest = |cells: &[&Measurement]| {
+                cells.iter().filter(|cell| cell.lags).map(|cell| cell.speed).fold(1.0, f32::min)
+            };
+            matrices.sort_by(|a, b| slowest(a).total_cmp(&slowest(b)));
         }
         let small = matrices.into_iter().filter(|cells| tables::axis(cells).len() <= MAX_DEVICE_ROWS);
         panels.extend(small.take(MAX_MATRICES).map(|cells| {

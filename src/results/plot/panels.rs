@@ -96,10 +96,11 @@ fn cross(area: &Area<'_>, at: (i32, i32)) -> Result<()> {
     Ok(area.draw(&Cross::new(at, 4, ALARM.stroke_width(3)))?)
 }
 
-/// Names the devices that lag along the bottom of `area`, and returns the rest of it.
+/// Names the devices that lag, the worst first, along the bottom of `area`, and returns the rest of it.
 fn caption<'a>(area: &Area<'a>, roster: &Roster, results: &[&Measurement]) -> Result<Area<'a>> {
-    let devices: IndexSet<_> =
-        results.iter().filter(|r| r.lags).map(|result| (result.process, result.device)).collect();
+    let mut lagging: Vec<_> = results.iter().filter(|result| result.lags).collect();
+    lagging.sort_by(|a, b| a.speed.total_cmp(&b.speed));
+    let devices: IndexSet<_> = lagging.iter().map(|result| (result.process, result.device)).collect();
     let (rest, strip) = area.split_vertically(area.dim_in_pixel().1 - CAPTION_HEIGHT);
     if !devices.is_empty() {
         let names: Vec<_> =
