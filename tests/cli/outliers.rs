@@ -262,6 +262,18 @@ fn the_worst_card_of_a_cluster_is_not_crowded_out_of_the_panels_by_milder_cases(
 }
 
 #[test]
+fn a_bar_shows_the_spread_over_devices() {
+    let quartiles = |step: f64| {
+        let svg = text_and_plot([node("a", 8, |device, _| 1.0 + step * device as f64)]).1;
+        let line = svg.lines().find(|line| line.contains(r##"stroke="#0072B2" stroke-width="3""##)).unwrap();
+        let points = line.split("points=\"").nth(1).unwrap();
+        let numbers: Vec<i32> = points.split([',', ' ']).take(3).map(|number| number.parse().unwrap()).collect();
+        numbers[2] - numbers[0]
+    };
+    assert!(quartiles(0.1) > 5 * quartiles(0.0));
+}
+
+#[test]
 fn a_long_host_name_is_shortened_to_fit_its_panel() {
     let svg = text_and_plot([healthy(&format!("node17.{}.example", "rack".repeat(50)), 2)]).1;
     let title = labels(&svg).into_iter().find(|text| text.starts_with("Device to device")).unwrap();

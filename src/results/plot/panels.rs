@@ -58,19 +58,20 @@ pub(super) fn lines(area: &Area<'_>, roster: &Roster, results: &[&Measurement]) 
     Ok(())
 }
 
-/// A bar for each variant.
+/// A bar for each variant, with a line from the lower to the upper quartile.
 pub(super) fn bars(area: &Area<'_>, roster: &Roster, results: &[&Measurement]) -> Result<()> {
     let (area, variants) =
         (caption(area, roster, results)?, group_by(results.iter().copied(), |result| result.case.variant));
-    let medians: Vec<f64> = variants.values().map(|results| typical(results).median).collect();
+    let spreads: Vec<_> = variants.values().map(|results| typical(results)).collect();
     let marked = results.iter().filter(|result| result.lags).map(|result| result.spread.median);
-    let longest = medians.iter().copied().chain(marked).fold(0.0, f64::max);
+    let longest = spreads.iter().map(|spread| spread.p75.max(spread.median)).chain(marked).fold(0.0, f64::max);
     let (left, width) = (190, f64::from(PANEL_SIZE.0) - 290.0);
     let x_of = |figure: f64| left + (width * figure / longest) as i32;
-    let pitch = (280 / medians.len() as i32).clamp(1, 65);
-    for (index, ((&variant, results), &median)) in (0..).zip(variants.iter().zip(&medians)) {
+    let pitch = (280 / spreads.len() as i32).clamp(1, 65);
+    for (index, ((&variant, results), Spread { p25, median, p75, .. })) in (0..).zip(variants.iter().zip(spreads)) {
         let (y, font_size) = (12 + pitch * index + pitch / 2, pitch.min(15));
         area.draw(&Rectangle::new([(left, y - pitch / 3), (x_of(median), y + pitch / 3)], COLOURS[5].filled()))?;
+        area.draw(&PathElement::new([(x_of(p25), y), (x_of(p75), y)], COLOURS[0].stroke_width(3)))?;
         lagging(results, |result| (x_of(result.spread.median), y)).into_iter().try_for_each(|at| cross(&area, at))?;
         let value = |figure| results[0].case.value(figure);
         label(&area, &words(variant), (left - 8, y), HPos::Right, font_size, BLACK)?;
@@ -81,7 +82,7 @@ pub(super) fn bars(area: &Area<'_>, roster: &Roster, results: &[&Measurement]) -
             label(&area, &value(median), (left + 6, y), HPos::Left, font_size, BLACK)?;
             label(&area, &value(slowest), (x_of(slowest) + 12, y), HPos::Left, font_size, ALARM)?;
         } else {
-            label(&area, &value(median), (x_of(median) + 8, y), HPos::Left, font_size, BLACK)?;
+            label(&area, &value(median), (x_of(p75) + 8, y), HPos::Left, font_size, BLACK)?;
         }
     }
     Ok(())
