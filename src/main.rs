@@ -25,6 +25,7 @@ mod results;
 mod start;
 mod sysfs;
 mod trace;
+mod trace_file;
 
 use std::process::ExitCode;
 

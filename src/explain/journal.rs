@@ -8,11 +8,11 @@ use bytemuck::{CheckedBitPattern, NoUninit, checked};
 
 use super::holders::HolderId;
 use crate::output;
+use crate::trace_file::SPOOL_FAILED;
 
 /// 8 MB of them.
 const CHANGES_IN_BATCH: usize = 200_000;
 const CHANGE_BYTES: u64 = size_of::<Change>() as u64;
-const FAILED: &str = "cannot keep the trace in a temporary file; set TMPDIR to a folder that has room";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
 #[repr(u16)]
@@ -54,8 +54,8 @@ impl Journal {
     /// Adds a change, and gives its position.
     pub(super) fn push(&mut self, change: Change) -> Result<u64> {
         if self.latest.len() == CHANGES_IN_BATCH {
-            let file = self.file.take().map_or_else(tempfile::tempfile, Ok).context(FAILED)?;
-            file.write_all_at(bytemuck::cast_slice(&self.latest), self.stored * CHANGE_BYTES).context(FAILED)?;
+            let file = self.file.take().map_or_else(tempfile::tempfile, Ok).context(SPOOL_FAILED)?;
+            file.write_all_at(bytemuck::cast_slice(&self.latest), self.stored * CHANGE_BYTES).context(SPOOL_FAILED)?;
             (self.file, self.stored) = (Some(file), self.len());
             self.latest.clear();
         }
@@ -66,7 +66,7 @@ impl Journal {
     pub(super) fn replace(&mut self, position: u64, change: Change) -> Result<()> {
         match &self.file {
             Some(file) if position < self.stored => {
-                file.write_all_at(bytemuck::bytes_of(&change), position * CHANGE_BYTES).context(FAILED)?;
+                file.write_all_at(bytemuck::bytes_of(&change), position * CHANGE_BYTES).context(SPOOL_FAILED)?;
             }
             _ => self.latest[(position - self.stored) as usize] = change,
         }
@@ -80,7 +80,7 @@ impl Journal {
             // Words, for their alignment.
             let mut batch = vec![0_u64; CHANGES_IN_BATCH * size_of::<Change>() / size_of::<u64>()];
             for first in (0..self.stored).step_by(CHANGES_IN_BATCH) {
-                file.read_exact_at(bytemuck::cast_slice_mut(&mut batch), first * CHANGE_BYTES).context(FAILED)?;
+                file.read_exact_at(bytemuck::cast_slice_mut(&mut batch), first * CHANGE_BYTES).context(SPOOL_FAILED)?;
                 (first..).zip(checked::cast_slice(&batch)).for_each(|(position, change)| visit(position, change));
                 progress.set_position(first);
             }

@@ -22,14 +22,11 @@ use anyhow::{Context as _, Result};
 use self::history::History;
 use self::report::Report;
 use crate::output::{self, Format};
-use crate::trace::OtherLines;
+use crate::trace_file::TraceFile;
 
 #[derive(clap::Args)]
 #[command(after_help = "For call sites, record with ZECTX_TRACE=FILE and ZECTX_TRACE_DETAIL=stacks or python.")]
 pub(crate) struct Arguments {
-    /// A CSV trace, an RMM log or a PyTorch snapshot, plain or gzip; - is standard input
-    trace: PathBuf,
-
     /// Also write one page with memory over time by holder, and the map of segments at any moment
     #[arg(long, value_name = "FILE.html", value_parser = page_path)]
     html: Option<PathBuf>,
@@ -38,15 +35,13 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..=1000))]
     top: u16,
 
-    /// Skip and count the lines that are no rows, as in a log that the program also printed to
-    #[arg(long)]
-    skip_other_lines: bool,
+    #[command(flatten)]
+    trace: TraceFile,
 }
 
 pub(crate) fn run(arguments: &Arguments, format: Format) -> Result<()> {
-    let (input, trace) = output::open_input(&arguments.trace)?;
-    let other_lines = if arguments.skip_other_lines { OtherLines::Skip } else { OtherLines::Refuse };
-    let mut history = History::read(input, other_lines).with_context(|| trace.clone())?;
+    let (input, trace) = output::open_input(&arguments.trace.path)?;
+    let mut history = History::read(input, arguments.trace.other_lines()).with_context(|| trace.clone())?;
     let report = Report::new(trace, &mut history, arguments.top.into())?;
     report.remarks.iter().for_each(|remark| output::remark(format_args!("{}: {remark}", report.trace)));
     if let Some(path) = &arguments.html {

@@ -29,14 +29,11 @@ use self::settings::Settings;
 use crate::device_list::DeviceList;
 use crate::driver::{Driver, config_without_trace};
 use crate::output::{self, Format};
-use crate::trace::OtherLines;
+use crate::trace_file::TraceFile;
 
 #[derive(clap::Args)]
 #[command(after_help = "Limits: 64 KiB in a row, 4,000,000 blocks live at once, and 1 GiB in a snapshot.")]
 pub(crate) struct Arguments {
-    /// A CSV trace, an RMM log or a PyTorch snapshot, plain or gzip; - is standard input
-    trace: PathBuf,
-
     /// Check that no live blocks overlap, and that both ends of each block keep a stamp until its free
     #[arg(long)]
     verify: bool,
@@ -61,18 +58,16 @@ pub(crate) struct Arguments {
     #[arg(long)]
     smallest_device: bool,
 
-    /// Skip and count the lines that are no rows, as in a log that the program also printed to
-    #[arg(long)]
-    skip_other_lines: bool,
+    #[command(flatten)]
+    trace: TraceFile,
 }
 
 pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> Result<()> {
     let config = config_without_trace()?;
-    let (input, trace) = output::open_input(&arguments.trace)?;
+    let (input, trace) = output::open_input(&arguments.trace.path)?;
     let driver = Driver::open(driver)?;
     let mut chosen = driver.select(arguments.devices.as_ref().unwrap_or(&DeviceList::All))?;
-    let other_lines = if arguments.skip_other_lines { OtherLines::Skip } else { OtherLines::Refuse };
-    let mut script = Script::read(input, other_lines).with_context(|| trace.clone())?;
+    let mut script = Script::read(input, arguments.trace.other_lines()).with_context(|| trace.clone())?;
     let mut remarks = script.notes.remarks();
     if arguments.devices.is_none() {
         chosen.truncate(script.device_count());

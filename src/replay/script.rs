@@ -12,11 +12,11 @@ use tempfile::SpooledTempFile;
 use super::peaks::Peaks;
 use crate::output;
 use crate::trace::{Kind, Notes, OtherLines, Place, Reader, Step, Totals};
+use crate::trace_file::SPOOL_FAILED;
 
 const BYTES_IN_MEMORY: usize = 8 << 20;
 const STEPS_IN_BATCH: usize = 2048;
 const KINDS: [Kind; 4] = [Kind::Device, Kind::Host, Kind::Shared, Kind::SharedReadOnly];
-const SPOOL_FAILED: &str = "cannot keep the trace in a temporary file; set TMPDIR to a folder that has room";
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
