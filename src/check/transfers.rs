@@ -50,7 +50,7 @@ fn copy_once(
         Direction::Read => ([bed.owner.clone(), bed.device.clone()], "reading"),
     };
     let (verb, amount) = (if bed.is_pair() { verb } else { "copying" }, counted(size, "byte"));
-    let on = if engine == Engine::Default { String::new() } else { format!(" on engine {engine:?}") };
+    let on = on_engine(engine);
     bed.doing(format_args!("{verb} {amount} from {from} to {to} memory{on}"))?;
     let (data, mut expected) = (bed.data(size), bed.data(size + 2 * GUARD));
     let (source, mut destination) =
@@ -61,6 +61,10 @@ fn copy_once(
     finish(&[&queue], unsafe { queue.submit(command, &[]) }.map_err(Into::into))?;
     expected[GUARD..][..size].copy_from_slice(&data);
     expect(&mut destination, &expected)
+}
+
+fn on_engine(engine: Engine) -> String {
+    if engine == Engine::Default { String::new() } else { format!(" on engine {engine:?}") }
 }
 
 fn copy_box(bed: &mut Bed<'_>) -> Result<()> {
@@ -105,8 +109,7 @@ fn fill_once(
     repeats: usize,
     offset: usize,
 ) -> Result<()> {
-    let (size, on) =
-        (length * repeats, if engine == Engine::Default { String::new() } else { format!(" on engine {engine:?}") });
+    let (size, on) = (length * repeats, on_engine(engine));
     bed.doing(format_args!("filling {} of {memory} memory with a pattern of {length}{on}", counted(size, "byte")))?;
     let (pattern, mut expected) = (bed.data(length), bed.data(offset + size + GUARD));
     let (mut buffer, queue) = (bed.buffer(memory, &expected)?, bed.queue(QueueOptions::new().with_engine(engine))?);

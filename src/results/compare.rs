@@ -11,7 +11,7 @@ use serde::Serialize;
 use ustr::Ustr;
 
 use super::counterparts::{self, Counterparts, Nodes, Position};
-use super::report::{Case, Failure, Measurement, Report};
+use super::report::{Case, Failure, Measurement, Report, to_peer};
 use super::roster::Roster;
 use super::text;
 use crate::driver::DriverSummary;
@@ -198,7 +198,7 @@ fn render(comparison: &Comparison) -> String {
     let mut text = text::list("Differences in the set-up", &comparison.differences);
     for (heading, changes) in [("Better", improvements), ("Worse", regressions)] {
         let rows = changes.iter().take(MAX_LISTED).map(|Change { case, host, device, peer, before, after, change }| {
-            let devices = format!("{device}{}", peer.map(|peer| format!(" to {peer}")).unwrap_or_default());
+            let devices = format!("{device}{}", to_peer(*peer));
             let change = format!("{:+.0}%", change * 100.0);
             vec![host.to_string(), devices, case.to_string(), case.value(*before), case.value(*after), change]
         });
@@ -216,12 +216,12 @@ fn render(comparison: &Comparison) -> String {
     text += &(text::list("Missing devices", &comparison.missing_devices) + &text::list("Failed", &comparison.failures));
     let _ = write!(
         text,
-        "\n{}: of {}, {} worse and {} better by more than {}% and their spread.",
+        "\n{}: of {}, {} worse and {} better by more than {} and their spread.",
         if comparison.regressed { "REGRESSED" } else { "No regression" },
         counted(comparison.compared, "result"),
         count(regressions.len() as u64),
         count(improvements.len() as u64),
-        (comparison.tolerance * 1e4).round() / 1e2,
+        output::percent(comparison.tolerance),
     );
     if only_before + only_after > 0 {
         let _ = write!(

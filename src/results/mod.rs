@@ -188,10 +188,7 @@ fn percentage(text: &str) -> Result<f64, String> {
     let (text, advice) = (text.trim(), "give a percentage, such as 10% or 2.5%");
     let number: f64 = text.trim_end_matches('%').trim_end().parse().map_err(|_| advice)?;
     if number > 0.0 && number < 1.0 && !text.ends_with('%') {
-        return Err(format!(
-            "this could be a share or a percentage; write {}% or {text}%",
-            (number * 1e4).round() / 1e2
-        ));
+        return Err(format!("this could be a share or a percentage; write {} or {text}%", output::percent(number)));
     }
     if (0.0..=1e6).contains(&number) { Ok(number / 100.0) } else { Err(advice.into()) }
 }

@@ -238,10 +238,14 @@ impl fmt::Display for Failure {
         self.host.iter().try_for_each(|host| write!(f, "{host}: "))?;
         self.rank.iter().try_for_each(|rank| write!(f, "rank {rank} failed: "))?;
         self.case.iter().try_for_each(|case| write!(f, "{case} on "))?;
-        let peer = self.peer.map(|peer| format!(" to {peer}")).unwrap_or_default();
-        self.device.iter().try_for_each(|device| write!(f, "device {device}{peer}: "))?;
+        self.device.iter().try_for_each(|device| write!(f, "device {device}{}: ", to_peer(self.peer)))?;
         f.write_str(&self.error)
     }
+}
+
+/// The words that follow the first device of a pair.
+pub(super) fn to_peer(peer: Option<Ustr>) -> String {
+    peer.map(|peer| format!(" to {peer}")).unwrap_or_default()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use ustr::Ustr;
 
-use super::report::{DeviceSummary, Failure, Measurement, Report, group_by};
+use super::report::{DeviceSummary, Failure, Measurement, Report, group_by, to_peer};
 use super::runs;
 use crate::output::{counted, printable};
 
@@ -198,17 +198,16 @@ impl Roster {
     pub(super) fn failure_label(&self, failure: &Failure) -> String {
         let Failure { host, rank, device, peer, file, .. } = failure;
         let (host, peer) = (host.unwrap_or_default(), peer.filter(|peer| Some(*peer) != *device));
-        let peer = peer.map(|peer| format!(" to {peer}")).unwrap_or_default();
         match device {
-            Some(number) => self.numbered_label(host, *rank, *number) + &peer,
+            Some(number) => self.numbered_label(host, *rank, *number) + &to_peer(peer),
             None => file.clone().unwrap_or_else(|| host_and_rank(host, *rank)),
         }
     }
 
     /// Names the device of a result, or its two.
     pub(super) fn label(&self, result: &Measurement) -> String {
-        let other = result.other().map(|other| format!(" to {}", self.device(result.process, other).number));
-        self.device_label(result.process, result.device) + &other.unwrap_or_default()
+        let other = result.other().map(|other| self.device(result.process, other).number);
+        self.device_label(result.process, result.device) + &to_peer(other)
     }
 
     /// A node's fellows have the same model and as many processes, since one that got fewer ranks measures fewer

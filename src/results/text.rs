@@ -82,7 +82,7 @@ fn sections(review: &Review, results: Vec<&Measurement>) -> Vec<(String, String)
 }
 
 fn findings(review: &Review) -> String {
-    let (mut text, percent) = (String::new(), (review.arguments.tolerance * 1e4).round() / 1e2);
+    let (mut text, percent) = (String::new(), output::percent(review.arguments.tolerance));
     if !review.outliers.is_empty() {
         let rows = review.outliers.iter().take(MAX_LISTED).map(|outlier| {
             let worst = &outlier.worst;
@@ -102,10 +102,10 @@ fn findings(review: &Review) -> String {
             rows,
         );
         let heading = counted(review.outliers.len(), "outlier");
-        let _ = writeln!(text, "\n{heading}, marked ! above, more than {percent}% behind their fellows\n{table}");
+        let _ = writeln!(text, "\n{heading}, marked ! above, more than {percent} behind their fellows\n{table}");
         text += &left_out(review.outliers.len());
     } else if review.report.results.iter().any(|result| !result.speed.is_nan()) {
-        let _ = writeln!(text, "\nNo device, link or node lags its fellows by more than {percent}%.");
+        let _ = writeln!(text, "\nNo device, link or node lags its fellows by more than {percent}.");
     }
     text += &(list("Missing", &review.missing_ranks) + &list("Short of devices", &review.short_nodes));
     text + &list("Failed", &review.report.failures)
