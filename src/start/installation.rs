@@ -14,15 +14,15 @@ pub(super) struct Installation {
 }
 
 impl Installation {
-    /// The folder with `library`: the command's own after a build, or `lib` beside `bin` under a prefix or from a wheel.
+    /// The folder with `library`: the command's own after a build, or `lib` beside `bin` in a prefix or a wheel.
     pub(super) fn holding(library: &str) -> Result<Self> {
         let command = env::current_exe().context("cannot tell where this command is installed")?;
         let own = command.parent().unwrap_or(&command);
         let places = [own.to_owned(), own.with_file_name("lib")];
         let folder = places.iter().find(|folder| folder.join(library).is_file()).with_context(|| {
             format!(
-                "{library} is neither in {} nor in {}; `cargo build --release --workspace` builds it, and tools/install \
-                 installs it with the command",
+                "{library} is neither in {} nor in {}; `cargo build --release --workspace` builds it, and \
+                 tools/install installs it with the command",
                 places[0].display(),
                 places[1].display()
             )

@@ -1,7 +1,8 @@
 //! `zectx run` and `zectx env`: the variables under which a SYCL program runs on zectx.
 //!
-//! Intel's runtime looks for adapters under fixed names. Ours is offered as its first Level Zero adapter, and the second
-//! is told to list nothing. Unlike `UR_ADAPTERS_FORCE_LOAD`, that leaves the other adapters, such as OpenCL's, alone.
+//! Intel's runtime looks for adapters under fixed names. Ours is offered as its first Level Zero adapter, and the
+//! second is told to list nothing. Unlike `UR_ADAPTERS_FORCE_LOAD`, that leaves other adapters, such as OpenCL's,
+//! alone.
 
 mod installation;
 mod recording;
