@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use ustr::Ustr;
 
-use super::report::{Case, Measurement, group_by};
+use super::report::{Case, Measurement, Spread, group_by};
 use super::roster::{Roster, in_run};
 use super::routes;
 
@@ -99,9 +99,7 @@ pub(super) fn mark(results: &mut [Measurement], roster: &Roster, tolerance: f64)
 /// Sets each of `fellows` against those of them that are in `standard`.
 fn find_lags(results: &mut [Measurement], fellows: &[usize], standard: &[usize], tolerance: f64) -> Vec<Lag> {
     let (case, count) = (results[fellows[0]].case, standard.len());
-    let mut medians: Vec<_> =
-        standard.iter().map(|&index| (case.speed(results[index].spread.median, 1.0), index)).collect();
-    let typical = results[medians.select_nth_unstable_by(count / 2, |a, b| a.0.total_cmp(&b.0)).1.1].spread;
+    let typical = typical(case, standard.iter().map(|&index| results[index].spread).collect());
     for &index in fellows {
         results[index].speed = case.speed(results[index].spread.median, typical.median) as f32;
     }
@@ -116,6 +114,16 @@ fn find_lags(results: &mut [Measurement], fellows: &[usize], standard: &[usize],
         Lag { case, median, typical: typical.median, speed: case.speed(median, typical.median), result }
     };
     fellows.iter().copied().filter(lags).map(lag).collect()
+}
+
+/// The middle median, with samples that scatter as widely as is usual. One noisy result must not hide all that lag.
+fn typical(case: Case, mut spreads: Vec<Spread>) -> Spread {
+    let (middle, speed) = (spreads.len() / 2, |spread: &Spread| case.speed(spread.median, 1.0));
+    let typical = *spreads.select_nth_unstable_by(middle, |a, b| speed(a).total_cmp(&speed(b))).1;
+    if spreads.len() <= 2 {
+        return typical;
+    }
+    spreads.select_nth_unstable_by(middle, |a, b| a.width().total_cmp(&b.width())).1.scaled_to(typical.median)
 }
 
 /// Puts lags down to their node if over three quarters of its results in `standard` lag, and else to their device or

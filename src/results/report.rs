@@ -280,6 +280,18 @@ impl Spread {
             && (high < reference_low || reference_high < low)
     }
 
+    /// How widely the samples scatter, as a share of the median.
+    pub(super) fn width(&self) -> f64 {
+        let [low, high] = self.usual_range();
+        (high - low) / self.median
+    }
+
+    /// The same shape around another median.
+    pub(super) fn scaled_to(&self, median: f64) -> Self {
+        let [min, p25, p75, max] = [self.min, self.p25, self.p75, self.max].map(|value| value / self.median * median);
+        Self { samples: self.samples, median, min, p25, p75, max }
+    }
+
     fn usual_range(&self) -> [f64; 2] {
         // The extremes of two sets of three samples fail to overlap one time in ten, so their ratios to the median are
         // raised to the power of 1.5.

@@ -100,6 +100,17 @@ fn one_slow_device_of_two_is_found_unless_it_is_another_model_or_the_samples_ove
     assert_eq!(outliers("", [pair]), [""; 0]);
 }
 
+#[test]
+fn a_slow_device_is_found_whichever_of_its_fellows_has_scattered_samples() {
+    for noisy in ["0", "1", "2", "3"] {
+        let mut node = with_slow("a", 5, &[4]);
+        let results = node["results"].as_array_mut().unwrap();
+        results.retain(|result| result["benchmark"] == "copy");
+        results.iter_mut().filter(|result| result["device"] == noisy).for_each(|result| result["p25"] = 1.into());
+        assert_eq!(outliers("", [node]), ["device a 4"], "{noisy}");
+    }
+}
+
 /// A node on which the pairs that `is_staged` picks, by their lower and higher number, go through the host.
 fn partly_linked(host: &str, tiles: usize, is_staged: impl Fn(usize, usize) -> bool) -> Value {
     let is_staged = |a: usize, b: Option<usize>| b.is_some_and(|b| a != b && is_staged(a.min(b), a.max(b)));
