@@ -46,11 +46,10 @@ pub(crate) fn run(arguments: &Arguments, driver: DriverName, format: Format) -> 
         }
         _ => None,
     };
-    let mut report = match ready.and_then(|(driver, devices)| measure(arguments, &driver, &devices, launch.as_ref())) {
-        Err(error) if gathering.is_none() && !is_separate => return Err(error),
-        Err(error) => Report { failures: vec![failure(&error)], ..Report::empty(DriverSummary::default()) },
-        Ok(report) => report,
-    };
+    // A process that measured nothing still stores that, so that its node is not overlooked in a merged report.
+    let mut report = ready
+        .and_then(|(driver, devices)| measure(arguments, &driver, &devices, launch.as_ref()))
+        .unwrap_or_else(|error| Report { failures: vec![failure(&error)], ..Report::empty(DriverSummary::default()) });
     let host = Ustr::from(&environment::host_name());
     report.failures.iter_mut().for_each(|failure| (failure.host, failure.rank) = (Some(host), rank));
     if let Some(gathering) = &gathering {
@@ -139,13 +138,16 @@ fn measure(
     let mut working = Vec::new();
     for (summary, device) in process.devices.iter().zip(devices) {
         let number = summary.number();
-        match probe(&rig, &device) {
-            Ok(()) => working.push(Chosen { id: summary.id, number, device }),
-            Err(error) if working.is_empty() && report.failures.len() + 1 == listed.len() => {
-                return Err(error.context(format!("device {number}")));
-            }
-            Err(error) => report.failures.push(Failure { device: Some(number), ..failure(&error) }),
+        let first_error = probe(&rig, &device).err();
+        // One failed call must not cost all the device's results.
+        if first_error.is_none() || probe(&rig, &device).is_ok() {
+            working.push(Chosen { id: summary.id, number, device });
         }
+        let Some(error) = first_error else { continue };
+        if working.is_empty() && report.failures.len() + 1 == listed.len() {
+            return Err(error.context(format!("device {number}")));
+        }
+        report.failures.push(Failure { device: Some(number), ..failure(&error) });
     }
     let shrunk = driver.summary().software.then(|| arguments.for_software_devices(listed.len()));
     let jobs = plan::jobs(shrunk.as_ref().unwrap_or(arguments), seed, &working)?;
@@ -185,6 +187,7 @@ fn describe(driver: &Driver, listed: &[(DeviceId, Device)], launch: Option<&Laun
         origin: Origin::default(),
         zectx_version: env!("CARGO_PKG_VERSION").into(),
         driver_version: driver.version(),
+        found_no_gpu: driver.is_fallback,
         seed,
         environment: Environment::now(),
         devices: listed.iter().map(summarise).collect(),

@@ -70,6 +70,9 @@ pub(crate) struct Process {
     pub(crate) origin: Origin,
     pub(crate) zectx_version: String,
     pub(crate) driver_version: String,
+    /// Whether it ran on the software driver without having been asked to.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) found_no_gpu: bool,
     pub(crate) seed: u64,
     #[serde(flatten)]
     pub(crate) environment: Environment,
@@ -169,6 +172,16 @@ impl Measurement {
         self.peer.or(self.partner)
     }
 
+    /// Whether it is of two different devices.
+    pub(super) fn is_link(&self) -> bool {
+        self.other().is_some_and(|other| other != self.device)
+    }
+
+    /// The two devices of a pair, or the one device twice.
+    pub(super) fn ends(&self) -> [Ustr; 2] {
+        [self.device, self.other().unwrap_or(self.device)]
+    }
+
     pub(crate) fn is_staged(&self) -> bool {
         self.case.variant == "through_host"
     }
@@ -225,10 +238,14 @@ impl fmt::Display for Failure {
         self.host.iter().try_for_each(|host| write!(f, "{host}: "))?;
         self.rank.iter().try_for_each(|rank| write!(f, "rank {rank} failed: "))?;
         self.case.iter().try_for_each(|case| write!(f, "{case} on "))?;
-        let peer = self.peer.map(|peer| format!(" to {peer}")).unwrap_or_default();
-        self.device.iter().try_for_each(|device| write!(f, "device {device}{peer}: "))?;
+        self.device.iter().try_for_each(|device| write!(f, "device {device}{}: ", to_peer(self.peer)))?;
         f.write_str(&self.error)
     }
+}
+
+/// The words that follow the first device of a pair.
+pub(super) fn to_peer(peer: Option<Ustr>) -> String {
+    peer.map(|peer| format!(" to {peer}")).unwrap_or_default()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -261,6 +278,18 @@ impl Spread {
         let ([low, high], [reference_low, reference_high]) = (self.usual_range(), reference.usual_range());
         (self.median - reference.median).abs() > tolerance * reference.median
             && (high < reference_low || reference_high < low)
+    }
+
+    /// How widely the samples scatter, as a share of the median.
+    pub(super) fn width(&self) -> f64 {
+        let [low, high] = self.usual_range();
+        (high - low) / self.median
+    }
+
+    /// The same shape around another median.
+    pub(super) fn scaled_to(&self, median: f64) -> Self {
+        let [min, p25, p75, max] = [self.min, self.p25, self.p75, self.max].map(|value| value / self.median * median);
+        Self { samples: self.samples, median, min, p25, p75, max }
     }
 
     fn usual_range(&self) -> [f64; 2] {
@@ -313,12 +342,17 @@ impl Report {
         })
     }
 
-    /// Adds another report's processes after this one's. A report in which nothing was measured fits any driver.
+    /// Adds another report's processes after this one's. A report in which nothing was measured fits any driver, and
+    /// one that found no GPU fits any GPU's until [`Self::finish_merging`].
     pub(crate) fn append(&mut self, mut other: Self) -> Result<()> {
         if self.hardware.is_empty() {
             (self.driver, self.results) = (other.driver, other.results);
         } else if !other.hardware.is_empty() {
-            ensure!(self.driver == other.driver, MixedDrivers(self.driver.clone(), other.driver));
+            if !other.driver.software && self.found_no_gpu() {
+                self.driver = other.driver.clone();
+            }
+            let fits = self.driver == other.driver || !self.driver.software && other.found_no_gpu();
+            ensure!(fits, MixedDrivers(self.driver.clone(), other.driver));
             // Doubling would ask for gigabytes that are never used.
             if self.results.capacity() - self.results.len() < other.results.len() {
                 self.results.reserve_exact(other.results.len() + self.results.len() / 8);
@@ -332,12 +366,36 @@ impl Report {
         Ok(())
     }
 
-    pub(crate) fn ensure_no_run_is_repeated(&self) -> Result<()> {
+    fn found_no_gpu(&self) -> bool {
+        self.driver.software && self.hardware.iter().all(|process| process.found_no_gpu)
+    }
+
+    /// Refuses a run that was added twice. Among the results of GPUs, a process that found none becomes a failure.
+    pub(super) fn finish_merging(&mut self) -> Result<()> {
         let mut runs = HashSet::new();
-        match self.hardware.iter().find(|process| !runs.insert(&process.run)) {
-            Some(repeated) => bail!("the run {:?} on {:?} is given twice", repeated.run, repeated.host.as_str()),
-            None => Ok(()),
+        if let Some(repeated) = self.hardware.iter().find(|process| !runs.insert(&process.run)) {
+            bail!("the run {:?} on {:?} is given twice", repeated.run, repeated.host.as_str());
         }
+        if self.driver.software {
+            return Ok(());
+        }
+        let mut new_indices = Vec::new();
+        for process in std::mem::take(&mut self.hardware) {
+            new_indices.push((!process.found_no_gpu).then_some(self.hardware.len()));
+            if process.found_no_gpu {
+                let error = "it found no GPU, and measured the software driver".into();
+                self.failures.push(Failure {
+                    host: Some(process.host),
+                    rank: process.rank,
+                    error,
+                    ..Failure::default()
+                });
+            } else {
+                self.hardware.push(process);
+            }
+        }
+        self.results.retain_mut(|result| new_indices[result.process].map(|index| result.process = index).is_some());
+        Ok(())
     }
 }
 

@@ -58,6 +58,19 @@ fn two_slow_tiles_of_twelve_are_marked_in_the_json_the_table_and_the_plot() {
 }
 
 #[test]
+fn the_links_of_slow_devices_lag_also_where_they_are_the_majority() {
+    for (tiles, slow) in [(3, &[1][..]), (4, &[0, 3]), (6, &[2, 3])] {
+        let node = with_slow("a", tiles, slow);
+        let expected: Vec<_> = slow.iter().map(|device| format!("device a {device}")).collect();
+        assert_eq!(outliers("", [node.clone()]), expected);
+        for result in list(&report("--json", [node]).json()["results"]) {
+            let is_slow = slow.iter().map(usize::to_string).any(|id| result["device"] == id || result["peer"] == id);
+            assert_eq!(result["lags"] == true, is_slow, "{result}");
+        }
+    }
+}
+
+#[test]
 fn a_device_a_link_and_a_node_are_told_apart() {
     let bad_link = node("link", 4, |device, peer| if (device, peer) == (2, Some(1)) { 0.7 } else { 1.0 });
     let odd = [node("slow", 4, |_, _| 0.6), with_slow("card", 4, &[3]), bad_link];
@@ -85,6 +98,17 @@ fn one_slow_device_of_two_is_found_unless_it_is_another_model_or_the_samples_ove
         (result["p25"], result["p75"]) = ((median / 2.0).into(), (median * 2.0).into());
     }
     assert_eq!(outliers("", [pair]), [""; 0]);
+}
+
+#[test]
+fn a_slow_device_is_found_whichever_of_its_fellows_has_scattered_samples() {
+    for noisy in ["0", "1", "2", "3"] {
+        let mut node = with_slow("a", 5, &[4]);
+        let results = node["results"].as_array_mut().unwrap();
+        results.retain(|result| result["benchmark"] == "copy");
+        results.iter_mut().filter(|result| result["device"] == noisy).for_each(|result| result["p25"] = 1.into());
+        assert_eq!(outliers("", [node]), ["device a 4"], "{noisy}");
+    }
 }
 
 /// A node on which the pairs that `is_staged` picks, by their lower and higher number, go through the host.
@@ -235,6 +259,29 @@ fn failures_and_lost_devices_are_named_in_the_plot_of_a_cluster() {
         drawn.contains("only 3 of 4 devices|node short|failed|dead rank 7|1 case failed|broken: 1 to 2"),
         "{drawn}"
     );
+}
+
+#[test]
+fn the_worst_card_of_a_cluster_is_not_crowded_out_of_the_panels_by_milder_cases() {
+    let mild = (0..9).map(|index| node(&format!("mild{index}"), 4, |device, _| if device == 0 { 0.8 } else { 1.0 }));
+    let nodes = mild.chain((0..9).map(|index| healthy(&format!("n{index}"), 4))).chain([with_slow("worst", 4, &[2])]);
+
+    let svg = text_and_plot(nodes).1;
+
+    assert_eq!(labels(&svg).iter().filter(|text| text.starts_with("worst: 2, mild")).count(), 2);
+    assert!(labels(&svg).iter().any(|text| text.starts_with("Device to device") && text.ends_with("on worst")));
+}
+
+#[test]
+fn a_bar_shows_the_spread_over_devices() {
+    let quartiles = |step: f64| {
+        let svg = text_and_plot([node("a", 8, |device, _| 1.0 + step * device as f64)]).1;
+        let line = svg.lines().find(|line| line.contains(r##"stroke="#0072B2" stroke-width="3""##)).unwrap();
+        let points = line.split("points=\"").nth(1).unwrap();
+        let numbers: Vec<i32> = points.split([',', ' ']).take(3).map(|number| number.parse().unwrap()).collect();
+        numbers[2] - numbers[0]
+    };
+    assert!(quartiles(0.1) > 5 * quartiles(0.0));
 }
 
 #[test]
