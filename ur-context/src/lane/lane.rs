@@ -83,6 +83,10 @@ enum Reuse {
     AtOnce,
     /// Once its last command has retired, too.
     Retired,
+    /// Once it has then been reset, as a plain event must be.
+    AfterReset,
+    /// As one of the last two, but it has timestamps, and so is of no use to the shortcut.
+    Timed,
 }
 
 #[repr(C, align(64))]
@@ -131,8 +135,12 @@ impl Lane {
         is_profiling: bool,
         settings: &QueueSettings,
     ) -> Self {
-        let rebinds = stream.signals().mode(is_profiling).counter_based == Some(ListKind::Immediate) && !is_profiling;
-        let reuse = if rebinds { Reuse::AtOnce } else { Reuse::Retired };
+        let reuse = match stream.signals().mode(false).counter_based {
+            _ if is_profiling => Reuse::Timed,
+            Some(ListKind::Immediate) => Reuse::AtOnce,
+            Some(ListKind::Regular) => Reuse::Retired,
+            None => Reuse::AfterReset,
+        };
         let locked = Locked { shortcut: MaybeUninit::uninit(), ring: Ring::new(), stream: Some(stream) };
         Self {
             shortcut_limit: AtomicU64::new(0),
@@ -198,22 +206,24 @@ impl Lane {
         if number > limit || timeline.is_known_lost() {
             return None;
         }
-        let Locked { shortcut, ring, .. } = &mut *guard;
+        // SAFETY: The limit is not 0, so the list is set.
+        let (list, ring) = (unsafe { guard.shortcut.assume_init() }, &mut guard.ring);
         let record = match (with_event, self.reuse) {
             (false, _) => None,
-            (true, Reuse::AtOnce) => Some(ring.vacant(u64::MAX)?),
-            (true, Reuse::Retired) => {
-                let record = ring.vacant(timeline.retired() + 1).filter(|_| self.ring_is_timed == Some(false))?;
+            (true, Reuse::AfterReset) => {
+                let record = ring.vacant(timeline.retired() + 1)?;
                 // SAFETY: Its command has retired, and no other waits on it.
-                if let Err(error) = unsafe { record.body().signal().prepare_for_reuse() } {
+                if let Err(error) = unsafe { list.reset_on_host(record.body().native()) } {
                     return Some(Err(error.into()));
                 }
                 Some(record)
             }
+            (true, Reuse::AtOnce) => Some(ring.vacant(u64::MAX)?),
+            (true, Reuse::Retired) => Some(ring.vacant(timeline.retired() + 1)?),
+            (true, Reuse::Timed) => return None,
         };
         let signal = record.as_ref().map_or(Events::NONE.signal, |record| record.body().native());
-        // SAFETY: The limit is not 0, so the list is set.
-        if let Err(error) = append(unsafe { shortcut.assume_init() }, Events { signal, waits: &[] }) {
+        if let Err(error) = append(list, Events { signal, waits: &[] }) {
             return Some(Err(error));
         }
         timeline.mark_submitted(number);
@@ -392,7 +402,7 @@ impl Lane {
     }
 
     /// Asks about an old event and, if that has been signalled, about the newest. The very oldest would free only itself.
-    /// Only a lane with [`Reuse::Retired`] needs this.
+    /// A lane with [`Reuse::AtOnce`] never needs this.
     fn poll_events(&self, ring: &EventRing, below: u64) -> Result<()> {
         for (number, body) in ring.old_and_newest(EVENTS_BEFORE_POLLING / 2, below) {
             if !body.signal().wait(Duration::ZERO)? {
