@@ -82,7 +82,7 @@ impl CachedBlocks {
         }
         let lookup = thread.begin_lookup();
         let slab = map.slab(address, &lookup).filter(|slab| ptr::from_ref(slab.pool()).addr() == self.pool)?;
-        let block = slab.block_for(address)?;
+        let block = slab.block_around(address)?;
         self.free(slab.class(), block, block.live_size_at(address)?)
     }
 

@@ -23,14 +23,30 @@ struct Record {
     state: AtomicU32,
 }
 
+/// Divides by a block's size with one multiplication.
+#[derive(Clone, Copy)]
+struct Reciprocal(usize);
+
+impl Reciprocal {
+    /// The quotient is exact while a slab's size times its blocks' is at most 2 to this power.
+    const BITS: u32 = 48;
+
+    fn of(class: Class) -> Self {
+        Self((1_usize << Self::BITS).div_ceil(class.block_size()))
+    }
+
+    #[inline(always)]
+    fn divide(self, offset: usize) -> usize {
+        offset.wrapping_mul(self.0) >> Self::BITS
+    }
+}
+
 /// The records follow the header directly, so that a slab of two blocks is one cache line.
 #[repr(C)]
 pub(crate) struct Header {
     base: AtomicUsize,
     pool: NonNull<Pool>,
-    block_size: u32,
-    /// `2^32 / block_size`, rounded up, which divides the offset of any block's start exactly.
-    reciprocal: u32,
+    reciprocal: Reciprocal,
     id: u32,
     blocks: u16,
     class: Class,
@@ -64,8 +80,7 @@ impl Descriptors {
 
     /// Makes a descriptor whose blocks are idle. Ids count from 0.
     pub(crate) fn add(&mut self, pool: &Pool, class: Class) -> Slab {
-        let (block_size, blocks) = (class.block_size() as u32, (class.slab_size() / class.block_size()) as u16);
-        let reciprocal = (1_u64 << 32).div_ceil(block_size.into()) as u32;
+        let (reciprocal, blocks) = (Reciprocal::of(class), (class.slab_size() / class.block_size()) as u16);
         let size = (size_of::<Header>() + usize::from(blocks) * size_of::<Record>()).next_multiple_of(CACHE_LINE);
         if self.room < size {
             let layout = Self::page_layout(self.pages.len());
@@ -75,8 +90,7 @@ impl Descriptors {
             self.room = layout.size();
         }
         self.room -= size;
-        let header =
-            Header { base: 0.into(), pool: pool.into(), block_size, reciprocal, id: self.count, blocks, class };
+        let header = Header { base: 0.into(), pool: pool.into(), reciprocal, id: self.count, blocks, class };
         self.count += 1;
         // SAFETY: `size` unused bytes follow this place in the page. The zeros after the header are idle records.
         unsafe {
@@ -126,7 +140,7 @@ impl Slab {
 
     #[inline]
     pub(crate) fn block_size(self) -> usize {
-        self.header().block_size as usize
+        self.class().block_size()
     }
 
     /// For a slab whose blocks are all idle.
@@ -140,11 +154,11 @@ impl Slab {
         }
     }
 
-    /// The index of the block that starts at `address`. For any other address it means nothing.
+    /// The index of the block around `address`. For an address outside the slab it means nothing.
     #[inline(always)]
     pub(crate) fn index_of(self, address: usize) -> usize {
         let header = self.header();
-        address.wrapping_sub(header.base.load(Relaxed)).wrapping_mul(header.reciprocal as usize) >> 32
+        header.reciprocal.divide(address.wrapping_sub(header.base.load(Relaxed)))
     }
 
     #[inline(always)]
@@ -153,22 +167,15 @@ impl Slab {
         (index < self.blocks()).then(|| SmallBlock(unsafe { self.0.add(1).cast().add(index) }))
     }
 
-    /// The block that starts at `address`, if one does. For any other address it may be any block.
+    /// For an address outside the slab it may be any block.
     #[inline(always)]
-    pub(crate) fn block_for(self, address: usize) -> Option<SmallBlock> {
+    pub(crate) fn block_around(self, address: usize) -> Option<SmallBlock> {
         self.block(self.index_of(address))
     }
 
     #[inline(always)]
     pub(crate) fn block_at(self, address: usize) -> Option<SmallBlock> {
-        self.block_for(address).filter(|block| block.address() == address)
-    }
-
-    #[inline(always)]
-    pub(crate) fn block_around(self, address: usize) -> Option<SmallBlock> {
-        // Rounding the reciprocal up can carry the last bytes of a block into the next.
-        let (index, offset) = (self.index_of(address), address.wrapping_sub(self.header().base.load(Relaxed)));
-        self.block(index.wrapping_sub(usize::from(index.wrapping_mul(self.block_size()) > offset)))
+        self.block_around(address).filter(|block| block.address() == address)
     }
 }
 
@@ -243,5 +250,20 @@ impl SmallBlock {
     #[inline(always)]
     pub(crate) fn set_idle(self) {
         self.state().store(IDLE, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_and_the_last_byte_of_every_block_find_it() {
+        for class in Class::all() {
+            let (reciprocal, size) = (Reciprocal::of(class), class.block_size());
+            for index in 0..class.slab_size().div_ceil(size) {
+                assert_eq!([index * size, (index + 1) * size - 1].map(|byte| reciprocal.divide(byte)), [index; 2]);
+            }
+        }
     }
 }

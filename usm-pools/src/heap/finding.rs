@@ -52,7 +52,7 @@ impl Heap {
     #[inline(always)]
     pub(super) fn live_small_block(&self, address: usize, lookup: &Lookup) -> Option<(Slab, SmallBlock, usize)> {
         let slab = self.map.slab(address, lookup)?;
-        let block = slab.block_for(address)?;
+        let block = slab.block_around(address)?;
         Some((slab, block, block.live_size_at(address)?))
     }
 
