@@ -472,8 +472,8 @@ impl Lane {
         &self,
         mut guard: BriefGuard<'_, Locked>,
         action: impl FnOnce(&mut Stream, &mut EventRing) -> T,
-    ) -> (Option<T>, Vec<Resource>) {
-        let Locked { shortcut, ring, stream: Some(stream), .. } = &mut *guard else { return (None, Vec::new()) };
+    ) -> (Option<T>, Option<Vec<Resource>>) {
+        let Locked { shortcut, ring, stream: Some(stream), .. } = &mut *guard else { return (None, None) };
         self.close_shortcut();
         stream.note_shortcut_commands();
         let outcome = action(stream, ring);

@@ -278,15 +278,10 @@ impl Stream {
     }
 
     /// The resources of retired commands, for the caller to drop once it holds no lock.
-    #[inline]
-    pub(super) fn take_retired_resources(&mut self) -> Vec<Resource> {
-        let mut resources = Vec::new();
-        while let Some((_, resource)) =
-            self.kept_resources.pop_front_if(|(number, _)| self.timeline.has_retired(*number))
-        {
-            resources.push(resource);
-        }
-        resources
+    #[inline(always)]
+    pub(super) fn take_retired_resources(&mut self) -> Option<Vec<Resource>> {
+        let retired = self.kept_resources.partition_point(|&(number, _)| self.timeline.has_retired(number));
+        (retired > 0).then(|| self.kept_resources.drain(..retired).map(|(_, resource)| resource).collect())
     }
 
     /// Submits a batch that is full, or appends a marker that is due. The command before has been accepted, so a
@@ -442,8 +437,11 @@ impl Stream {
 
     /// Whether the device is done with all commands, and with their lists.
     pub(super) fn is_idle(&mut self) -> Result<bool> {
-        self.poll(self.appended)?;
-        Ok(!self.is_holding() && self.has_all_retired() && self.lists.batches_in_flight() == 0)
+        let is_done = |stream: &Self| stream.has_all_retired() && stream.lists.batches_in_flight() == 0;
+        if !is_done(self) {
+            self.poll(self.appended)?;
+        }
+        Ok(!self.is_holding() && is_done(self))
     }
 
     /// Destroys the regular lists that have been idle since the last call, and says whether there may be more.
