@@ -22,8 +22,8 @@ pub(crate) struct Queue {
 
 handled!(Queue, ur_queue_handle_t_);
 
-/// Intel's adapters wait for a queue's work at its last release, and programs have come to rely on that. The wait has
-/// an end here, because the work may await something that the caller does next.
+/// Intel's adapters wait for the work of a queue or a command buffer at its last release, and programs have come to rely
+/// on that. The wait has an end here, because the work may await something that the caller does next.
 pub(crate) const LONGEST_RELEASE: Duration = Duration::from_secs(2);
 
 thread_local! {
@@ -31,12 +31,19 @@ thread_local! {
     pub(crate) static IS_IN_HOST_TASK: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Waits at a last release for the event that `end` gives, unless this thread runs a host task.
+pub(crate) fn wait_at_release(end: impl FnOnce() -> ur_context::Result<Event>) {
+    if !IS_IN_HOST_TASK.get() {
+        // There is nobody to tell of a failure, and the context's end waits in any case.
+        drop(end().and_then(|end| end.wait_timeout(LONGEST_RELEASE)));
+    }
+}
+
 impl Drop for Queue {
     fn drop(&mut self) {
-        if !matches!(self.core.is_empty(), Ok(true)) && !IS_IN_HOST_TASK.get() {
+        if !matches!(self.core.is_empty(), Ok(true)) {
             self.core.set_tag(0);
-            // There is nobody to tell of a failure, and the context's end waits in any case.
-            drop(self.core.marker(&[]).and_then(|end| end.wait_timeout(LONGEST_RELEASE)));
+            wait_at_release(|| self.core.marker(&[]));
         }
     }
 }

@@ -1,7 +1,10 @@
 //! Command buffers.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use super::buffers::{buffer_of, take};
 use super::kernels::{argument, kernel_of, pointer, test_program};
+use super::queues::status;
 use super::*;
 
 type Commands = ur_exp_command_buffer_handle_t;
@@ -193,4 +196,51 @@ fn a_copy_or_a_fill_of_no_bytes_only_keeps_its_place() {
 
     assert_eq!(read::<u8>(queue, block, 2), b"ba");
     ok!(CommandBufferExp.pfnReleaseExp(commands));
+}
+
+/// A finalized command buffer that sets the first byte of `block`.
+fn setting_a_byte<D>(bed: &Bed<D>, block: *mut c_void, byte: u8) -> Commands {
+    let commands = create(bed, true, false);
+    append!(pfnAppendUSMFillExp(commands, block, (&raw const byte).cast(), 1, 1) after &[]);
+    ok!(CommandBufferExp.pfnFinalizeExp(commands));
+    commands
+}
+
+#[test]
+fn the_last_release_waits_for_a_replay_that_has_no_event() {
+    for flags in [UR_QUEUE_FLAG_SUBMISSION_IMMEDIATE, UR_QUEUE_FLAG_SUBMISSION_BATCHED] {
+        let bed = Bed::new();
+        let (queue, driver, let_go) = (bed.queue_on(bed.device, flags), &bed.driver, &AtomicBool::new(false));
+        let (commands, hold) = (setting_a_byte(&bed, bed.device_block(1), 1), driver.hold());
+        ok!(EnqueueExp.pfnCommandBufferExp(queue, commands, 0, null(), null_mut()));
+
+        let has_waited = std::thread::scope(|scope| {
+            scope.spawn(move || {
+                driver.wait_until_blocked(1);
+                let_go.store(true, SeqCst);
+                hold.release();
+            });
+            ok!(CommandBufferExp.pfnReleaseExp(commands));
+            let has_waited = let_go.load(SeqCst);
+            ok!(Queue.pfnFinish(queue));
+            has_waited
+        });
+
+        assert!(has_waited);
+    }
+}
+
+#[test]
+fn the_last_release_gives_up_on_a_replay_that_does_not_end() {
+    let bed = Bed::controlled();
+    let (queue, block) = (bed.queue(), bed.device_block(1));
+    let (commands, hold) = (setting_a_byte(&bed, block, 7), bed.driver.hold());
+    let replay = make!(EnqueueExp.pfnCommandBufferExp(queue, commands, 0, null()));
+
+    ok!(CommandBufferExp.pfnReleaseExp(commands));
+
+    assert_ne!(status(replay), UR_EVENT_STATUS_COMPLETE);
+    hold.release();
+    wait_and_release(replay);
+    assert_eq!(read::<u8>(queue, block, 1), [7]);
 }
