@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::ffi::c_void;
 use std::ptr;
 
-use ur_context::{Advice, BufferUse, Command, Event, Region};
+use ur_context::{Advice, BufferUse, Command, Event};
 use ur_sys::*;
 
 use crate::abi::{Argument, Failure, Memory, Object, Out, Result, Tail, check_flags, ensure};
+use crate::buffer::{Side, region};
 use crate::context::Context;
 use crate::queue::{IS_IN_HOST_TASK, Queue};
 use crate::{event, release};
@@ -26,13 +27,12 @@ impl Tail<u32, *const ur_event_handle_t, *mut ur_event_handle_t> for Order<'_> {
     #[inline(always)]
     unsafe fn check(count: u32, waits: *const ur_event_handle_t, event: *mut ur_event_handle_t) -> Result<Self> {
         let waits = match (count, waits.is_null()) {
-            (0, true) => Some(&[][..]),
-            (0, false) | (_, true) => None,
+            (0, _) => Some(&[][..]),
+            (_, true) => None,
             // SAFETY: As this method requires.
             _ => unsafe { event::named(std::slice::from_raw_parts(waits, count as usize)) },
         };
-        let wrong =
-            || Failure::new(UR_RESULT_ERROR_INVALID_EVENT_WAIT_LIST, "the wait list has a null or a wrong length");
+        let wrong = || Failure::new(UR_RESULT_ERROR_INVALID_EVENT_WAIT_LIST, "the wait list is null, or has a null");
         Ok(Self { named: waits.ok_or_else(wrong)?, event, blocking: false })
     }
 }
@@ -116,11 +116,12 @@ impl<'a> Order<'a> {
     }
 }
 
-const BAD_RANGE: &str = "the size is 0, or passes the end of the allocation";
+const BAD_RANGE: &str = "the size passes the end of the allocation";
 
+/// The specification refuses a command of no bytes, but SYCL allows one, and Intel's adapters carry it out.
 #[inline(always)]
 pub(crate) fn check_range(context: &Context, start: *const u8, size: usize) -> Result {
-    ensure(context.core.holds_range(start, size), UR_RESULT_ERROR_INVALID_SIZE, BAD_RANGE)
+    ensure(context.core.holds_range(start, size) || size == 0, UR_RESULT_ERROR_INVALID_SIZE, BAD_RANGE)
 }
 
 /// The pattern of a fill of `size` bytes.
@@ -129,8 +130,7 @@ pub(crate) fn check_range(context: &Context, start: *const u8, size: usize) -> R
 ///
 /// The caller passed `pattern` with the size `length`.
 pub(crate) unsafe fn pattern_of<'a>(Memory(pattern): Memory, length: usize, size: usize) -> Result<&'a [u8]> {
-    let divides = size > 0 && size.is_multiple_of(length);
-    ensure(divides, UR_RESULT_ERROR_INVALID_SIZE, "the size is 0, or no multiple of the pattern's")?;
+    ensure(size.is_multiple_of(length), UR_RESULT_ERROR_INVALID_SIZE, "the size is no multiple of the pattern's")?;
     // SAFETY: The caller's contract.
     Ok(unsafe { std::slice::from_raw_parts(pattern, length) })
 }
@@ -144,7 +144,7 @@ pub(crate) fn copy(
     size: usize,
     order: Order<'_>,
 ) -> Result {
-    ensure(queue.context.core.holds_ranges(dst, src, size), UR_RESULT_ERROR_INVALID_SIZE, BAD_RANGE)?;
+    ensure(queue.context.core.holds_ranges(dst, src, size) || size == 0, UR_RESULT_ERROR_INVALID_SIZE, BAD_RANGE)?;
     order.blocking(blocking).submit(queue, UR_COMMAND_USM_MEMCPY, Command::Copy { dst, src, size })
 }
 
@@ -159,15 +159,12 @@ pub(crate) fn copy_2d(
     height: usize,
     order: Order<'_>,
 ) -> Result {
-    for (start, pitch) in [(dst, dst_pitch), (src, src_pitch)] {
-        ensure(
-            pitch >= width.max(1) && height > 0,
-            UR_RESULT_ERROR_INVALID_SIZE,
-            "a pitch or the height is too small",
-        )?;
-        check_range(&queue.context, start, pitch.saturating_mul(height - 1).saturating_add(width.max(1)))?;
-    }
-    let region = &Region::new([width, height, 1]).with_dst([0; 3], dst_pitch, 0).with_src([0; 3], src_pitch, 0);
+    let extent = ur_rect_region_t { width: width as u64, height: height as u64, depth: 1 };
+    let side = |start, pitch| {
+        let side = Side::new(ur_rect_offset_t::default(), extent, pitch, 0)?;
+        check_range(&queue.context, start, side.span.end).map(|()| side)
+    };
+    let region = &region(&side(dst, dst_pitch)?, &side(src, src_pitch)?);
     order.blocking(blocking).submit(queue, UR_COMMAND_USM_MEMCPY_2D, Command::CopyRegion { dst, src, region })
 }
 
@@ -185,24 +182,26 @@ pub(crate) fn fill(
     order.submit(queue, UR_COMMAND_USM_FILL, Command::Fill { dst, pattern, size })
 }
 
-/// The specification refuses a hint or a graph's command of no bytes, but SYCL allows one,
-/// and its runtime passes that on as it is.
-pub(crate) fn check_range_unless_empty(context: &Context, start: *const u8, size: usize) -> Result {
-    if size == 0 { Ok(()) } else { check_range(context, start, size) }
+/// Level Zero prefetches only towards a device. The other direction is a hint too, and so only keeps its place.
+pub(crate) fn prefetch_of(
+    context: &Context,
+    Memory(start): Memory,
+    size: usize,
+    flags: ur_usm_migration_flags_t,
+) -> Result<Command<'static>> {
+    check_flags(flags, UR_USM_MIGRATION_FLAGS_MASK)?;
+    check_range(context, start, size)?;
+    Ok(Command::Prefetch { start, size: if flags & UR_USM_MIGRATION_FLAG_DEVICE_TO_HOST == 0 { size } else { 0 } })
 }
 
-/// Level Zero prefetches only towards a device. The other direction is a hint too, and so only keeps its place.
 pub(crate) fn prefetch(
     queue: &Object<Queue>,
-    Memory(start): Memory,
+    start: Memory,
     size: usize,
     flags: ur_usm_migration_flags_t,
     order: Order<'_>,
 ) -> Result {
-    check_flags(flags, UR_USM_MIGRATION_FLAGS_MASK)?;
-    check_range_unless_empty(&queue.context, start, size)?;
-    let size = if flags & UR_USM_MIGRATION_FLAG_DEVICE_TO_HOST == 0 { size } else { 0 };
-    order.submit(queue, UR_COMMAND_USM_PREFETCH, Command::Prefetch { start, size })
+    order.submit(queue, UR_COMMAND_USM_PREFETCH, prefetch_of(&queue.context, start, size, flags)?)
 }
 
 /// Advice that Level Zero has no word for is dropped, as any advice may be.
@@ -231,7 +230,7 @@ pub(crate) fn advise(
     event: Option<Out<ur_event_handle_t>>,
 ) -> Result {
     let advice = advice_of(flags)?;
-    check_range_unless_empty(&queue.context, start, size)?;
+    check_range(&queue.context, start, size)?;
     for advice in advice {
         // SAFETY: The caller's contract: the memory stays allocated.
         unsafe { queue.core.submit(Command::Advise { start, size, advice }, &[]) }?;

@@ -53,6 +53,19 @@ pub(crate) fn handle_of(event: &Event) -> ur_queue_handle_t {
     ptr::with_exposed_provenance_mut(event.queue().map_or(0, |queue| queue.tag()))
 }
 
+/// Has `submit` put a command in its place on `queue`, giving it a queue of `context`, which is another than that one's.
+pub(crate) fn in_other_context(
+    context: &ur_context::Context,
+    device: &ur_context::Device,
+    queue: &ur_context::Queue,
+    waits: &[Event],
+    submit: impl FnOnce(&ur_context::Queue, &[Event]) -> Result<Event>,
+) -> Result<Event> {
+    let done = submit(&ur_context::Queue::new(context, device, &QueueOptions::new())?, &[queue.marker(waits)?])?;
+    // Without its place in the queue, the command could outlive the memory that the caller lent it.
+    Ok(queue.marker(std::slice::from_ref(&done)).inspect_err(|_| drop(done.wait()))?)
+}
+
 #[inline]
 fn register(
     core: ur_context::Queue,

@@ -2,9 +2,10 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
-use ur_context::{Access, BufferUse, Command, Event};
+use smallvec::{SmallVec, smallvec};
+use ur_context::{Access, BufferUse, Command, Device, Event};
 use ur_sys::*;
 
 use super::{Buffer, foreign};
@@ -29,32 +30,35 @@ pub(super) fn submit(
 }
 
 impl Buffer {
-    /// The address of one of its bytes on the queue's device.
-    pub(super) fn address(&self, queue: &ur_context::Queue, offset: usize) -> Result<*mut u8> {
-        Ok(self.core.address_on(queue.device())?.as_ptr().wrapping_add(offset))
+    /// The address of one of its bytes on a device.
+    pub(crate) fn address(&self, device: &Device, offset: usize) -> Result<*mut u8> {
+        Ok(self.core.address_on(device)?.as_ptr().wrapping_add(offset))
+    }
+
+    /// The one use of a run of its bytes, or none if the run is empty.
+    pub(crate) fn uses_of_run(
+        &self,
+        offset: usize,
+        size: usize,
+        access: Access,
+    ) -> Result<SmallVec<[BufferUse<'_>; 1]>> {
+        ensure(offset <= self.core.size(), UR_RESULT_ERROR_INVALID_SIZE, "the offset passes the end of the buffer")?;
+        Ok(if size == 0 { smallvec![] } else { smallvec![self.core.using(span(offset, size), access)?] })
     }
 
     fn read(&self, queue: &Queue, offset: usize, size: usize, dst: *mut u8, waits: &[Event]) -> Result<Event> {
-        let used = self.core.using(span(offset, size), Access::Read)?;
+        let uses = self.uses_of_run(offset, size, Access::Read)?;
         self.at_home(&queue.core, waits, |queue, waits| {
-            submit(queue, Command::Copy { dst, src: self.address(queue, offset)?, size }, &[used], waits)
+            submit(queue, Command::Copy { dst, src: self.address(queue.device(), offset)?, size }, &uses, waits)
         })
     }
 
     fn write(&self, queue: &Queue, offset: usize, size: usize, src: *const u8, waits: &[Event]) -> Result<Event> {
-        let used = self.core.using(span(offset, size), Access::Overwrite)?;
+        let uses = self.uses_of_run(offset, size, Access::Overwrite)?;
         self.at_home(&queue.core, waits, |queue, waits| {
-            submit(queue, Command::Copy { dst: self.address(queue, offset)?, src, size }, &[used], waits)
+            submit(queue, Command::Copy { dst: self.address(queue.device(), offset)?, src, size }, &uses, waits)
         })
     }
-}
-
-/// A transfer of no bytes, at these offsets, only keeps its place in the queue.
-#[cold]
-fn transfer_nothing(queue: &Queue, kind: ur_command_t, ends: &[(&Buffer, usize)], order: Order<'_>) -> Result {
-    let inside = ends.iter().all(|(buffer, offset)| *offset <= buffer.core.size());
-    ensure(inside, UR_RESULT_ERROR_INVALID_SIZE, "the offset passes the end of the buffer")?;
-    order.submit(queue, kind, Command::Copy { dst: ptr::null_mut(), src: ptr::null(), size: 0 })
 }
 
 pub(crate) fn read(
@@ -66,9 +70,6 @@ pub(crate) fn read(
     Memory(dst): Memory,
     order: Order<'_>,
 ) -> Result {
-    if size == 0 {
-        return transfer_nothing(queue, UR_COMMAND_MEM_BUFFER_READ, &[(buffer, offset)], order.blocking(blocking));
-    }
     let read = buffer.read(queue, offset, size, dst, &order.waits())?;
     order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_READ, read)
 }
@@ -82,9 +83,6 @@ pub(crate) fn write(
     Memory(src): Memory,
     order: Order<'_>,
 ) -> Result {
-    if size == 0 {
-        return transfer_nothing(queue, UR_COMMAND_MEM_BUFFER_WRITE, &[(buffer, offset)], order.blocking(blocking));
-    }
     let written = buffer.write(queue, offset, size, src, &order.waits())?;
     order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_WRITE, written)
 }
@@ -98,14 +96,11 @@ pub(crate) fn copy(
     size: usize,
     order: Order<'_>,
 ) -> Result {
-    if size == 0 {
-        return transfer_nothing(queue, UR_COMMAND_MEM_BUFFER_COPY, &[(from, from_offset), (to, to_offset)], order);
-    }
-    let read = from.core.using(span(from_offset, size), Access::Read)?;
-    let uses = [read, to.core.using(span(to_offset, size), Access::Overwrite)?];
+    let read = from.uses_of_run(from_offset, size, Access::Read)?;
+    let uses = [read, to.uses_of_run(to_offset, size, Access::Overwrite)?].concat();
     let copied = if from.shares_context_with(to) {
         from.at_home(&queue.core, &order.waits(), |queue, waits| {
-            let (dst, src) = (to.address(queue, to_offset)?, from.address(queue, from_offset)?);
+            let (dst, src) = (to.address(queue.device(), to_offset)?, from.address(queue.device(), from_offset)?);
             submit(queue, Command::Copy { dst, src, size }, &uses, waits)
         })
     } else {
@@ -124,13 +119,11 @@ pub(crate) fn fill(
     size: usize,
     order: Order<'_>,
 ) -> Result {
-    let aligned = pattern_size.is_power_of_two() && offset.is_multiple_of(pattern_size);
-    ensure(aligned, UR_RESULT_ERROR_INVALID_SIZE, "the pattern's size is no power of two that divides the offset")?;
     // SAFETY: The caller's contract.
     let pattern = unsafe { pattern_of(pattern, pattern_size, size) }?;
-    let used = buffer.core.using(span(offset, size), Access::Overwrite)?;
+    let uses = buffer.uses_of_run(offset, size, Access::Overwrite)?;
     let filled = buffer.at_home(&queue.core, &order.waits(), |queue, waits| {
-        submit(queue, Command::Fill { dst: buffer.address(queue, offset)?, pattern, size }, &[used], waits)
+        submit(queue, Command::Fill { dst: buffer.address(queue.device(), offset)?, pattern, size }, &uses, waits)
     })?;
     order.conclude(UR_COMMAND_MEM_BUFFER_FILL, filled)
 }

@@ -4,11 +4,12 @@
 use std::mem;
 use std::sync::Arc;
 
-use ur_context::{Event, Queue, QueueOptions};
+use ur_context::{Event, Queue};
 use ur_sys::*;
 
 use super::Buffer;
 use crate::abi::{Failure, Result};
+use crate::queue::in_other_context;
 
 impl Buffer {
     /// Has `submit` put a command in its place on `queue`, giving it a queue of this buffer's context.
@@ -23,9 +24,7 @@ impl Buffer {
             return submit(queue, waits);
         }
         let device = if home.admits(queue.device()) { queue.device() } else { &home.devices()[0] };
-        let done = submit(&Queue::new(home, device, &QueueOptions::new())?, &[queue.marker(waits)?])?;
-        // Without its place in the queue, the command could outlive the memory that the caller lent it.
-        Ok(queue.marker(std::slice::from_ref(&done)).inspect_err(|_| drop(done.wait()))?)
+        in_other_context(home, device, queue, waits, submit)
     }
 
     pub(super) fn shares_context_with(&self, other: &Self) -> bool {

@@ -18,7 +18,6 @@ use crate::device::Device;
 pub(crate) struct Buffer {
     pub(crate) core: MigratingBuffer,
     flags: ur_mem_flags_t,
-    is_part: bool,
     context: Owned<Context>,
 }
 
@@ -37,8 +36,9 @@ pub(crate) fn create(
     check_flags(flags, UR_MEM_FLAGS_MASK)?;
     ensure(size > 0 && size <= isize::MAX as usize, UR_RESULT_ERROR_INVALID_BUFFER_SIZE, "the size is 0 or too large")?;
     let host = properties.and_then(|properties| NonNull::new(properties.pHost.cast::<u8>()));
-    let agree = host.is_some() == (flags & WITH_HOST_POINTER != 0);
-    ensure(agree, UR_RESULT_ERROR_INVALID_HOST_PTR, "a host pointer and a flag that uses it go together")?;
+    // As for Intel's adapters, a host pointer gives the first bytes even if no flag says so.
+    let lacks_pointer = host.is_none() && flags & WITH_HOST_POINTER != 0;
+    ensure(!lacks_pointer, UR_RESULT_ERROR_INVALID_HOST_PTR, "the flags ask for a host pointer, and there is none")?;
     // SAFETY: The caller's contract: the host memory has `size` bytes, and outlives a buffer that is told to use it.
     let core = unsafe {
         match host {
@@ -49,7 +49,7 @@ pub(crate) fn create(
             Some(host) => MigratingBuffer::from_bytes(&context.core, std::slice::from_raw_parts(host.as_ptr(), size)),
         }
     }?;
-    created.set(Object::create(Buffer { core, flags, is_part: false, context: context.hold() }))
+    created.set(Object::create(Buffer { core, flags, context: context.hold() }))
 }
 
 pub(crate) fn partition(
@@ -61,14 +61,13 @@ pub(crate) fn partition(
 ) -> Result {
     check_flags(flags, UR_MEM_FLAGS_MASK)?;
     ensure(how == UR_BUFFER_CREATE_TYPE_REGION, UR_RESULT_ERROR_INVALID_ENUMERATION, "a buffer divides by region")?;
-    ensure(!buffer.is_part, UR_RESULT_ERROR_INVALID_MEM_OBJECT, "a sub-buffer cannot be divided again")?;
     let asked = flags & (RESTRICTIONS | UR_MEM_FLAG_READ_WRITE);
     let allowed = buffer.flags & RESTRICTIONS == 0 || asked & !buffer.flags == 0;
     ensure(allowed, UR_RESULT_ERROR_INVALID_VALUE, "a sub-buffer cannot allow more than its buffer")?;
     let core = buffer.core.slice(region.origin..region.origin.saturating_add(region.size)).map_err(|error| {
         Failure::from(error).recode(UR_RESULT_ERROR_INVALID_SIZE, UR_RESULT_ERROR_INVALID_BUFFER_SIZE)
     })?;
-    created.set(Object::create(Buffer { core, flags, is_part: true, context: buffer.context.hold() }))
+    created.set(Object::create(Buffer { core, flags, context: buffer.context.hold() }))
 }
 
 pub(crate) fn get_native_handle(
@@ -90,7 +89,7 @@ pub(crate) fn create_with_native_handle(
     let ownership = ownership(properties.map(|properties| properties.isNativeHandleOwned));
     // SAFETY: The caller's contract: the allocation outlives the buffer, or is handed over.
     let core = unsafe { MigratingBuffer::adopt(&context.core, start, ownership) }?;
-    created.set(Object::create(Buffer { core, flags: UR_MEM_FLAG_READ_WRITE, is_part: false, context: context.hold() }))
+    created.set(Object::create(Buffer { core, flags: UR_MEM_FLAG_READ_WRITE, context: context.hold() }))
 }
 
 pub(crate) fn get_info(buffer: &Object<Buffer>, name: ur_mem_info_t, info: Info) -> Result {

@@ -17,7 +17,7 @@ pub(crate) struct Side {
     extent: [usize; 3],
     row_pitch: usize,
     slice_pitch: usize,
-    /// From the box's first byte to its last.
+    /// From the box's first byte to its last. It is empty if the box is.
     pub(crate) span: Range<usize>,
 }
 
@@ -28,29 +28,33 @@ impl Side {
         row_pitch: usize,
         slice_pitch: usize,
     ) -> Result<Self> {
-        let ur_rect_region_t { width, height, depth } = extent;
-        ensure(width > 0 && height > 0 && depth > 0, UR_RESULT_ERROR_INVALID_SIZE, "the region is empty")?;
-        let row_pitch = if row_pitch == 0 { width as usize } else { row_pitch };
-        let packed = row_pitch.saturating_mul(height as usize);
-        let slice_pitch = if slice_pitch == 0 { packed } else { slice_pitch };
-        let fit = row_pitch >= width as usize && slice_pitch >= packed && slice_pitch.is_multiple_of(row_pitch);
-        ensure(fit, UR_RESULT_ERROR_INVALID_SIZE, "a pitch is too small, or a slice is no whole number of rows")?;
-
-        let offset = |x: u64, y: u64, z: u64| {
-            let (rows, slices) = (row_pitch.checked_mul(y as usize)?, slice_pitch.checked_mul(z as usize)?);
-            rows.checked_add(slices)?.checked_add(x as usize)
+        let extent @ [width, height, depth] = [extent.width, extent.height, extent.depth].map(|length| length as usize);
+        if width == 0 || height == 0 {
+            return Ok(Self { extent, row_pitch: 0, slice_pitch: 0, span: 0..0 });
+        }
+        // Intel's adapters copy one slice, which is more than a caller who means none has room for.
+        ensure(depth > 0, UR_RESULT_ERROR_INVALID_SIZE, "the region's depth is 0")?;
+        let row_pitch = if row_pitch == 0 { width } else { row_pitch };
+        let slice_pitch = if slice_pitch == 0 { row_pitch.saturating_mul(height) } else { slice_pitch };
+        let offset = |x: usize, y: usize, z: usize| {
+            row_pitch.checked_mul(y)?.checked_add(slice_pitch.checked_mul(z)?)?.checked_add(x)
         };
-        let span = offset(origin.x, origin.y, origin.z)
+        let span = offset(origin.x as usize, origin.y as usize, origin.z as usize)
             .and_then(|start| Some(start..start.checked_add(offset(width, height - 1, depth - 1)?)?));
         let span = span.ok_or_else(|| Failure::new(UR_RESULT_ERROR_INVALID_SIZE, "the region's end overflows"))?;
-        Ok(Self { extent: [width, height, depth].map(|length| length as usize), row_pitch, slice_pitch, span })
+
+        // The pitch of a single row or slice only places the origin.
+        let row_pitch = if height == 1 { width } else { row_pitch };
+        let packed = row_pitch.saturating_mul(height);
+        let slice_pitch = if depth == 1 { packed } else { slice_pitch };
+        ensure(row_pitch >= width && slice_pitch >= packed, UR_RESULT_ERROR_INVALID_SIZE, "a pitch is too small")?;
+        Ok(Self { extent, row_pitch, slice_pitch, span })
     }
 
     /// The runs of adjacent bytes, as their length and their starts.
     fn runs(&self) -> (usize, impl ExactSizeIterator<Item = usize>) {
         let [width, height, depth] = self.extent;
-        let (length, rows, slices) = match (self.row_pitch == width || height == 1, self.slice_pitch == width * height)
-        {
+        let (length, rows, slices) = match (self.row_pitch == width, self.slice_pitch == width * height) {
             (true, true) => (width * height * depth, 1, 1),
             (true, false) => (width * height, 1, depth),
             (false, _) => (width, height, depth),
@@ -72,8 +76,11 @@ pub(crate) fn region(to: &Side, from: &Side) -> Region {
 impl Buffer {
     /// One use for each run, so that work on the bytes between them neither migrates nor waits for this. A box of
     /// very many runs is one use of its whole span, which is as right and bounds the cost of the call.
-    pub(crate) fn uses(&self, side: &Side, access: Access) -> Result<Vec<BufferUse<'_>>> {
+    pub(crate) fn uses_of_box(&self, side: &Side, access: Access) -> Result<Vec<BufferUse<'_>>> {
         const MOST_RUNS: usize = 1 << 14;
+        if side.span.is_empty() {
+            return Ok(Vec::new());
+        }
         let whole = self.core.using(side.span.clone(), if access == Access::Read { access } else { Access::Modify })?;
         let (length, starts) = side.runs();
         if starts.len() > MOST_RUNS {
@@ -83,17 +90,28 @@ impl Buffer {
     }
 
     fn read_box(&self, queue: &Queue, from: &Side, host: *mut u8, to: &Side, waits: &[Event]) -> Result<Event> {
-        let (uses, dst, region) = (self.uses(from, Access::Read)?, host.wrapping_add(to.span.start), &region(to, from));
+        let (uses, dst, region) =
+            (self.uses_of_box(from, Access::Read)?, host.wrapping_add(to.span.start), &region(to, from));
         self.at_home(&queue.core, waits, |queue, waits| {
-            submit(queue, Command::CopyRegion { dst, src: self.address(queue, from.span.start)?, region }, &uses, waits)
+            submit(
+                queue,
+                Command::CopyRegion { dst, src: self.address(queue.device(), from.span.start)?, region },
+                &uses,
+                waits,
+            )
         })
     }
 
     fn write_box(&self, queue: &Queue, to: &Side, host: *const u8, from: &Side, waits: &[Event]) -> Result<Event> {
-        let (uses, src) = (self.uses(to, Access::Overwrite)?, host.wrapping_add(from.span.start));
+        let (uses, src) = (self.uses_of_box(to, Access::Overwrite)?, host.wrapping_add(from.span.start));
         let region = &region(to, from);
         self.at_home(&queue.core, waits, |queue, waits| {
-            submit(queue, Command::CopyRegion { dst: self.address(queue, to.span.start)?, src, region }, &uses, waits)
+            submit(
+                queue,
+                Command::CopyRegion { dst: self.address(queue.device(), to.span.start)?, src, region },
+                &uses,
+                waits,
+            )
         })
     }
 }
@@ -153,10 +171,11 @@ pub(crate) fn copy_rect(
 ) -> Result {
     let from = Side::new(source_origin, extent, source_row_pitch, source_slice_pitch)?;
     let to = Side::new(target_origin, extent, target_row_pitch, target_slice_pitch)?;
-    let uses = [source.uses(&from, Access::Read)?, target.uses(&to, Access::Overwrite)?].concat();
+    let uses = [source.uses_of_box(&from, Access::Read)?, target.uses_of_box(&to, Access::Overwrite)?].concat();
     let copied = if source.shares_context_with(target) {
         source.at_home(&queue.core, &order.waits(), |queue, waits| {
-            let (dst, src) = (target.address(queue, to.span.start)?, source.address(queue, from.span.start)?);
+            let (dst, src) =
+                (target.address(queue.device(), to.span.start)?, source.address(queue.device(), from.span.start)?);
             submit(queue, Command::CopyRegion { dst, src, region: &region(&to, &from) }, &uses, waits)
         })
     } else {

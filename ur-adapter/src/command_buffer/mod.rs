@@ -20,7 +20,7 @@ use crate::abi::{Argument, Array, Failure, Info, LongTail, Object, Out, Owned, R
 use crate::context::Context;
 use crate::device::Device;
 use crate::enqueue::Order;
-use crate::queue::{Queue, wait_at_release};
+use crate::queue::{Queue, in_other_context, wait_at_release};
 
 type SyncPoint = ur_exp_command_buffer_sync_point_t;
 
@@ -184,7 +184,12 @@ pub(crate) fn finalize(buffer: &Object<CommandBuffer>) -> Result {
 }
 
 pub(crate) fn enqueue(queue: &Object<Queue>, buffer: &Object<CommandBuffer>, order: Order<'_>) -> Result {
-    let replayed = lock(buffer)?.replay(&queue.core, &order.waits())?;
+    let replay = |queue: &_, waits: &_| lock(buffer)?.replay(queue, waits);
+    let replayed = if buffer.context.core == queue.context.core {
+        replay(&queue.core, &order.waits())
+    } else {
+        in_other_context(&buffer.context.core, &buffer.device.core, &queue.core, &order.waits(), replay)
+    }?;
     order.conclude(UR_COMMAND_ENQUEUE_COMMAND_BUFFER_EXP, replayed)
 }
 

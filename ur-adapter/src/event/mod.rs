@@ -19,7 +19,7 @@ pub(crate) use self::finished::Finished;
 pub(crate) use self::profiling::get_profiling_info;
 use self::reusable::current;
 pub(crate) use self::reusable::{create_reusable, signal};
-use crate::abi::{Argument, Array, Failure, Info, Object, Out, Result, ensure};
+use crate::abi::{Argument, Array, Failure, Info, Object, Out, Result, ensure, list_of};
 use crate::context::{Context, ownership};
 use crate::queue;
 use crate::release::DISPATCH;
@@ -85,13 +85,13 @@ pub(crate) fn release(event: Borrowed) -> Result {
     Ok(())
 }
 
-pub(crate) fn wait(count: u32, handles: Array<ur_event_handle_t>) -> Result {
-    ensure(count > 0, UR_RESULT_ERROR_INVALID_VALUE, "the list of events is empty")?;
+pub(crate) fn wait(count: u32, handles: Option<Array<ur_event_handle_t>>) -> Result {
     // SAFETY: The caller's contract.
-    let events = unsafe { named(handles.slice(count as usize)) }.map(view);
+    let events = unsafe { named(list_of((count, handles), UR_RESULT_ERROR_INVALID_NULL_POINTER, "the list is null")?) }
+        .map(view);
     let events = events.ok_or_else(|| Failure::new(UR_RESULT_ERROR_INVALID_EVENT, "an event in the list is null"))?;
     // Asking for the driver's event submits an open batch, which then runs while the earlier events are waited for.
-    events[1..].iter().try_for_each(|event| event.native().map(drop))?;
+    events.iter().skip(1).try_for_each(|event| event.native().map(drop))?;
     Ok(events.iter().try_for_each(Event::wait)?)
 }
 

@@ -7,7 +7,7 @@ pub(super) fn buffer_of<D>(bed: &Bed<D>, flags: ur_mem_flags_t, bytes: &mut [u8]
     make!(Mem.pfnBufferCreate(bed.context, flags, bytes.len(), &properties))
 }
 
-fn text_buffer<D>(bed: &Bed<D>, text: &str) -> ur_mem_handle_t {
+pub(super) fn text_buffer<D>(bed: &Bed<D>, text: &str) -> ur_mem_handle_t {
     buffer_of(bed, UR_MEM_FLAG_ALLOC_COPY_HOST_POINTER, &mut text.as_bytes().to_vec())
 }
 
@@ -29,7 +29,7 @@ pub(super) fn take(queue: ur_queue_handle_t, buffer: ur_mem_handle_t) -> Vec<u8>
     bytes
 }
 
-fn at(x: u64, y: u64, z: u64) -> ur_rect_offset_t {
+pub(super) fn at(x: u64, y: u64, z: u64) -> ur_rect_offset_t {
     ur_rect_offset_t { x, y, z }
 }
 

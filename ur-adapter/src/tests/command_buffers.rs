@@ -244,3 +244,24 @@ fn the_last_release_gives_up_on_a_replay_that_does_not_end() {
     wait_and_release(replay);
     assert_eq!(read::<u8>(queue, block, 1), [7]);
 }
+
+#[test]
+fn a_replay_keeps_its_place_on_a_queue_of_another_context() {
+    let bed = Bed::controlled();
+    let (own, block) = (bed.queue(), bed.device_block(1));
+    let other = make!(Context.pfnCreate(1, &bed.device, null()));
+    let queue = make!(Queue.pfnCreate(other, bed.device, null()));
+    let (commands, hold) = (setting_a_byte(&bed, block, 7), bed.driver.hold());
+    let earlier = fill(own, block, 1, 1);
+
+    ok!(EnqueueExp.pfnCommandBufferExp(queue, commands, 1, &earlier, null_mut()));
+
+    let later = make!(Enqueue.pfnEventsWait(queue, 0, null()));
+    assert_ne!(status(later), UR_EVENT_STATUS_COMPLETE);
+    hold.release();
+    [later, earlier].into_iter().for_each(wait_and_release);
+    assert_eq!(read::<u8>(own, block, 1), [7]);
+    ok!(CommandBufferExp.pfnReleaseExp(commands));
+    ok!(Queue.pfnRelease(queue));
+    ok!(Context.pfnRelease(other));
+}

@@ -54,6 +54,7 @@ mod events;
 mod faults;
 mod independence;
 mod kernels;
+mod leniency;
 mod library;
 mod memory;
 mod process;

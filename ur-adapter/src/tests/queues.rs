@@ -39,13 +39,13 @@ fn bad_commands_get_the_specifications_codes() {
     };
 
     assert_eq!(copy(null_mut(), 8, 0, null()), UR_RESULT_ERROR_INVALID_NULL_POINTER);
-    assert_eq!(copy(block, 0, 0, null()), UR_RESULT_ERROR_INVALID_SIZE);
-    for (count, waits) in [(1, null()), (0, &null_mut() as *const _), (1, &null_mut() as *const _)] {
+    assert_eq!(copy(block, 65, 0, null()), UR_RESULT_ERROR_INVALID_SIZE);
+    for (count, waits) in [(1, null()), (1, &null_mut() as *const _)] {
         assert_eq!(copy(block, 8, count, waits), UR_RESULT_ERROR_INVALID_EVENT_WAIT_LIST);
     }
-    assert_eq!([fill(0, 8), fill(4, 0), fill(8, 4), fill(4, 6), fill(1, 65)], [UR_RESULT_ERROR_INVALID_SIZE; 5]);
+    assert_eq!([fill(0, 8), fill(8, 4), fill(4, 6), fill(1, 65)], [UR_RESULT_ERROR_INVALID_SIZE; 4]);
     assert_eq!(ur!(Enqueue.pfnUSMPrefetch(queue, block, 65, 0, 0, null(), null_mut())), UR_RESULT_ERROR_INVALID_SIZE);
-    assert_eq!(ur!(Event.pfnWait(0, &null_mut())), UR_RESULT_ERROR_INVALID_VALUE);
+    assert_eq!(ur!(Event.pfnWait(1, null())), UR_RESULT_ERROR_INVALID_NULL_POINTER);
     let both = ur_queue_properties_t { flags: BATCHED | UR_QUEUE_FLAG_SUBMISSION_IMMEDIATE, ..Default::default() };
     assert_eq!(
         ur!(Queue.pfnCreate(bed.context, bed.device, &both, &mut null_mut())),
