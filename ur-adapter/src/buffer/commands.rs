@@ -36,25 +36,20 @@ impl Buffer {
     }
 
     /// The one use of a run of its bytes, or none if the run is empty.
-    pub(crate) fn uses_of_run(
-        &self,
-        offset: usize,
-        size: usize,
-        access: Access,
-    ) -> Result<SmallVec<[BufferUse<'_>; 1]>> {
+    pub(crate) fn uses(&self, offset: usize, size: usize, access: Access) -> Result<SmallVec<[BufferUse<'_>; 1]>> {
         ensure(offset <= self.core.size(), UR_RESULT_ERROR_INVALID_SIZE, "the offset passes the end of the buffer")?;
         Ok(if size == 0 { smallvec![] } else { smallvec![self.core.using(span(offset, size), access)?] })
     }
 
     fn read(&self, queue: &Queue, offset: usize, size: usize, dst: *mut u8, waits: &[Event]) -> Result<Event> {
-        let uses = self.uses_of_run(offset, size, Access::Read)?;
+        let uses = self.uses(offset, size, Access::Read)?;
         self.at_home(&queue.core, waits, |queue, waits| {
             submit(queue, Command::Copy { dst, src: self.address(queue.device(), offset)?, size }, &uses, waits)
         })
     }
 
     fn write(&self, queue: &Queue, offset: usize, size: usize, src: *const u8, waits: &[Event]) -> Result<Event> {
-        let uses = self.uses_of_run(offset, size, Access::Overwrite)?;
+        let uses = self.uses(offset, size, Access::Overwrite)?;
         self.at_home(&queue.core, waits, |queue, waits| {
             submit(queue, Command::Copy { dst: self.address(queue.device(), offset)?, src, size }, &uses, waits)
         })
@@ -96,8 +91,8 @@ pub(crate) fn copy(
     size: usize,
     order: Order<'_>,
 ) -> Result {
-    let read = from.uses_of_run(from_offset, size, Access::Read)?;
-    let uses = [read, to.uses_of_run(to_offset, size, Access::Overwrite)?].concat();
+    let read = from.uses(from_offset, size, Access::Read)?;
+    let uses = [read, to.uses(to_offset, size, Access::Overwrite)?].concat();
     let copied = if from.shares_context_with(to) {
         from.at_home(&queue.core, &order.waits(), |queue, waits| {
             let (dst, src) = (to.address(queue.device(), to_offset)?, from.address(queue.device(), from_offset)?);
@@ -121,7 +116,7 @@ pub(crate) fn fill(
 ) -> Result {
     // SAFETY: The caller's contract.
     let pattern = unsafe { pattern_of(pattern, pattern_size, size) }?;
-    let uses = buffer.uses_of_run(offset, size, Access::Overwrite)?;
+    let uses = buffer.uses(offset, size, Access::Overwrite)?;
     let filled = buffer.at_home(&queue.core, &order.waits(), |queue, waits| {
         submit(queue, Command::Fill { dst: buffer.address(queue.device(), offset)?, pattern, size }, &uses, waits)
     })?;

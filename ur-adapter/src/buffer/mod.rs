@@ -10,7 +10,7 @@ use ur_context::MigratingBuffer;
 use ur_sys::*;
 
 pub(crate) use self::commands::{copy, fill, map, read, unmap, write};
-pub(crate) use self::rect::{Side, copy_rect, read_rect, region, write_rect};
+pub(crate) use self::rect::{BoxCopy, End, Side, copy_rect, read_rect, region, write_rect};
 use crate::abi::{Failure, Info, Object, Out, Owned, Result, check_flags, ensure, handled};
 use crate::context::{Context, ownership};
 use crate::device::Device;

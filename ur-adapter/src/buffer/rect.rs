@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ur_context::{Access, BufferUse, Command, Event, Region};
+use ur_context::{Access, BufferUse, Command, Device, Event, Region};
 use ur_sys::*;
 
 use super::commands::submit;
@@ -73,46 +73,77 @@ pub(crate) fn region(to: &Side, from: &Side) -> Region {
     )
 }
 
-impl Buffer {
+/// An array that a box is copied from or to.
+#[derive(Clone, Copy)]
+pub(crate) enum End<'a> {
+    Host(*mut u8),
+    Buffer(&'a Buffer),
+}
+
+impl<'a> End<'a> {
+    fn buffer(self) -> Option<&'a Buffer> {
+        if let Self::Buffer(buffer) = self { Some(buffer) } else { None }
+    }
+
+    fn address(self, device: &Device, offset: usize) -> Result<*mut u8> {
+        match self {
+            Self::Host(start) => Ok(start.wrapping_add(offset)),
+            Self::Buffer(buffer) => buffer.address(device, offset),
+        }
+    }
+
     /// One use for each run, so that work on the bytes between them neither migrates nor waits for this. A box of
     /// very many runs is one use of its whole span, which is as right and bounds the cost of the call.
-    pub(crate) fn uses_of_box(&self, side: &Side, access: Access) -> Result<Vec<BufferUse<'_>>> {
+    fn uses(self, side: &Side, access: Access) -> Result<Vec<BufferUse<'a>>> {
         const MOST_RUNS: usize = 1 << 14;
-        if side.span.is_empty() {
-            return Ok(Vec::new());
-        }
-        let whole = self.core.using(side.span.clone(), if access == Access::Read { access } else { Access::Modify })?;
+        let Some(buffer) = self.buffer().filter(|_| !side.span.is_empty()) else { return Ok(Vec::new()) };
+        let whole =
+            buffer.core.using(side.span.clone(), if access == Access::Read { access } else { Access::Modify })?;
         let (length, starts) = side.runs();
         if starts.len() > MOST_RUNS {
             return Ok(vec![whole]);
         }
-        starts.map(|start| Ok(self.core.using(start..start + length, access)?)).collect()
+        starts.map(|start| Ok(buffer.core.using(start..start + length, access)?)).collect()
+    }
+}
+
+/// A copy of a box, for a queue or a command buffer.
+pub(crate) struct BoxCopy<'a> {
+    to: (End<'a>, &'a Side),
+    from: (End<'a>, &'a Side),
+    region: Region,
+    pub(crate) uses: Vec<BufferUse<'a>>,
+}
+
+impl<'a> BoxCopy<'a> {
+    pub(crate) fn new(to: (End<'a>, &'a Side), from: (End<'a>, &'a Side)) -> Result<Self> {
+        let mut uses = from.0.uses(from.1, Access::Read)?;
+        uses.extend(to.0.uses(to.1, Access::Overwrite)?);
+        Ok(Self { to, from, region: region(to.1, from.1), uses })
     }
 
-    fn read_box(&self, queue: &Queue, from: &Side, host: *mut u8, to: &Side, waits: &[Event]) -> Result<Event> {
-        let (uses, dst, region) =
-            (self.uses_of_box(from, Access::Read)?, host.wrapping_add(to.span.start), &region(to, from));
-        self.at_home(&queue.core, waits, |queue, waits| {
-            submit(
-                queue,
-                Command::CopyRegion { dst, src: self.address(queue.device(), from.span.start)?, region },
-                &uses,
-                waits,
-            )
-        })
+    pub(crate) fn command(&self, device: &Device) -> Result<Command<'_>> {
+        let [dst, src] = [self.to, self.from].map(|(end, side)| end.address(device, side.span.start));
+        Ok(Command::CopyRegion { dst: dst?, src: src?, region: &self.region })
     }
 
-    fn write_box(&self, queue: &Queue, to: &Side, host: *const u8, from: &Side, waits: &[Event]) -> Result<Event> {
-        let (uses, src) = (self.uses_of_box(to, Access::Overwrite)?, host.wrapping_add(from.span.start));
-        let region = &region(to, from);
-        self.at_home(&queue.core, waits, |queue, waits| {
-            submit(
-                queue,
-                Command::CopyRegion { dst: self.address(queue.device(), to.span.start)?, src, region },
-                &uses,
-                waits,
-            )
-        })
+    fn submit(&self, queue: &Queue, waits: &[Event]) -> Result<Event> {
+        let on = |queue: &ur_context::Queue, waits: &_| submit(queue, self.command(queue.device())?, &self.uses, waits);
+        match (self.to.0.buffer(), self.from.0.buffer()) {
+            (Some(to), Some(from)) if !to.shares_context_with(from) => self.submit_through_the_host(queue, waits),
+            (Some(buffer), _) | (_, Some(buffer)) => buffer.at_home(&queue.core, waits, on),
+            (None, None) => on(&queue.core, waits),
+        }
+    }
+
+    fn submit_through_the_host(&self, queue: &Queue, waits: &[Event]) -> Result<Event> {
+        let [width, height, depth] = self.to.1.extent.map(|length| length as u64);
+        let packed = &Side::new(ur_rect_offset_t::default(), ur_rect_region_t { width, height, depth }, 0, 0)?;
+        foreign::through_the_host(
+            packed.span.end,
+            |host| BoxCopy::new((End::Host(host), packed), self.from)?.submit(queue, waits),
+            |host, waits| BoxCopy::new(self.to, (End::Host(host.cast_mut()), packed))?.submit(queue, waits),
+        )
     }
 }
 
@@ -132,7 +163,7 @@ pub(crate) fn read_rect(
 ) -> Result {
     let from = Side::new(buffer_origin, extent, buffer_row_pitch, buffer_slice_pitch)?;
     let to = Side::new(host_origin, extent, host_row_pitch, host_slice_pitch)?;
-    let read = buffer.read_box(queue, &from, host, &to, &order.waits())?;
+    let read = BoxCopy::new((End::Host(host), &to), (End::Buffer(buffer), &from))?.submit(queue, &order.waits())?;
     order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_READ_RECT, read)
 }
 
@@ -152,7 +183,7 @@ pub(crate) fn write_rect(
 ) -> Result {
     let to = Side::new(buffer_origin, extent, buffer_row_pitch, buffer_slice_pitch)?;
     let from = Side::new(host_origin, extent, host_row_pitch, host_slice_pitch)?;
-    let written = buffer.write_box(queue, &to, host, &from, &order.waits())?;
+    let written = BoxCopy::new((End::Buffer(buffer), &to), (End::Host(host), &from))?.submit(queue, &order.waits())?;
     order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_WRITE_RECT, written)
 }
 
@@ -171,19 +202,7 @@ pub(crate) fn copy_rect(
 ) -> Result {
     let from = Side::new(source_origin, extent, source_row_pitch, source_slice_pitch)?;
     let to = Side::new(target_origin, extent, target_row_pitch, target_slice_pitch)?;
-    let uses = [source.uses_of_box(&from, Access::Read)?, target.uses_of_box(&to, Access::Overwrite)?].concat();
-    let copied = if source.shares_context_with(target) {
-        source.at_home(&queue.core, &order.waits(), |queue, waits| {
-            let (dst, src) =
-                (target.address(queue.device(), to.span.start)?, source.address(queue.device(), from.span.start)?);
-            submit(queue, Command::CopyRegion { dst, src, region: &region(&to, &from) }, &uses, waits)
-        })
-    } else {
-        let packed = Side::new(ur_rect_offset_t::default(), extent, 0, 0)?;
-        let read = |host| source.read_box(queue, &from, host, &packed, &order.waits());
-        foreign::through_the_host(packed.span.end, read, |host, waits| {
-            target.write_box(queue, &to, host, &packed, waits)
-        })
-    };
-    order.conclude(UR_COMMAND_MEM_BUFFER_COPY_RECT, copied?)
+    let copied =
+        BoxCopy::new((End::Buffer(target), &to), (End::Buffer(source), &from))?.submit(queue, &order.waits())?;
+    order.conclude(UR_COMMAND_MEM_BUFFER_COPY_RECT, copied)
 }

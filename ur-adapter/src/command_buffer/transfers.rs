@@ -5,7 +5,7 @@ use ur_sys::*;
 
 use super::{CommandBuffer, Placement, lock};
 use crate::abi::{Memory, Object, Result};
-use crate::buffer::{Buffer, Side, region};
+use crate::buffer::{BoxCopy, Buffer, End, Side};
 use crate::enqueue::{advice_of, check_range, pattern_of, prefetch_of};
 
 fn add(
@@ -15,6 +15,10 @@ fn add(
     mut placement: Placement<'_>,
 ) -> Result {
     lock(commands)?.add(command, uses, &mut placement).map(drop)
+}
+
+fn add_box(commands: &Object<CommandBuffer>, copy: &BoxCopy<'_>, placement: Placement<'_>) -> Result {
+    add(commands, copy.command(&commands.device.core)?, &copy.uses, placement)
 }
 
 pub(crate) fn copy(
@@ -78,7 +82,7 @@ pub(crate) fn read_buffer(
     Memory(dst): Memory,
     placement: Placement<'_>,
 ) -> Result {
-    let uses = buffer.uses_of_run(offset, size, Access::Read)?;
+    let uses = buffer.uses(offset, size, Access::Read)?;
     add(commands, Command::Copy { dst, src: buffer.address(&commands.device.core, offset)?, size }, &uses, placement)
 }
 
@@ -90,7 +94,7 @@ pub(crate) fn write_buffer(
     Memory(src): Memory,
     placement: Placement<'_>,
 ) -> Result {
-    let uses = buffer.uses_of_run(offset, size, Access::Overwrite)?;
+    let uses = buffer.uses(offset, size, Access::Overwrite)?;
     add(commands, Command::Copy { dst: buffer.address(&commands.device.core, offset)?, src, size }, &uses, placement)
 }
 
@@ -103,9 +107,7 @@ pub(crate) fn copy_buffer(
     size: usize,
     placement: Placement<'_>,
 ) -> Result {
-    let uses =
-        [from.uses_of_run(from_offset, size, Access::Read)?, to.uses_of_run(to_offset, size, Access::Overwrite)?]
-            .concat();
+    let uses = [from.uses(from_offset, size, Access::Read)?, to.uses(to_offset, size, Access::Overwrite)?].concat();
     let (dst, src) = (to.address(&commands.device.core, to_offset)?, from.address(&commands.device.core, from_offset)?);
     add(commands, Command::Copy { dst, src, size }, &uses, placement)
 }
@@ -121,7 +123,7 @@ pub(crate) fn fill_buffer(
 ) -> Result {
     // SAFETY: The caller's contract.
     let pattern = unsafe { pattern_of(pattern, pattern_size, size) }?;
-    let uses = buffer.uses_of_run(offset, size, Access::Overwrite)?;
+    let uses = buffer.uses(offset, size, Access::Overwrite)?;
     add(
         commands,
         Command::Fill { dst: buffer.address(&commands.device.core, offset)?, pattern, size },
@@ -145,9 +147,7 @@ pub(crate) fn read_rect(
 ) -> Result {
     let from = Side::new(buffer_origin, extent, buffer_row_pitch, buffer_slice_pitch)?;
     let to = Side::new(host_origin, extent, host_row_pitch, host_slice_pitch)?;
-    let (dst, src) = (host.wrapping_add(to.span.start), buffer.address(&commands.device.core, from.span.start)?);
-    let copy = Command::CopyRegion { dst, src, region: &region(&to, &from) };
-    add(commands, copy, &buffer.uses_of_box(&from, Access::Read)?, placement)
+    add_box(commands, &BoxCopy::new((End::Host(host), &to), (End::Buffer(buffer), &from))?, placement)
 }
 
 pub(crate) fn write_rect(
@@ -165,9 +165,7 @@ pub(crate) fn write_rect(
 ) -> Result {
     let to = Side::new(buffer_origin, extent, buffer_row_pitch, buffer_slice_pitch)?;
     let from = Side::new(host_origin, extent, host_row_pitch, host_slice_pitch)?;
-    let (dst, src) = (buffer.address(&commands.device.core, to.span.start)?, host.wrapping_add(from.span.start));
-    let copy = Command::CopyRegion { dst, src, region: &region(&to, &from) };
-    add(commands, copy, &buffer.uses_of_box(&to, Access::Overwrite)?, placement)
+    add_box(commands, &BoxCopy::new((End::Buffer(buffer), &to), (End::Host(host), &from))?, placement)
 }
 
 pub(crate) fn copy_rect(
@@ -185,10 +183,5 @@ pub(crate) fn copy_rect(
 ) -> Result {
     let from = Side::new(source_origin, extent, source_row_pitch, source_slice_pitch)?;
     let to = Side::new(target_origin, extent, target_row_pitch, target_slice_pitch)?;
-    let uses = [source.uses_of_box(&from, Access::Read)?, target.uses_of_box(&to, Access::Overwrite)?].concat();
-    let (dst, src) = (
-        target.address(&commands.device.core, to.span.start)?,
-        source.address(&commands.device.core, from.span.start)?,
-    );
-    add(commands, Command::CopyRegion { dst, src, region: &region(&to, &from) }, &uses, placement)
+    add_box(commands, &BoxCopy::new((End::Buffer(target), &to), (End::Buffer(source), &from))?, placement)
 }
