@@ -7,7 +7,7 @@ use process_sync::{Mutex, PerProcess, Rank};
 use ur_context::{Config, Ownership};
 use ur_sys::*;
 
-use crate::abi::{Array, Failure, Info, Object, Out, Owned, Result, check_flags, handled};
+use crate::abi::{Array, Failure, Info, Object, Out, Owned, Result, check_flags, ensure, handled};
 use crate::adapter::Adapter;
 use crate::device::{self, Device};
 use crate::platform::Platform;
@@ -55,6 +55,14 @@ impl Context {
 
     pub(crate) fn devices(&self) -> Vec<&'static Object<Device>> {
         self.core.devices().iter().map(|device| self.platform.device(device)).collect()
+    }
+}
+
+impl Object<Context> {
+    /// Fails in a forked child too.
+    pub(crate) fn check_device(&self, device: &Device) -> Result {
+        self.check_process()?;
+        ensure(self.core.admits(&device.core), UR_RESULT_ERROR_INVALID_DEVICE, "the device is not in the context")
     }
 }
 

@@ -110,7 +110,7 @@ pub(crate) fn create_for_device(
     description: &ur_usm_pool_desc_t,
     mut created: Out<ur_usm_pool_handle_t>,
 ) -> Result {
-    check_device(context, device)?;
+    context.check_device(device)?;
     let (maximum, threshold) =
         limits(description)?.map_or((0, 0), |given| (given.maxPoolableSize, given.minDriverAllocSize));
     let mut options = PoolOptions::new();
@@ -123,11 +123,6 @@ pub(crate) fn create_for_device(
     created.set(register(context, Some(device), description.flags, options, maximum)?)
 }
 
-fn check_device(context: &Object<Context>, device: &Device) -> Result {
-    context.check_process()?;
-    ensure(context.core.admits(&device.core), UR_RESULT_ERROR_INVALID_DEVICE, "the device is not in the context")
-}
-
 pub(crate) fn destroy(_: &Object<Context>, _: &Object<Device>, pool: Released<Pool>) -> Result {
     release(pool)
 }
@@ -137,7 +132,7 @@ pub(crate) fn get_default(
     device: &Object<Device>,
     mut found: Out<ur_usm_pool_handle_t>,
 ) -> Result {
-    check_device(context, device)?;
+    context.check_device(device)?;
     let defaults = &mut context.pools.0.lock().defaults;
     if let Some(pool) = defaults.iter().find(|pool| pool.device.as_ref().is_some_and(|own| own.core == device.core)) {
         return found.set(pool.handle());
@@ -189,7 +184,7 @@ pub(crate) fn set_figure(pool: &Object<Pool>, name: ur_usm_pool_info_t, value: M
 }
 
 pub(crate) fn trim(context: &Object<Context>, device: &Object<Device>, pool: &Object<Pool>, keep: usize) -> Result {
-    check_device(context, device)?;
+    context.check_device(device)?;
     match pool.device {
         Some(_) => pool.core.trim_place(Place::Device(&device.core), keep)?,
         None => pool.core.trim(keep)?,

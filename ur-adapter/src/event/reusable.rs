@@ -50,7 +50,7 @@ pub(crate) fn create_reusable(
     check_flags(description.flags, UR_EXP_EVENT_FLAGS_MASK)?;
     let is_private = description.flags & UR_EXP_EVENT_FLAG_IPC_EXP == 0;
     ensure(is_private, UR_RESULT_ERROR_UNSUPPORTED_FEATURE, "zectx cannot share an event between processes")?;
-    ensure(context.core.admits(&device.core), UR_RESULT_ERROR_INVALID_DEVICE, "the device is not in the context")?;
+    context.check_device(device)?;
     let profiling = description.flags & UR_EXP_EVENT_FLAG_ENABLE_PROFILING != 0;
     let (event, latest) = (finished::event(context)?, finished::event(context)?);
     created.set(hand_out(event.clone(), UR_COMMAND_EVENTS_WAIT_WITH_BARRIER))?;

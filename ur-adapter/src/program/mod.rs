@@ -139,7 +139,7 @@ pub(crate) fn create_with_binary(
         unsafe { (device::listed(count, devices)?, lengths.slice(count as usize), binaries.slice(count as usize)) };
     let mut targets = Vec::new();
     for ((device, &length), &binary) in devices.into_iter().zip(lengths).zip(binaries) {
-        ensure(context.core.admits(&device.core), UR_RESULT_ERROR_INVALID_DEVICE, "a device is not in the context")?;
+        context.check_device(device)?;
         ensure(length > 0 && !binary.is_null(), UR_RESULT_ERROR_INVALID_NATIVE_BINARY, "a binary is empty")?;
         // SAFETY: The caller's contract.
         let binary = Some(unsafe { std::slice::from_raw_parts(binary, length) }.into());
