@@ -22,8 +22,8 @@ pub(crate) struct Queue {
 
 handled!(Queue, ur_queue_handle_t_);
 
-/// Intel's adapters wait for a queue's work at its last release, and programs have come to rely on that. The wait has
-/// an end here, because the work may await something that the caller does next.
+/// Intel's adapters wait for the work of a queue or a command buffer at its last release, and programs have come to rely
+/// on that. The wait has an end here, because the work may await something that the caller does next.
 pub(crate) const LONGEST_RELEASE: Duration = Duration::from_secs(2);
 
 thread_local! {
@@ -31,12 +31,19 @@ thread_local! {
     pub(crate) static IS_IN_HOST_TASK: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Waits at a last release for the event that `end` gives, unless this thread runs a host task.
+pub(crate) fn wait_at_release(end: impl FnOnce() -> ur_context::Result<Event>) {
+    if !IS_IN_HOST_TASK.get() {
+        // There is nobody to tell of a failure, and the context's end waits in any case.
+        drop(end().and_then(|end| end.wait_timeout(LONGEST_RELEASE)));
+    }
+}
+
 impl Drop for Queue {
     fn drop(&mut self) {
-        if !matches!(self.core.is_empty(), Ok(true)) && !IS_IN_HOST_TASK.get() {
+        if !matches!(self.core.is_empty(), Ok(true)) {
             self.core.set_tag(0);
-            // There is nobody to tell of a failure, and the context's end waits in any case.
-            drop(self.core.marker(&[]).and_then(|end| end.wait_timeout(LONGEST_RELEASE)));
+            wait_at_release(|| self.core.marker(&[]));
         }
     }
 }
@@ -44,6 +51,19 @@ impl Drop for Queue {
 /// The handle of the queue that took an event's command. It is null for an adopted event, and once the queue has ended.
 pub(crate) fn handle_of(event: &Event) -> ur_queue_handle_t {
     ptr::with_exposed_provenance_mut(event.queue().map_or(0, |queue| queue.tag()))
+}
+
+/// Has `submit` put a command in its place on `queue`, giving it a queue of `context`, which is another than that one's.
+pub(crate) fn in_other_context(
+    context: &ur_context::Context,
+    device: &ur_context::Device,
+    queue: &ur_context::Queue,
+    waits: &[Event],
+    submit: impl FnOnce(&ur_context::Queue, &[Event]) -> Result<Event>,
+) -> Result<Event> {
+    let done = submit(&ur_context::Queue::new(context, device, &QueueOptions::new())?, &[queue.marker(waits)?])?;
+    // Without its place in the queue, the command could outlive the memory that the caller lent it.
+    Ok(queue.marker(std::slice::from_ref(&done)).inspect_err(|_| drop(done.wait()))?)
 }
 
 #[inline]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ur_context::{Access, BufferUse, Command, Event, Region};
+use ur_context::{Access, BufferUse, Command, Device, Event, Region};
 use ur_sys::*;
 
 use super::commands::submit;
@@ -17,7 +17,7 @@ pub(crate) struct Side {
     extent: [usize; 3],
     row_pitch: usize,
     slice_pitch: usize,
-    /// From the box's first byte to its last.
+    /// From the box's first byte to its last. It is empty if the box is.
     pub(crate) span: Range<usize>,
 }
 
@@ -28,29 +28,33 @@ impl Side {
         row_pitch: usize,
         slice_pitch: usize,
     ) -> Result<Self> {
-        let ur_rect_region_t { width, height, depth } = extent;
-        ensure(width > 0 && height > 0 && depth > 0, UR_RESULT_ERROR_INVALID_SIZE, "the region is empty")?;
-        let row_pitch = if row_pitch == 0 { width as usize } else { row_pitch };
-        let packed = row_pitch.saturating_mul(height as usize);
-        let slice_pitch = if slice_pitch == 0 { packed } else { slice_pitch };
-        let fit = row_pitch >= width as usize && slice_pitch >= packed && slice_pitch.is_multiple_of(row_pitch);
-        ensure(fit, UR_RESULT_ERROR_INVALID_SIZE, "a pitch is too small, or a slice is no whole number of rows")?;
-
-        let offset = |x: u64, y: u64, z: u64| {
-            let (rows, slices) = (row_pitch.checked_mul(y as usize)?, slice_pitch.checked_mul(z as usize)?);
-            rows.checked_add(slices)?.checked_add(x as usize)
+        let extent @ [width, height, depth] = [extent.width, extent.height, extent.depth].map(|length| length as usize);
+        if width == 0 || height == 0 {
+            return Ok(Self { extent, row_pitch: 0, slice_pitch: 0, span: 0..0 });
+        }
+        // Intel's adapters copy one slice, which is more than a caller who means none has room for.
+        ensure(depth > 0, UR_RESULT_ERROR_INVALID_SIZE, "the region's depth is 0")?;
+        let row_pitch = if row_pitch == 0 { width } else { row_pitch };
+        let slice_pitch = if slice_pitch == 0 { row_pitch.saturating_mul(height) } else { slice_pitch };
+        let offset = |x: usize, y: usize, z: usize| {
+            row_pitch.checked_mul(y)?.checked_add(slice_pitch.checked_mul(z)?)?.checked_add(x)
         };
-        let span = offset(origin.x, origin.y, origin.z)
+        let span = offset(origin.x as usize, origin.y as usize, origin.z as usize)
             .and_then(|start| Some(start..start.checked_add(offset(width, height - 1, depth - 1)?)?));
         let span = span.ok_or_else(|| Failure::new(UR_RESULT_ERROR_INVALID_SIZE, "the region's end overflows"))?;
-        Ok(Self { extent: [width, height, depth].map(|length| length as usize), row_pitch, slice_pitch, span })
+
+        // The pitch of a single row or slice only places the origin.
+        let row_pitch = if height == 1 { width } else { row_pitch };
+        let packed = row_pitch.saturating_mul(height);
+        let slice_pitch = if depth == 1 { packed } else { slice_pitch };
+        ensure(row_pitch >= width && slice_pitch >= packed, UR_RESULT_ERROR_INVALID_SIZE, "a pitch is too small")?;
+        Ok(Self { extent, row_pitch, slice_pitch, span })
     }
 
     /// The runs of adjacent bytes, as their length and their starts.
     fn runs(&self) -> (usize, impl ExactSizeIterator<Item = usize>) {
         let [width, height, depth] = self.extent;
-        let (length, rows, slices) = match (self.row_pitch == width || height == 1, self.slice_pitch == width * height)
-        {
+        let (length, rows, slices) = match (self.row_pitch == width, self.slice_pitch == width * height) {
             (true, true) => (width * height * depth, 1, 1),
             (true, false) => (width * height, 1, depth),
             (false, _) => (width, height, depth),
@@ -69,32 +73,77 @@ pub(crate) fn region(to: &Side, from: &Side) -> Region {
     )
 }
 
-impl Buffer {
+/// An array that a box is copied from or to.
+#[derive(Clone, Copy)]
+pub(crate) enum End<'a> {
+    Host(*mut u8),
+    Buffer(&'a Buffer),
+}
+
+impl<'a> End<'a> {
+    fn buffer(self) -> Option<&'a Buffer> {
+        if let Self::Buffer(buffer) = self { Some(buffer) } else { None }
+    }
+
+    fn address(self, device: &Device, offset: usize) -> Result<*mut u8> {
+        match self {
+            Self::Host(start) => Ok(start.wrapping_add(offset)),
+            Self::Buffer(buffer) => buffer.address(device, offset),
+        }
+    }
+
     /// One use for each run, so that work on the bytes between them neither migrates nor waits for this. A box of
     /// very many runs is one use of its whole span, which is as right and bounds the cost of the call.
-    pub(crate) fn uses(&self, side: &Side, access: Access) -> Result<Vec<BufferUse<'_>>> {
+    fn uses(self, side: &Side, access: Access) -> Result<Vec<BufferUse<'a>>> {
         const MOST_RUNS: usize = 1 << 14;
-        let whole = self.core.using(side.span.clone(), if access == Access::Read { access } else { Access::Modify })?;
+        let Some(buffer) = self.buffer().filter(|_| !side.span.is_empty()) else { return Ok(Vec::new()) };
+        let whole =
+            buffer.core.using(side.span.clone(), if access == Access::Read { access } else { Access::Modify })?;
         let (length, starts) = side.runs();
         if starts.len() > MOST_RUNS {
             return Ok(vec![whole]);
         }
-        starts.map(|start| Ok(self.core.using(start..start + length, access)?)).collect()
+        starts.map(|start| Ok(buffer.core.using(start..start + length, access)?)).collect()
+    }
+}
+
+/// A copy of a box, for a queue or a command buffer.
+pub(crate) struct BoxCopy<'a> {
+    to: (End<'a>, &'a Side),
+    from: (End<'a>, &'a Side),
+    region: Region,
+    pub(crate) uses: Vec<BufferUse<'a>>,
+}
+
+impl<'a> BoxCopy<'a> {
+    pub(crate) fn new(to: (End<'a>, &'a Side), from: (End<'a>, &'a Side)) -> Result<Self> {
+        let mut uses = from.0.uses(from.1, Access::Read)?;
+        uses.extend(to.0.uses(to.1, Access::Overwrite)?);
+        Ok(Self { to, from, region: region(to.1, from.1), uses })
     }
 
-    fn read_box(&self, queue: &Queue, from: &Side, host: *mut u8, to: &Side, waits: &[Event]) -> Result<Event> {
-        let (uses, dst, region) = (self.uses(from, Access::Read)?, host.wrapping_add(to.span.start), &region(to, from));
-        self.at_home(&queue.core, waits, |queue, waits| {
-            submit(queue, Command::CopyRegion { dst, src: self.address(queue, from.span.start)?, region }, &uses, waits)
-        })
+    pub(crate) fn command(&self, device: &Device) -> Result<Command<'_>> {
+        let [dst, src] = [self.to, self.from].map(|(end, side)| end.address(device, side.span.start));
+        Ok(Command::CopyRegion { dst: dst?, src: src?, region: &self.region })
     }
 
-    fn write_box(&self, queue: &Queue, to: &Side, host: *const u8, from: &Side, waits: &[Event]) -> Result<Event> {
-        let (uses, src) = (self.uses(to, Access::Overwrite)?, host.wrapping_add(from.span.start));
-        let region = &region(to, from);
-        self.at_home(&queue.core, waits, |queue, waits| {
-            submit(queue, Command::CopyRegion { dst: self.address(queue, to.span.start)?, src, region }, &uses, waits)
-        })
+    fn submit(&self, queue: &Queue, waits: &[Event]) -> Result<Event> {
+        let on = |queue: &ur_context::Queue, waits: &_| submit(queue, self.command(queue.device())?, &self.uses, waits);
+        match (self.to.0.buffer(), self.from.0.buffer()) {
+            (Some(to), Some(from)) if !to.shares_context_with(from) => self.submit_through_the_host(queue, waits),
+            (Some(buffer), _) | (_, Some(buffer)) => buffer.at_home(&queue.core, waits, on),
+            (None, None) => on(&queue.core, waits),
+        }
+    }
+
+    fn submit_through_the_host(&self, queue: &Queue, waits: &[Event]) -> Result<Event> {
+        let [width, height, depth] = self.to.1.extent.map(|length| length as u64);
+        let packed = &Side::new(ur_rect_offset_t::default(), ur_rect_region_t { width, height, depth }, 0, 0)?;
+        foreign::through_the_host(
+            packed.span.end,
+            |host| BoxCopy::new((End::Host(host), packed), self.from)?.submit(queue, waits),
+            |host, waits| BoxCopy::new(self.to, (End::Host(host.cast_mut()), packed))?.submit(queue, waits),
+        )
     }
 }
 
@@ -114,7 +163,7 @@ pub(crate) fn read_rect(
 ) -> Result {
     let from = Side::new(buffer_origin, extent, buffer_row_pitch, buffer_slice_pitch)?;
     let to = Side::new(host_origin, extent, host_row_pitch, host_slice_pitch)?;
-    let read = buffer.read_box(queue, &from, host, &to, &order.waits())?;
+    let read = BoxCopy::new((End::Host(host), &to), (End::Buffer(buffer), &from))?.submit(queue, &order.waits())?;
     order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_READ_RECT, read)
 }
 
@@ -134,7 +183,7 @@ pub(crate) fn write_rect(
 ) -> Result {
     let to = Side::new(buffer_origin, extent, buffer_row_pitch, buffer_slice_pitch)?;
     let from = Side::new(host_origin, extent, host_row_pitch, host_slice_pitch)?;
-    let written = buffer.write_box(queue, &to, host, &from, &order.waits())?;
+    let written = BoxCopy::new((End::Buffer(buffer), &to), (End::Host(host), &from))?.submit(queue, &order.waits())?;
     order.blocking(blocking).conclude(UR_COMMAND_MEM_BUFFER_WRITE_RECT, written)
 }
 
@@ -153,18 +202,7 @@ pub(crate) fn copy_rect(
 ) -> Result {
     let from = Side::new(source_origin, extent, source_row_pitch, source_slice_pitch)?;
     let to = Side::new(target_origin, extent, target_row_pitch, target_slice_pitch)?;
-    let uses = [source.uses(&from, Access::Read)?, target.uses(&to, Access::Overwrite)?].concat();
-    let copied = if source.shares_context_with(target) {
-        source.at_home(&queue.core, &order.waits(), |queue, waits| {
-            let (dst, src) = (target.address(queue, to.span.start)?, source.address(queue, from.span.start)?);
-            submit(queue, Command::CopyRegion { dst, src, region: &region(&to, &from) }, &uses, waits)
-        })
-    } else {
-        let packed = Side::new(ur_rect_offset_t::default(), extent, 0, 0)?;
-        let read = |host| source.read_box(queue, &from, host, &packed, &order.waits());
-        foreign::through_the_host(packed.span.end, read, |host, waits| {
-            target.write_box(queue, &to, host, &packed, waits)
-        })
-    };
-    order.conclude(UR_COMMAND_MEM_BUFFER_COPY_RECT, copied?)
+    let copied =
+        BoxCopy::new((End::Buffer(target), &to), (End::Buffer(source), &from))?.submit(queue, &order.waits())?;
+    order.conclude(UR_COMMAND_MEM_BUFFER_COPY_RECT, copied)
 }
