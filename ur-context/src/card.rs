@@ -162,8 +162,8 @@ impl Card {
 
     /// Whether an in-order list of this kind signals counter-based events.
     ///
-    /// No setting gives them to Intel's regular lists, where one can complete early or never, nor timestamps to them,
-    /// since a device's wait then watches a slot that is recycled.
+    /// No setting gives them to the regular lists of a card that the table denies them, nor timestamps to Intel's, since
+    /// a device's wait then watches a slot that is recycled.
     pub(crate) fn uses_counter_events(
         &self,
         driver: &Driver,
@@ -171,7 +171,13 @@ impl Card {
         kind: ListKind,
         timestamps: bool,
     ) -> bool {
-        self.counter_rule(driver, settings).0 && !(self.is_intels && (kind == ListKind::Regular || timestamps))
+        let is_barred = (self.is_intels && timestamps) || (kind == ListKind::Regular && !self.family.counter_events.0);
+        self.counter_rule(driver, settings).0 && !is_barred
+    }
+
+    /// Whether a barrier that starts a regular list completes its counter-based event at once, before the earlier lists.
+    pub(crate) fn drops_first_barriers(&self) -> bool {
+        self.is_intels
     }
 
     /// Whether in-order compute lists let the driver move their copies to a copy engine.
@@ -182,6 +188,11 @@ impl Card {
     /// Whether a wait on an immediate list may overlap with an append. Intel's recycles fill patterns, with no lock.
     pub(crate) fn list_waits_may_overlap_appends(&self) -> bool {
         !self.is_intels
+    }
+
+    /// Whether a wait can free the driver's record of heap memory under another thread's append.
+    pub(crate) fn frees_heap_records_early(&self) -> bool {
+        self.is_intels
     }
 
     /// Whether a kernel's `printf` output and asserts appear only at a wait on its list or on its own event.
@@ -225,8 +236,8 @@ impl Card {
         self.is_intels
     }
 
-    /// Whether a download to the heap goes through the driver's own staging memory, for which the append waits, unless
-    /// it has a wait list.
+    /// Whether a copy of heap memory that has no wait list goes through the driver's own staging memory. The append then
+    /// waits for a download, and reads an upload's bytes before earlier commands have written them.
     #[inline]
     pub(crate) fn stages_heap_copies(&self) -> bool {
         self.family.is_from_xe2
@@ -279,8 +290,7 @@ impl Card {
     pub(crate) fn describe(&self, driver: &Driver, settings: &QueueSettings) -> Vec<CardChoice> {
         let line =
             |setting, Rule(on, reason), yes, no| CardChoice { setting, choice: if on { yes } else { no }, reason };
-        let counters =
-            if self.is_intels { "counter-based on immediate lists without profiling" } else { "counter-based" };
+        let counters = if self.is_intels { "counter-based without profiling" } else { "counter-based" };
         let family = self.family;
         vec![
             CardChoice { setting: "card", choice: family.name, reason: "by the vendor and the IP version" },

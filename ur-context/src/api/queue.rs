@@ -123,7 +123,9 @@ impl Queue {
                 with_event,
                 #[inline(always)]
                 // SAFETY: The caller vouches for the memory.
-                move |list: Appender, events: Events<'_>| unsafe { list.copy(dst, src, size, events) },
+                move |list: Appender, events: Events<'_>| unsafe {
+                    self.lanes_unchecked().append_copy(list, (dst, src, size), events)
+                },
             ) {
                 return match appended {
                     Ok((_, event)) => Ok(event),

@@ -23,6 +23,7 @@ use super::origin::Origin;
 use super::profile::Timing;
 use super::profiled::Begun;
 use super::ring::{Ring, Vacant};
+use super::signals::Purpose;
 use super::stream::{Resource, Stream, raw_or_null};
 use super::waits::{Waiter, Waits};
 use super::{KEPT_EVENTS, KEPT_LISTS};
@@ -111,8 +112,9 @@ pub(crate) struct Lane {
     origin: Arc<Origin>,
     device: Device,
     engine: EngineId,
-    /// `None` if the ring is unused, and otherwise whether its events have timestamps.
-    ring_is_timed: Option<bool>,
+    /// `None` if the ring is unused.
+    ring_purpose: Option<Purpose>,
+    purpose_without_work: Purpose,
     /// `None` if only waits retire commands.
     events_before_polling: Option<usize>,
 }
@@ -135,12 +137,13 @@ impl Lane {
         is_profiling: bool,
         settings: &QueueSettings,
     ) -> Self {
-        let reuse = match stream.signals().mode(false).counter_based {
+        let reuse = match stream.signals().mode(Purpose::Command).counter_based {
             _ if is_profiling => Reuse::Timed,
             Some(ListKind::Immediate) => Reuse::AtOnce,
             Some(ListKind::Regular) => Reuse::Retired,
             None => Reuse::AfterReset,
         };
+        let purpose_without_work = stream.signals().purpose_without_work();
         let locked = Locked { shortcut: MaybeUninit::uninit(), ring: Ring::new(), stream: Some(stream) };
         Self {
             shortcut_limit: AtomicU64::new(0),
@@ -157,7 +160,12 @@ impl Lane {
             origin: Arc::new(origin),
             device: device.clone(),
             engine,
-            ring_is_timed: settings.cache_events.then_some(is_profiling),
+            ring_purpose: settings.cache_events.then_some(if is_profiling {
+                Purpose::Profile
+            } else {
+                Purpose::Command
+            }),
+            purpose_without_work,
             events_before_polling: settings.event_cleanup_threshold.map(|most| most.min(EVENTS_BEFORE_POLLING)),
         }
     }
@@ -250,7 +258,9 @@ impl Lane {
         };
         let shortcut = match step.wanted {
             Wanted::Nothing if is_plain => self.try_shortcut(false, append),
-            Wanted::Event if is_plain => self.try_shortcut(true, append),
+            Wanted::Event if is_plain && self.purpose_for(step.op) == Purpose::Command => {
+                self.try_shortcut(true, append)
+            }
             _ => None,
         };
         match shortcut {
@@ -258,6 +268,12 @@ impl Lane {
             // SAFETY: The caller vouches for the command.
             None => unsafe { self.append_or_hold(step, waits) },
         }
+    }
+
+    /// Of a command's event that needs no timestamps.
+    #[inline]
+    fn purpose_for(&self, op: &Op<'_>) -> Purpose {
+        if op.does_no_work() { self.purpose_without_work } else { Purpose::Command }
     }
 
     /// As [`append`](Self::append), without trying the shortcut.
@@ -302,27 +318,27 @@ impl Lane {
         }
         let begun = stream.profiled().and_then(|profiled| profiled.begin(step.op));
         // `None` if the command takes no event at all.
-        let is_timed = match step.wanted {
-            _ if begun.is_some() => Some(true),
+        let purpose = match step.wanted {
+            _ if begun.is_some() => Some(Purpose::Profile),
             Wanted::Nothing => None,
-            Wanted::Event => Some(false),
-            Wanted::TimedEvent(_) => Some(true),
+            Wanted::Event => Some(self.purpose_for(step.op)),
+            Wanted::TimedEvent(_) => Some(Purpose::Profile),
         };
-        if let Some(profiled) = stream.profiled().filter(|_| is_timed.is_some()) {
+        if let Some(profiled) = stream.profiled().filter(|_| purpose.is_some()) {
             profiled.count_request(Cache::Events);
         }
         if stream.is_holding() || !waits.on_host().is_empty() {
             // SAFETY: The caller vouches for the command.
-            return unsafe { self.hold(stream, step, waits, is_timed, begun) };
+            return unsafe { self.hold(stream, step, waits, purpose, begun) };
         }
 
         let list = stream.list()?;
-        let (record, detached) = match is_timed {
+        let (record, detached) = match purpose {
             None => (None, None),
-            Some(timed) if is_timed == self.ring_is_timed && begun.is_none() => {
-                (Some(self.take_record(stream, ring, timed)?), None)
+            Some(purpose) if self.ring_purpose == Some(purpose) && begun.is_none() => {
+                (Some(self.take_record(stream, ring, purpose)?), None)
             }
-            Some(timed) => (None, Some(stream.signals().for_append(timed)?)),
+            Some(purpose) => (None, Some(stream.signals().for_append(purpose)?)),
         };
         let signal = raw_or_null(record.as_ref().map(|record| record.body().signal()).or(detached.as_ref()));
         let number = self.timeline().submitted() + 1;
@@ -345,7 +361,7 @@ impl Lane {
         stream: &mut Stream,
         step: &Step<'_>,
         waits: &mut Waits<'_>,
-        is_timed: Option<bool>,
+        purpose: Option<Purpose>,
         begun: Option<Begun>,
     ) -> Result<Attempt> {
         // A caller who has the list expects every command to be there already.
@@ -353,7 +369,7 @@ impl Lane {
         let Some(op) = (if self.is_exposed() { None } else { unsafe { step.op.save() }? }) else {
             return Ok(Attempt::NeedsGates);
         };
-        let signal = is_timed.map(|timed| stream.signals().for_held(timed)).transpose()?;
+        let signal = purpose.map(|purpose| stream.signals().for_held(purpose)).transpose()?;
         let awaited = waits.on_host().last().filter(|_| !stream.is_holding()).cloned();
         // SAFETY: The caller vouches for the command.
         let number = unsafe { stream.hold(op, waits, signal.clone()) };
@@ -381,7 +397,7 @@ impl Lane {
         &self,
         stream: &mut Stream,
         ring: &'a mut EventRing,
-        is_timed: bool,
+        purpose: Purpose,
     ) -> Result<Vacant<'a, EventBody>> {
         let below = || if self.reuse == Reuse::AtOnce { u64::MAX } else { self.timeline().retired() + 1 };
         let mut is_found = ring.find_vacant(below());
@@ -393,7 +409,7 @@ impl Lane {
             is_found = ring.find_vacant(below());
         }
         if !is_found {
-            return Ok(ring.grow(EventBody::new(stream.signals().for_append(is_timed)?, &self.origin)));
+            return Ok(ring.grow(EventBody::new(stream.signals().for_append(purpose)?, &self.origin)));
         }
         let record = ring.vacant(below()).expect("only a handle can put a record to use");
         // SAFETY: Nothing waits on the event. Unless it needs no reset, its command has retired.

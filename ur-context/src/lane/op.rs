@@ -3,6 +3,7 @@
 use level_zero::{Appender, CopyRegion, Events, sys};
 
 use crate::profiler::Work;
+use crate::threads::HeapCopies;
 use crate::{Device, Result};
 
 /// A hint about shared memory. The driver may ignore it.
@@ -85,11 +86,14 @@ impl Op<'_> {
     /// Appends this to a list of `device`, under the contract of [`Appender`].
     #[inline]
     pub(crate) unsafe fn append(&self, list: Appender, device: &Device, events: Events<'_>) -> Result<()> {
+        let copies = device.platform().heap_copies();
         // SAFETY: The caller keeps the contract.
         unsafe {
             match *self {
-                Self::Copy { dst, src, size } => list.copy(dst, src, size, events)?,
-                Self::CopyRegion { dst, src, ref shape } => list.copy_region(dst, src, shape, events)?,
+                Self::Copy { dst, src, size } => HeapCopies::append(copies, || list.copy(dst, src, size, events))?,
+                Self::CopyRegion { dst, src, ref shape } => {
+                    HeapCopies::append(copies, || list.copy_region(dst, src, shape, events))?;
+                }
                 Self::Fill { dst, pattern, size } => list.fill(dst, pattern, size, events)?,
                 Self::Nothing => list.barrier(events)?,
                 Self::Launch(launch) => launch.append(list, events)?,
@@ -109,6 +113,11 @@ impl Op<'_> {
             }
         }
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn does_no_work(&self) -> bool {
+        matches!(self, Self::Hint { .. } | Self::Nothing)
     }
 
     /// What the profiler shows for it, unless it only waits or hints.

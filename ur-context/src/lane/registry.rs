@@ -20,7 +20,7 @@ use super::lists::{Lists, NativeQueue};
 use super::options::QueueOptions;
 use super::origin::{AnyHandle, Maker, Origin, Owner};
 use super::profiled::ProfiledCommands;
-use super::signals::{EventCaches, Signals};
+use super::signals::{EventCaches, Purpose, Signals};
 use super::stream::Stream;
 use super::waits::Waiter;
 use crate::memory::Reclaim;
@@ -142,7 +142,7 @@ impl LaneRegistry {
         let viewers = self.scope.whole_devices().map(|device| self.viewer(&device)).collect();
         let timeline = Timeline::of_one(viewers);
         let maker = Maker::Caller((ownership == Ownership::Owned).then(|| Arc::clone(&self.unsignalled)));
-        Event::detached(Signal::adopted(native), &Arc::new(self.origin(&timeline, maker)), 1)
+        Event::detached(Signal::adopted(native, self.scope.platform()), &Arc::new(self.origin(&timeline, maker)), 1)
     }
 
     fn descriptor(&self, spec: LaneSpec<'_>) -> QueueDescriptor {
@@ -181,12 +181,15 @@ impl LaneRegistry {
         let LaneSpec { device, engine, kind, options, owner, .. } = spec;
         let (settings, driver, card) = (&self.scope.config().queues, self.scope.native().driver(), device.card());
         let is_converting = is_in_order && kind == ListKind::Immediate && card.converts_plain_events();
-        let modes = [false, true].map(|timestamps| {
-            let mut mode = EventMode::default();
+        let modes = [Purpose::Command, Purpose::Profile, Purpose::Barrier].map(|purpose| {
+            let (mut mode, timestamps) = (EventMode::default(), purpose == Purpose::Profile);
+            let could_be_early =
+                purpose == Purpose::Barrier && kind == ListKind::Regular && card.drops_first_barriers();
             (mode.host_visible, mode.timestamps) = (true, timestamps);
             mode.interrupt_based = options.low_power_waits && driver.has_interrupt_events();
             mode.counter_based =
-                (is_in_order && card.uses_counter_events(driver, settings, kind, timestamps)).then_some(kind);
+                (is_in_order && !could_be_early && card.uses_counter_events(driver, settings, kind, timestamps))
+                    .then_some(kind);
             mode.shareable = is_converting && mode.counter_based.is_none();
             mode
         });

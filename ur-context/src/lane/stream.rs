@@ -20,6 +20,7 @@ use super::signals::Signals;
 use super::waits::Waits;
 use crate::config::QueueSettings;
 use crate::profiler::Cache;
+use crate::threads::{HeapCopies, HeldCopy};
 use crate::timeline::{Dependency, Signal, Timeline};
 use crate::{Device, Error, Result};
 
@@ -40,6 +41,7 @@ struct Held {
     signal: Option<Arc<Signal>>,
     device_waits: Vec<Arc<Signal>>,
     host_waits: Vec<Dependency>,
+    _copy: Option<HeldCopy>,
 }
 
 /// The lists come first, so that they are gone before the events that they name.
@@ -199,7 +201,9 @@ impl Stream {
     pub(super) unsafe fn hold(&mut self, op: SavedOp, waits: &mut Waits<'_>, signal: Option<Arc<Signal>>) -> u64 {
         let number = self.timeline.submitted() + 2;
         let (device_waits, host_waits) = (waits.take_all_signals(), waits.take_on_host());
-        self.held.push_back(Held { number, op, signal, device_waits, host_waits });
+        let is_copy = matches!(op.as_op(), Op::Copy { .. } | Op::CopyRegion { .. });
+        let _copy = self.device.platform().heap_copies().filter(|_| is_copy).map(HeapCopies::hold);
+        self.held.push_back(Held { number, op, signal, device_waits, host_waits, _copy });
         self.mark_held();
         self.timeline.mark_submitted(number);
         number
@@ -221,9 +225,11 @@ impl Stream {
             command.op = SavedOp::Plain(Op::Nothing);
         }
         command.device_waits.iter().for_each(|signal| waits.add_signal(Arc::clone(signal)));
-        let events = Events { signal: raw_or_null(command.signal.as_ref()), waits: waits.handles() };
+        let (op, signal) = (command.op.as_op(), raw_or_null(command.signal.as_ref()));
+        let list = self.keep_from_staging(&op, &mut waits).and_then(|()| self.list());
+        let events = Events { signal, waits: waits.handles() };
         // SAFETY: The caller of `hold` vouched for the command, and its events are kept below.
-        let outcome = self.list().and_then(|list| unsafe { self.append_in_order(list, &command.op.as_op(), events) });
+        let outcome = list.and_then(|list| unsafe { self.append_in_order(list, &op, events) });
         match self.timeline.noting_loss(outcome) {
             Ok(()) => {}
             Err(error) if error.is_final() => self.timeline.retire(number),
@@ -242,6 +248,18 @@ impl Stream {
         self.appended = number;
         self.mark_held();
         self.do_upkeep();
+        Ok(())
+    }
+
+    /// Gives a held copy a wait list, if it needs one to follow the lane's earlier commands. See
+    /// [`Card::stages_heap_copies`](crate::card::Card::stages_heap_copies).
+    fn keep_from_staging(&mut self, op: &Op<'_>, waits: &mut Waits<'_>) -> Result<()> {
+        let is_staged = matches!((op, &self.lists), (Op::Copy { .. }, Lists::Immediate { .. }))
+            && self.device.card().stages_heap_copies()
+            && waits.handles().is_empty();
+        if is_staged && let Some((_, marker)) = self.marker_from(self.appended)? {
+            waits.add_signal(marker);
+        }
         Ok(())
     }
 
@@ -339,7 +357,8 @@ impl Stream {
     fn append_marker(&mut self) -> Result<(u64, Arc<Signal>)> {
         let list = self.list()?;
         self.profiled.iter().for_each(|profiled| profiled.count_request(Cache::Events));
-        let marker = self.markers.take_idle()?.map_or_else(|| self.signals.for_append(false), Ok)?;
+        let purpose = self.signals.purpose_without_work();
+        let marker = self.markers.take_idle()?.map_or_else(|| self.signals.for_append(purpose), Ok)?;
         let is_immediate = matches!(self.lists, Lists::Immediate { .. });
         // SAFETY: The lane's lock keeps other threads off the list, and the marker is kept until it has retired.
         unsafe {
@@ -382,7 +401,8 @@ impl Stream {
     /// That is also when Intel's driver prints what kernels have written.
     pub(super) fn synchronise(&mut self, limit: Duration) -> Result<bool> {
         let Some(list) = self.lists.waitable() else { return Ok(false) };
-        if self.synchronised < self.appended && list.wait(limit)? {
+        let copies = self.device.platform().heap_copies();
+        if self.synchronised < self.appended && HeapCopies::wait(copies, limit, |limit| list.wait(limit))? {
             self.synchronised = self.appended;
             self.timeline.retire(self.appended);
         }

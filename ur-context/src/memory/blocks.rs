@@ -196,6 +196,11 @@ impl Memory {
         self.heap.small_bytes_from_both(first, second)
     }
 
+    #[inline(always)]
+    pub(crate) fn are_both_in_slabs(&self, first: *const u8, second: *const u8) -> bool {
+        self.heap.is_in_slab(first) && self.heap.is_in_slab(second)
+    }
+
     /// The pools' block that holds a byte.
     pub(crate) fn find_block(&self, any_byte: *const u8) -> Option<Found> {
         self.scope.check_process().ok()?;

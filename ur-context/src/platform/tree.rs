@@ -11,9 +11,10 @@ use process_sync::PerProcess;
 
 use super::Device;
 use super::peers::Answer;
+use crate::Result;
 use crate::attachments::Attachments;
 use crate::card::Card;
-use crate::{Result, threads};
+use crate::threads::{self, HeapCopies};
 
 /// A Level Zero driver with its GPUs. Clones are cheap.
 #[derive(Clone)]
@@ -29,6 +30,8 @@ struct Tree {
     links: Box<[Answer]>,
     /// The bytes that all contexts hold from the driver, by slot.
     reserved: Box<[AtomicUsize]>,
+    /// `None` unless the driver is Intel's.
+    heap_copies: Option<Arc<HeapCopies>>,
     attachments: Attachments,
 }
 
@@ -89,8 +92,17 @@ impl Platform {
         let slots = nodes.len();
         nodes.append(&mut slices);
         let (links, reserved) = (Answer::table(slots * slots), (0..slots).map(|_| AtomicUsize::new(0)).collect());
+        let heap_copies = nodes.iter().any(|node| node.card.frees_heap_records_early()).then(HeapCopies::new);
         threads::driver_has_started();
-        Ok(Self(Arc::new(Tree { driver, nodes, slots, links, reserved, attachments: Attachments::default() })))
+        Ok(Self(Arc::new(Tree {
+            driver,
+            nodes,
+            slots,
+            links,
+            reserved,
+            heap_copies,
+            attachments: Attachments::default(),
+        })))
     }
 
     /// The devices that the driver lists, in its order, without their sub-devices. There is at least one.
@@ -124,6 +136,12 @@ impl Platform {
     /// One device for each native handle.
     pub(crate) fn whole_devices(&self) -> impl Iterator<Item = Device> {
         (0..self.slots()).map(|slot| self.device_at(slot))
+    }
+
+    /// What copies on its immediate lists, and waits on those and on its events, have to go through.
+    #[inline]
+    pub(crate) fn heap_copies(&self) -> Option<&Arc<HeapCopies>> {
+        self.0.heap_copies.as_ref()
     }
 
     /// What all contexts of the platform share.

@@ -14,6 +14,7 @@ use super::composite::Staging;
 use crate::config::{CopyEngines, QueueSettings};
 use crate::lane::{EngineId, Lane, LaneRegistry, LaneSpec, Owner};
 use crate::memory::Memory;
+use crate::threads::HeapCopies;
 use crate::timeline::{Stamp, Stamps, Timeline};
 use crate::{Device, Engine, Event, NativeQueue, Order, QueueOptions, Result, Submission, ranks};
 
@@ -30,6 +31,8 @@ pub(crate) struct QueueLanes {
     turn: AtomicUsize,
     home_count: usize,
     birth: Birth,
+    /// The platform's, if the home lanes are immediate.
+    heap_copies: Option<Arc<HeapCopies>>,
     home: [OnceLock<Arc<Lane>>; HOME_LANES],
     sides: OnceLock<Box<Side>>,
     engines: [EngineId; HOME_LANES],
@@ -127,6 +130,7 @@ impl QueueLanes {
             turn: AtomicUsize::new(0),
             home_count,
             birth: Birth::now(),
+            heap_copies: device.platform().heap_copies().filter(|_| kind == ListKind::Immediate).cloned(),
             home: array::from_fn(|_| OnceLock::new()),
             sides: OnceLock::new(),
             engines,
@@ -194,6 +198,11 @@ impl QueueLanes {
     #[inline]
     pub(super) fn copies(&self) -> &CopyPolicy {
         &self.copies
+    }
+
+    #[inline(always)]
+    pub(super) fn heap_copies(&self) -> Option<&Arc<HeapCopies>> {
+        self.heap_copies.as_ref()
     }
 
     pub(super) fn staging(&self) -> &Staging {

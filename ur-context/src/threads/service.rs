@@ -140,7 +140,7 @@ impl Service {
     fn start(&'static self, agenda: &mut Agenda) -> bool {
         if agenda.thread.is_none() && (self.is_essential || !agenda.is_exiting) && self.register_exit_handler(agenda) {
             let builder = thread::Builder::new().name(self.name.into());
-            match process_sync::with_signals_blocked(|| builder.spawn(|| self.run())) {
+            match super::spawn(builder, || self.run()) {
                 Ok(thread) => agenda.thread = Some(thread.into_pthread_t()),
                 Err(error) => tracing::warn!(%error, "cannot start the thread {}", self.name),
             }

@@ -79,7 +79,7 @@ impl Workers {
     fn hire(self: &Arc<Self>, staff: &mut Staff) -> io::Result<()> {
         let workers = Arc::clone(self);
         let builder = thread::Builder::new().name("zectx-callback".into()).stack_size(usual_stack_size());
-        process_sync::with_signals_blocked(|| builder.spawn(move || workers.work()))?;
+        super::spawn(builder, move || workers.work())?;
         staff.threads += 1;
         Ok(())
     }

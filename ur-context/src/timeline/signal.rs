@@ -2,14 +2,19 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use event_cache::CachedEvent;
 use level_zero::EventMode;
+
+use crate::Platform;
+use crate::threads::HeapCopies;
 
 /// A driver event. While a clone of its `Arc` lives, it is not reset, signalled anew or destroyed.
 pub(crate) struct Signal {
     event: DriverEvent,
     mode: EventMode,
+    heap_copies: Option<Arc<HeapCopies>>,
 }
 
 enum DriverEvent {
@@ -18,12 +23,19 @@ enum DriverEvent {
 }
 
 impl Signal {
-    pub(crate) fn cached(event: CachedEvent, mode: EventMode) -> Arc<Self> {
-        Arc::new(Self { event: DriverEvent::Cached(event), mode })
+    pub(crate) fn cached(event: CachedEvent, mode: EventMode, platform: &Platform) -> Arc<Self> {
+        Arc::new(Self { event: DriverEvent::Cached(event), mode, heap_copies: platform.heap_copies().cloned() })
     }
 
-    pub(crate) fn adopted(event: level_zero::Event) -> Arc<Self> {
-        Arc::new(Self { event: DriverEvent::Adopted(event), mode: EventMode::default() })
+    pub(crate) fn adopted(event: level_zero::Event, platform: &Platform) -> Arc<Self> {
+        let heap_copies = platform.heap_copies().cloned();
+        Arc::new(Self { event: DriverEvent::Adopted(event), mode: EventMode::default(), heap_copies })
+    }
+
+    /// Blocks until it has been signalled or `limit` has passed, and says whether it has been.
+    #[inline]
+    pub(crate) fn wait(&self, limit: Duration) -> level_zero::Result<bool> {
+        HeapCopies::wait(self.heap_copies.as_ref(), limit, |limit| (**self).wait(limit))
     }
 
     /// What its pool was made for. Nothing is known of an adopted event, which counts as a plain one.

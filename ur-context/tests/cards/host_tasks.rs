@@ -4,7 +4,9 @@ use std::slice;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use ur_context::{Command, Order, Queue, QueueOptions};
+use ur_context::{Command, Order, Queue, QueueOptions, Region};
+
+use zectx_testkit::drivers::TestDriver;
 
 use crate::rig::*;
 use crate::support::*;
@@ -28,6 +30,52 @@ fn any_work_can_be_submitted_behind_a_running_task_and_follows_it() {
         promptly("the work behind a host task", || queue.finish().unwrap());
         jobs.iter().for_each(Job::check);
     });
+}
+
+/// Without a wait list, Battlemage and Lunar Lake read the heap inside the append, long before so large a download ends.
+#[test]
+fn an_upload_behind_a_task_takes_what_the_command_before_it_left_on_the_heap() {
+    in_every_mode(|rig, options| {
+        let (queue, mut heap) = (rig.queue(options), vec![0_u8; 4 * LARGE]);
+        let (source, target) = (device_bytes(rig.bed, 7, heap.len()), device_bytes(rig.bed, 0, 48));
+        let (on_heap, region) = (Bytes { start: heap.as_mut_ptr(), size: heap.len() }, Region::new([1024, 4096, 1]));
+        let task = BlockedTask::start(&queue);
+        let download = Command::CopyRegion { dst: on_heap.start, src: source.start, region: &region };
+        let downloaded = queue.track(download, slice::from_ref(&task.event));
+        queue.track(target.copy_from(on_heap.part(on_heap.size - 48, 48)), &[downloaded]);
+
+        drop(task);
+        promptly("the copies behind a host task", || queue.finish().unwrap());
+
+        assert_eq!(read_device(rig.bed, target), [7; 48]);
+    });
+}
+
+/// The polls for the tasks would free the driver's records of those copies, and the process would crash.
+#[test]
+fn copies_to_the_heap_survive_the_tasks_of_another_queue() {
+    for bed in controlled_beds() {
+        let [copying, other] = [0; 2].map(|_| queue(&bed, queue_kinds()[0]));
+        let (source, scratch) = (device_bytes(&bed, 7, 512), device_bytes(&bed, 0, 64));
+        let (mut heap, region) = (vec![0_u8; 1 << 20], Region::new([64, 4, 1]).with_src([0; 3], 128, 512));
+
+        let pages: Vec<_> = heap.chunks_mut(8192).map(<[u8]>::as_mut_ptr).collect();
+        for page in pages.repeat(if TestDriver::is_stand_in() { 40 } else { 1 }) {
+            other.run(scratch.fill(&[1]));
+            other.host_callback(&[], || ()).unwrap();
+            for part in 0..4 {
+                copying.run(Command::CopyRegion {
+                    dst: page.wrapping_add(2048 * part),
+                    src: source.start,
+                    region: &region,
+                });
+            }
+            copying.finish().unwrap();
+        }
+
+        other.finish().unwrap();
+        assert!(heap.chunks(2048).all(|part| part[..256] == [7; 256]));
+    }
 }
 
 #[test]

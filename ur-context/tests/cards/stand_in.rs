@@ -1,9 +1,13 @@
-//! The driver's plain properties give a version that never changes, and count the EUs of a cut-down chip too high.
-//! These tests compare what zectx reports with what the launcher has installed and the stand-in plays.
+//! What only Intel's driver can show. Its plain properties give a version that never changes, and count the EUs of a
+//! cut-down chip too high, so zectx's are compared with what the launcher has installed and the stand-in plays.
 
 use std::env;
 
+use ur_context::MigratingBuffer;
 use zectx_testkit::TestBed;
+
+use crate::rig::*;
+use crate::support::*;
 
 #[test]
 #[ignore = "needs tools/with-stand-in-gpu, with ZECTX_TEST_DRIVER=system"]
@@ -27,4 +31,23 @@ fn the_count_of_eus_is_the_cards() {
     let tiles = bed.device().sub_devices().len().max(1) as u32;
 
     assert_eq!(bed.device().native().eu_count().unwrap(), tiles * cores * eus_per_core);
+}
+
+#[test]
+#[ignore = "needs tools/with-stand-in-gpu, with ZECTX_TEST_DRIVER=system"]
+fn a_buffer_takes_its_first_bytes_while_the_device_is_busy() {
+    for bed in controlled_beds() {
+        let (rig, queue) = (Rig::new(&bed), queue(&bed, queue_kinds()[0]));
+        let jobs = [Work::Launch, Work::LargeCopy].map(|work| rig.prepare(work));
+        // On Battlemage and the integrated cards, v2 waits for the engine too.
+        let hold = (!matches!(bed.device().properties().device_id >> 8, 0xe2 | 0x64 | 0x7d)).then(|| bed.hold());
+        jobs.iter().for_each(|job| drop(job.submit(&queue, &[])));
+
+        let buffer = promptly("making a buffer", || MigratingBuffer::from_bytes(bed.context(), &[5; 64]).unwrap());
+
+        drop(hold);
+        let start = buffer.move_to(bed.device()).unwrap().as_ptr();
+        assert_eq!(read_device(&bed, Bytes { start, size: 64 }), [5; 64]);
+        queue.finish().unwrap();
+    }
 }

@@ -18,6 +18,9 @@ use crate::timeline::{Stamps, next_id};
 use crate::track::Touch;
 use crate::{Context, Device, Event, Place, Queue, QueueOptions, Result, ranks};
 
+/// The most first bytes that the host keeps for two tiles. One tile copies up to this many on the CPU, without waiting.
+const MOST_KEPT_FOR_TILES: usize = 4 << 20;
+
 /// What a command does with some bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -98,9 +101,11 @@ impl Storage {
     }
 
     /// Takes the first bytes, which are readable for the whole size. Among several devices it is not yet known which
-    /// will want them, so the host keeps them.
+    /// will want them, so the host keeps them. It also keeps a few for two tiles, whose copy would wait for a busy engine.
     pub(super) unsafe fn initialise(&self, bytes: *const u8) -> Result<()> {
         let device = if let [only] = self.context.devices() { Some(only) } else { None };
+        let device =
+            device.filter(|only| !only.card().unbinds_pageable_memory_early() || self.size > MOST_KEPT_FOR_TILES);
         let base = self.context.allocate(device.map_or(Place::Host, Place::Device), self.size, 0)?;
         self.lock()?.replicas.add(Replica::new(device.cloned(), Address(base), None, 0..self.size));
         // SAFETY: Both ends have the size, the block is new, and the host can write it unless it is a device's.
