@@ -169,7 +169,7 @@ fn pairs_are_read_written_and_timed_both_ways_and_all_at_once() {
 fn each_engine_both_directions_and_a_kernel_are_measured() {
     let mut command = on("soft", &format!("bench {QUICK} --only duplex,engines,kernel --json"));
     let report = command.env("ZECTX_SOFT_ENGINE_GROUPS", "compute:1,copy:1,copy:2").json();
-    assert_eq!(distinct(list(&report["results"]), "benchmark"), ["duplex", "engine", "kernel_latency", "kernel"]);
+    assert_eq!(distinct(list(&report["results"]), "benchmark"), ["kernel_latency", "duplex", "engine", "kernel"]);
     let variants = distinct(results(&report, "engine"), "variant");
     assert_eq!(
         variants[..5],
