@@ -24,7 +24,7 @@ namespace {
 constexpr double allowed_slowdown = 1.1;
 
 struct Options {
-  unsigned threads = 2, rounds = 0;
+  unsigned threads = 2, rounds = 15, runs = 1;
   std::vector<std::string> only;
   std::string folder, baseline;
   bool fastest = false, check = false, on_card = getenv("STAND_IN_GPU_CARD");
@@ -125,14 +125,14 @@ std::vector<Contender> all_contenders(const Options &options) {
 
 using Rounds = std::vector<double>;
 
-// Each contender's time for one case in each round. It has none if it failed or took no part.
-std::vector<Rounds> compare(std::vector<Contender> &contenders, const std::vector<Case> &cases, size_t index,
-                            const Options &options) {
-  std::vector<Rounds> samples(contenders.size());
+// Adds each contender's time for one case in each round of a run. It has none if it has failed or takes no part.
+void compare(std::vector<Contender> &contenders, const std::vector<Case> &cases, size_t index, unsigned run,
+             const Options &options, std::vector<Rounds> &samples) {
+  const unsigned first = run * options.rounds, end = first + options.rounds;
   std::vector<size_t> order(contenders.size());
   std::iota(order.begin(), order.end(), 0);
-  std::minstd_rand random(index + 1);
-  for (unsigned round = 0; round < options.rounds; ++round) {
+  std::minstd_rand random(run * cases.size() + index + 1);
+  for (unsigned round = first; round < end; ++round) {
     std::ranges::shuffle(order, random);
     for (const size_t who : order) {
       if (samples[who].size() < round || !contenders[who].takes_part_in(cases[index])) continue;
@@ -142,9 +142,8 @@ std::vector<Rounds> compare(std::vector<Contender> &contenders, const std::vecto
     }
   }
   for (Rounds &rounds : samples) {
-    if (rounds.size() < options.rounds) rounds.clear();
+    if (rounds.size() < end) rounds.clear();
   }
-  return samples;
 }
 
 // The median or the fastest.
@@ -172,11 +171,12 @@ Options parse(int count, char **arguments) {
   const option known[] = {{"threads", required_argument, nullptr, 't'}, {"rounds", required_argument, nullptr, 'r'},
                           {"only", required_argument, nullptr, 'o'},    {"fastest", no_argument, nullptr, 'f'},
                           {"check", no_argument, nullptr, 'c'},         {"baseline", required_argument, nullptr, 'b'},
-                          {}};
+                          {"runs", required_argument, nullptr, 'n'},    {}};
   Options options;
   for (int letter = 0; (letter = getopt_long(count, arguments, "", known, nullptr)) != -1;) {
     if (letter == 't') options.threads = count_in(optarg, "--threads");
     if (letter == 'r') options.rounds = count_in(optarg, "--rounds");
+    if (letter == 'n') options.runs = count_in(optarg, "--runs");
     if (letter == 'o') options.only.push_back(optarg);
     if (letter == 'b') options.baseline = optarg;
     if (letter == 'f') options.fastest = true;
@@ -185,7 +185,6 @@ Options parse(int count, char **arguments) {
   }
   if (optind + 1 != count) fail("unexpected argument; see --help");
   options.folder = arguments[optind];
-  if (options.rounds == 0) options.rounds = 15;
   return options;
 }
 
@@ -196,8 +195,8 @@ public:
     std::printf("Nanoseconds %sfor each operation: the %s of %u interleaved rounds.\n"
                 "Ratios are their time over ours: of Intel's %sbest, which the target is held to%s.\n%-56s",
                 options.on_card ? "of the submitting thread's processor time " : "",
-                options.fastest ? "fastest step" : "median", options.rounds, options.on_card ? "" : "defaults and ",
-                has_baseline() ? ", and of the baseline" : "", "Case");
+                options.fastest ? "fastest step" : "median", options.runs * options.rounds,
+                options.on_card ? "" : "defaults and ", has_baseline() ? ", and of the baseline" : "", "Case");
     for (const Contender &contender : contenders) std::printf("%12s", contender.name.c_str());
     if (!options.on_card) std::printf("%10s", "Defaults");
     if (has_baseline()) std::printf("%10s", "Baseline");
@@ -262,9 +261,14 @@ int main(int count, char **arguments) {
   std::vector<Contender> contenders = all_contenders(options);
 
   Table table(contenders, options);
-  for (size_t index = 0; index < cases.size(); ++index) {
-    table.add(cases[index], compare(contenders, cases, index, options));
+  std::vector samples(cases.size(), std::vector<Rounds>(contenders.size()));
+  // Where the driver's objects happen to lie in a process changes its times by several percent for as long as it lives.
+  for (unsigned run = 0; run < options.runs; ++run) {
+    for (size_t index = 0; index < cases.size(); ++index) {
+      compare(contenders, cases, index, run, options, samples[index]);
+      if (run + 1 == options.runs) table.add(cases[index], samples[index]);
+    }
+    for (Contender &contender : contenders) contender.stop();
   }
-  for (Contender &contender : contenders) contender.stop();
   return table.close() ? 0 : 1;
 }
