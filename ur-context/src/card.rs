@@ -175,8 +175,9 @@ impl Card {
         self.counter_rule(driver, settings).0 && !is_barred
     }
 
-    /// Whether a barrier that starts a regular list completes its counter-based event at once, before the earlier lists.
-    pub(crate) fn drops_first_barriers(&self) -> bool {
+    /// Whether a barrier that starts a regular list completes its counter-based event at once, and such a list keeps a
+    /// pointer to one with interrupts even if the append fails.
+    pub(crate) fn mishandles_some_counters_in_batches(&self) -> bool {
         self.is_intels
     }
 

@@ -106,7 +106,11 @@ impl Queue {
         // SAFETY: The caller vouches for the memory.
         let (dst, src, size) = unsafe {
             match command {
-                Command::Copy { dst, src, size } if waits.is_empty() => (dst, src, size),
+                Command::Copy { dst, src, size }
+                    if waits.is_empty() && self.lanes_unchecked().heap_copies_for(dst, src).is_none() =>
+                {
+                    (dst, src, size)
+                }
                 Command::Copy { dst, src, size } => return self.copy_after((dst, src, size), waits, with_event),
                 Command::Fill { dst, pattern, size } => {
                     return self.fill_after((dst, pattern, size), waits, with_event);
@@ -123,9 +127,7 @@ impl Queue {
                 with_event,
                 #[inline(always)]
                 // SAFETY: The caller vouches for the memory.
-                move |list: Appender, events: Events<'_>| unsafe {
-                    self.lanes_unchecked().append_copy(list, (dst, src, size), events)
-                },
+                move |list: Appender, events: Events<'_>| unsafe { list.copy(dst, src, size, events) },
             ) {
                 return match appended {
                     Ok((_, event)) => Ok(event),

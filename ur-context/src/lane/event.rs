@@ -167,7 +167,10 @@ impl Event {
             && self.device().is_some_and(|device| device.card().prints_at_waits())
             && timeline.fault_at(number).is_ok()
         {
-            body.signal.wait(Duration::ZERO)?;
+            let has_printed = if limit.is_zero() { body.signal.wait(limit)? } else { body.signal.acknowledge()? };
+            if !has_printed {
+                return timeline.report(number).map(|()| true);
+            }
         }
         body.waited_for.store(number, Ordering::Relaxed);
         timeline.report(number).map(|()| true)

@@ -254,7 +254,7 @@ impl Lane {
         let is_plain = waits.need_no_upkeep() && step.record_in.is_none() && !matches!(step.op, Op::Hint { .. });
         // SAFETY: The caller vouches for the command, which is not a hint and so takes one append.
         let append = |list, events: Events<'_>| unsafe {
-            step.op.append(list, &self.device, Events { waits: waits.handles(), ..events })
+            step.op.append(list, (&self.device, self.kind()), Events { waits: waits.handles(), ..events })
         };
         let shortcut = match step.wanted {
             Wanted::Nothing if is_plain => self.try_shortcut(false, append),

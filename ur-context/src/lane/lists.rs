@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use cmdlist_cache::Lent;
 use level_zero::sys::{ze_command_list_handle_t, ze_command_queue_handle_t};
-use level_zero::{CommandList, Fence, Result};
+use level_zero::{CommandList, Fence, ListKind, Result};
 
 use super::batches::Batches;
+use crate::threads::HeapCopies;
 use crate::timeline::Signal;
 
 /// The driver object behind a queue.
@@ -54,6 +55,11 @@ impl Lists {
     }
 
     #[inline]
+    pub(super) fn kind(&self) -> ListKind {
+        if let Self::Immediate { .. } = self { ListKind::Immediate } else { ListKind::Regular }
+    }
+
+    #[inline]
     pub(super) fn waitable(&self) -> Option<&Arc<Lent<CommandList>>> {
         match self {
             Self::Immediate { list, is_waitable: true } => Some(list),
@@ -70,9 +76,11 @@ impl Lists {
     }
 
     /// Whether the driver knows of unfinished work here, the caller's own included.
-    pub(super) fn is_busy(&mut self) -> Result<bool> {
+    pub(super) fn is_busy(&mut self, copies: Option<&Arc<HeapCopies>>) -> Result<bool> {
         match self {
-            Self::Immediate { list, is_waitable } => Ok(*is_waitable && !list.wait(Duration::ZERO)?),
+            Self::Immediate { list, is_waitable } => {
+                Ok(*is_waitable && !HeapCopies::wait(copies, Duration::ZERO, |limit| list.wait(limit))?)
+            }
             Self::Batched(batches) => Ok(!batches.queue().queue().wait(Duration::ZERO)?),
         }
     }

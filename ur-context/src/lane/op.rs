@@ -1,6 +1,6 @@
 //! The checked commands that one engine can do by itself, borrowed for an append now or saved for a later one.
 
-use level_zero::{Appender, CopyRegion, Events, sys};
+use level_zero::{Appender, CopyRegion, Events, ListKind, sys};
 
 use crate::profiler::Work;
 use crate::threads::HeapCopies;
@@ -83,10 +83,15 @@ pub(crate) enum SavedOp {
 unsafe impl Send for SavedOp {}
 
 impl Op<'_> {
-    /// Appends this to a list of `device`, under the contract of [`Appender`].
+    /// Appends this to a device's list of this kind, under the contract of [`Appender`].
     #[inline]
-    pub(crate) unsafe fn append(&self, list: Appender, device: &Device, events: Events<'_>) -> Result<()> {
-        let copies = device.platform().heap_copies();
+    pub(crate) unsafe fn append(
+        &self,
+        list: Appender,
+        (device, kind): (&Device, ListKind),
+        events: Events<'_>,
+    ) -> Result<()> {
+        let copies = device.heap_copies(kind);
         // SAFETY: The caller keeps the contract.
         unsafe {
             match *self {

@@ -183,12 +183,12 @@ impl LaneRegistry {
         let is_converting = is_in_order && kind == ListKind::Immediate && card.converts_plain_events();
         let modes = [Purpose::Command, Purpose::Profile, Purpose::Barrier].map(|purpose| {
             let (mut mode, timestamps) = (EventMode::default(), purpose == Purpose::Profile);
-            let could_be_early =
-                purpose == Purpose::Barrier && kind == ListKind::Regular && card.drops_first_barriers();
             (mode.host_visible, mode.timestamps) = (true, timestamps);
             mode.interrupt_based = options.low_power_waits && driver.has_interrupt_events();
+            let is_special = purpose == Purpose::Barrier || mode.interrupt_based;
+            let stays_plain = is_special && kind == ListKind::Regular && card.mishandles_some_counters_in_batches();
             mode.counter_based =
-                (is_in_order && !could_be_early && card.uses_counter_events(driver, settings, kind, timestamps))
+                (is_in_order && !stays_plain && card.uses_counter_events(driver, settings, kind, timestamps))
                     .then_some(kind);
             mode.shareable = is_converting && mode.counter_based.is_none();
             mode

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use level_zero::sys::ze_event_handle_t;
-use level_zero::{Appender, Events};
+use level_zero::{Appender, Events, ListKind};
 
 use super::KEPT_LISTS;
 use super::lists::{Lists, WaitTarget};
@@ -185,10 +185,10 @@ impl Stream {
                 // A barrier is never put off, and the command then has no wait list to be put off for.
                 if !events.waits.is_empty() && self.device.card().reorders_each_tile() {
                     list.barrier(Events { waits: events.waits, ..Events::NONE })?;
-                    return op.append(list, &self.device, Events { waits: &[], ..events });
+                    return op.append(list, (&self.device, self.lists.kind()), Events { waits: &[], ..events });
                 }
             }
-            op.append(list, &self.device, events)
+            op.append(list, (&self.device, self.lists.kind()), events)
         }
     }
 
@@ -202,7 +202,7 @@ impl Stream {
         let number = self.timeline.submitted() + 2;
         let (device_waits, host_waits) = (waits.take_all_signals(), waits.take_on_host());
         let is_copy = matches!(op.as_op(), Op::Copy { .. } | Op::CopyRegion { .. });
-        let _copy = self.device.platform().heap_copies().filter(|_| is_copy).map(HeapCopies::hold);
+        let _copy = self.device.heap_copies(self.lists.kind()).filter(|_| is_copy).map(HeapCopies::hold);
         self.held.push_back(Held { number, op, signal, device_waits, host_waits, _copy });
         self.mark_held();
         self.timeline.mark_submitted(number);
@@ -254,7 +254,7 @@ impl Stream {
     /// Gives a held copy a wait list, if it needs one to follow the lane's earlier commands. See
     /// [`Card::stages_heap_copies`](crate::card::Card::stages_heap_copies).
     fn keep_from_staging(&mut self, op: &Op<'_>, waits: &mut Waits<'_>) -> Result<()> {
-        let is_staged = matches!((op, &self.lists), (Op::Copy { .. }, Lists::Immediate { .. }))
+        let is_staged = matches!((op, self.lists.kind()), (Op::Copy { .. }, ListKind::Immediate))
             && self.device.card().stages_heap_copies()
             && waits.handles().is_empty();
         if is_staged && let Some((_, marker)) = self.marker_from(self.appended)? {
@@ -401,7 +401,7 @@ impl Stream {
     /// That is also when Intel's driver prints what kernels have written.
     pub(super) fn synchronise(&mut self, limit: Duration) -> Result<bool> {
         let Some(list) = self.lists.waitable() else { return Ok(false) };
-        let copies = self.device.platform().heap_copies();
+        let copies = self.device.heap_copies(self.lists.kind());
         if self.synchronised < self.appended && HeapCopies::wait(copies, limit, |limit| list.wait(limit))? {
             self.synchronised = self.appended;
             self.timeline.retire(self.appended);

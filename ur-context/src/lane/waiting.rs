@@ -38,13 +38,15 @@ impl Lane {
     /// Whether all commands so far have finished, and the caller's own too. It is a call on the queue, and never blocks.
     pub(crate) fn is_empty(&self) -> Result<bool> {
         let (timeline, number) = (self.timeline(), self.timeline().submitted());
-        let poll = |stream: &mut Stream| {
-            stream.poll(number)?;
-            match self.is_exposed() {
-                true => Ok(timeline.has_retired(number) && !stream.lists().is_busy()?),
-                false => Ok(stream.have_commands_retired(number)),
-            }
-        };
+        let poll =
+            |stream: &mut Stream| {
+                stream.poll(number)?;
+                match self.is_exposed() {
+                    true => Ok(timeline.has_retired(number)
+                        && !stream.lists().is_busy(self.device().heap_copies(self.kind()))?),
+                    false => Ok(stream.have_commands_retired(number)),
+                }
+            };
         let is_empty = (timeline.has_retired(number) && !self.is_exposed())
             || timeline
                 .noting_loss(self.visit(Patience::GiveUp, |stream, _| poll(stream)).flatten().unwrap_or(Ok(false)))?;

@@ -196,9 +196,10 @@ impl Memory {
         self.heap.small_bytes_from_both(first, second)
     }
 
+    /// A quick test, which some other memory passes too. Only a device's addresses have their top bit set.
     #[inline(always)]
-    pub(crate) fn are_both_in_slabs(&self, first: *const u8, second: *const u8) -> bool {
-        self.heap.is_in_slab(first) && self.heap.is_in_slab(second)
+    pub(crate) fn could_be_heap(&self, any_byte: *const u8) -> bool {
+        any_byte.addr().cast_signed() >= 0 && !self.heap.is_in_slab(any_byte)
     }
 
     /// The pools' block that holds a byte.

@@ -1,13 +1,15 @@
 //! A place in a platform's tree of devices.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 use std::{fmt, iter};
 
-use level_zero::{DeviceProperties, QueueGroup};
+use level_zero::{DeviceProperties, ListKind, QueueGroup};
 
 use super::Platform;
 use super::tree::Node;
 use crate::card::Card;
+use crate::threads::HeapCopies;
 use crate::{CardChoice, Config};
 
 /// A GPU, one of its sub-devices, or a compute slice of either. Clones are cheap.
@@ -95,6 +97,12 @@ impl Device {
     #[inline]
     pub(crate) fn card(&self) -> &Card {
         &self.node().card
+    }
+
+    /// What the copies on its lists of this kind have to go through.
+    #[inline]
+    pub(crate) fn heap_copies(&self, kind: ListKind) -> Option<&Arc<HeapCopies>> {
+        self.platform.heap_copies().filter(|_| kind == ListKind::Immediate)
     }
 
     /// The device whose native handle this one uses: itself, unless it is a compute slice.

@@ -31,7 +31,6 @@ pub(crate) struct QueueLanes {
     turn: AtomicUsize,
     home_count: usize,
     birth: Birth,
-    /// The platform's, if the home lanes are immediate.
     heap_copies: Option<Arc<HeapCopies>>,
     home: [OnceLock<Arc<Lane>>; HOME_LANES],
     sides: OnceLock<Box<Side>>,
@@ -130,7 +129,7 @@ impl QueueLanes {
             turn: AtomicUsize::new(0),
             home_count,
             birth: Birth::now(),
-            heap_copies: device.platform().heap_copies().filter(|_| kind == ListKind::Immediate).cloned(),
+            heap_copies: device.heap_copies(kind).cloned(),
             home: array::from_fn(|_| OnceLock::new()),
             sides: OnceLock::new(),
             engines,
@@ -200,9 +199,10 @@ impl QueueLanes {
         &self.copies
     }
 
+    /// What a copy on a home lane has to go through, unless it is plain to see that it has no end on the heap.
     #[inline(always)]
-    pub(super) fn heap_copies(&self) -> Option<&Arc<HeapCopies>> {
-        self.heap_copies.as_ref()
+    pub(crate) fn heap_copies_for(&self, dst: *const u8, src: *const u8) -> Option<&Arc<HeapCopies>> {
+        self.heap_copies.as_ref().filter(|_| self.memory.could_be_heap(dst) || self.memory.could_be_heap(src))
     }
 
     pub(super) fn staging(&self) -> &Staging {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use cmdlist_cache::LentRegular;
 use level_zero::sys::ze_command_list_handle_t;
-use level_zero::{Appender, Events, QueueDescriptor};
+use level_zero::{Appender, Events, ListKind, QueueDescriptor};
 use smallvec::SmallVec;
 
 use super::composite::{Runner, Scratch};
@@ -109,7 +109,7 @@ impl Recorder {
                 self.fence()?;
             }
             // SAFETY: The list is open and ours alone, and the caller vouches for the step.
-            unsafe { step.as_op().append(self.appender(), &self.device, Events::NONE) }?;
+            unsafe { step.as_op().append(self.appender(), (&self.device, ListKind::Regular), Events::NONE) }?;
         }
         Ok(())
     }

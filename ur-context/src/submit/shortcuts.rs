@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use level_zero::{Appender, Events};
+use level_zero::Events;
 
 use super::plan::{is_range, native_pattern};
 use super::queue_lanes::QueueLanes;
@@ -70,30 +70,13 @@ impl QueueLanes {
                 Some(event) if !lane.waiter().only_borrows(event) => return None,
                 event => event.map(|event| event.signal().raw()),
             };
-            let waits = shown.as_slice();
+            let (waits, copies) = (shown.as_slice(), self.heap_copies_for(dst, src));
             lane.try_shortcut(with_event, |list, events| {
                 // SAFETY: The lane keeps the list's contract, the caller vouches for the memory, and the list needs the
                 // event only during the append.
-                Ok(unsafe { self.append_copy(list, (dst, src, size), Events { waits, ..events }) }?)
+                Ok(HeapCopies::append(copies, || unsafe { list.copy(dst, src, size, Events { waits, ..events }) })?)
             })
         })
-    }
-
-    /// Appends a copy to a home lane's list, under the contract of [`Appender`].
-    #[inline(always)]
-    pub(crate) unsafe fn append_copy(
-        &self,
-        list: Appender,
-        (dst, src, size): (*mut u8, *const u8, usize),
-        events: Events<'_>,
-    ) -> level_zero::Result<()> {
-        let copies = self.heap_copies().filter(|_| !self.memory().are_both_in_slabs(dst, src));
-        // SAFETY: The caller keeps the contract.
-        HeapCopies::append(
-            copies,
-            #[inline(always)]
-            move || unsafe { list.copy(dst, src, size, events) },
-        )
     }
 
     /// An event of the lane's own that a copy's wait list has to show, although the lane's order implies it. See

@@ -4,17 +4,20 @@
 //! or event, frees the records of finished copies, even one that another thread's append is still using. So polls and
 //! appends of copies take turns here, wherever either is made by a thread of ours.
 //!
-//! Any driver call may block, so each side gives way only for a while. The race needs a thread to lose its processor for
-//! all of that time, within the last microseconds of its append.
+//! Any driver call may block, so each side gives way only for a while. That is enough for short appends, which make the
+//! race likely by their number, unless a thread loses its processor for all of that while.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use level_zero::Result;
+use process_sync::Mutex;
 
 use super::identity::is_ours;
+use crate::ranks;
 
 /// After so long, the other side counts as blocked in the driver.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -24,13 +27,20 @@ const LONGEST_APPEND: Duration = Duration::from_micros(100);
 /// The copies and polls that are under way in one driver.
 pub(crate) struct HeapCopies {
     appends: AtomicUsize,
+    /// How often `appends` has come back to 0. The time from one to the next is a *spell* of appends.
+    spells: AtomicU32,
     polls: AtomicUsize,
     /// The copies that a thread of ours may append at any moment.
     held: AtomicUsize,
-    /// Since when polls have always found an append, in microseconds after `made`, or 0.
-    kept_out_since: AtomicU64,
-    made: Instant,
+    /// The first of the polls that have been refused since one had its turn.
+    first_refusal: Mutex<Option<Refusal>>,
     patience: Duration,
+}
+
+#[derive(Clone, Copy)]
+struct Refusal {
+    time: Instant,
+    spell: u32,
 }
 
 /// Counts a copy as held while it lives.
@@ -49,7 +59,14 @@ impl HeapCopies {
 
     fn with_patience(patience: Duration) -> Arc<Self> {
         let [appends, polls, held] = [0; 3].map(AtomicUsize::new);
-        Arc::new(Self { appends, polls, held, kept_out_since: AtomicU64::new(0), made: Instant::now(), patience })
+        Arc::new(Self {
+            appends,
+            polls,
+            held,
+            spells: AtomicU32::new(0),
+            first_refusal: Mutex::new(ranks::LEAF, None),
+            patience,
+        })
     }
 
     pub(crate) fn hold(self: &Arc<Self>) -> HeldCopy {
@@ -76,7 +93,9 @@ impl HeapCopies {
             self.appends.fetch_add(1, SeqCst);
         }
         let outcome = append();
-        self.appends.fetch_sub(1, SeqCst);
+        if self.appends.fetch_sub(1, SeqCst) == 1 {
+            self.spells.store(self.spells.load(Relaxed).wrapping_add(1), Relaxed);
+        }
         outcome
     }
 
@@ -92,6 +111,13 @@ impl HeapCopies {
             Some(this) if is_ours() || this.held.load(SeqCst) != 0 => this.wait_by_polling(limit, &wait),
             _ => wait(limit),
         }
+    }
+
+    /// Makes a call that asks about finished work, and so cannot be answered with "not yet".
+    pub(crate) fn in_turn<T>(this: Option<&Arc<Self>>, call: impl Fn() -> Result<T>) -> Result<T> {
+        let answer = OnceCell::new();
+        Self::wait(this, Duration::MAX, |_| Ok(answer.set(call()?).is_ok()))?;
+        Ok(answer.into_inner().expect("a wait without a limit makes its call"))
     }
 
     /// A long wait ends only once, and is left to the driver, which can sleep and notices a hang.
@@ -115,19 +141,26 @@ impl HeapCopies {
         outcome
     }
 
-    /// For a poll that has been counted: whether the appends under way have ended, or are blocked.
+    /// For a poll that has been counted: whether the appends under way have ended, or it has given way for long enough.
     fn has_turn(&self) -> bool {
-        let start = self.made.elapsed();
-        while self.appends.load(SeqCst) != 0 {
-            let now = self.made.elapsed();
-            if now > start + LONGEST_APPEND {
-                let first = self.kept_out_since.compare_exchange(0, now.as_micros() as u64, Relaxed, Relaxed);
-                return first.is_err_and(|since| now.saturating_sub(Duration::from_micros(since)) > self.patience);
-            }
+        let (time, spell, first) = (Instant::now(), self.spells.load(Relaxed), *self.first_refusal.lock());
+        let is_same_spell = first.is_some_and(|first| first.spell == spell);
+        // A spell that has outlasted one poll would only make the next hold other threads' appends up.
+        while self.appends.load(SeqCst) != 0 && !is_same_spell && time.elapsed() < LONGEST_APPEND {
             thread::yield_now();
         }
-        self.kept_out_since.store(0, Relaxed);
-        true
+        let (refusal, age) = (Some(Refusal { time, spell }), first.map(|first| time - first.time));
+        let (has_turn, first) = match age {
+            _ if self.appends.load(SeqCst) == 0 => (true, None),
+            None => (false, refusal),
+            Some(age) if age < self.patience => (false, first),
+            // The append is blocked.
+            Some(_) if is_same_spell => (true, first),
+            // Long appends have left no gap, unless the refusal is too old to say.
+            Some(age) => (age / 2 < self.patience, refusal),
+        };
+        *self.first_refusal.lock() = first;
+        has_turn
     }
 }
 
@@ -141,11 +174,11 @@ mod tests {
     const FINISHED: fn(Duration) -> Result<bool> = |_| Ok(true);
 
     /// What a poll of finished work says on another thread, during an append.
-    fn poll_during_append(copies: &Arc<HeapCopies>, set_thread_up: fn(), limit: Duration) -> bool {
+    fn poll_during_append(copies: &Arc<HeapCopies>, set_thread_up: fn()) -> bool {
         let mut answer = None;
         let poll = || {
             set_thread_up();
-            HeapCopies::wait(Some(copies), limit, FINISHED).unwrap()
+            HeapCopies::wait(Some(copies), Duration::ZERO, FINISHED).unwrap()
         };
         let append = || {
             answer = thread::scope(|scope| scope.spawn(poll).join().ok());
@@ -159,8 +192,8 @@ mod tests {
     fn only_a_thread_of_ours_stays_out_of_the_driver_during_an_append() {
         let copies = HeapCopies::with_patience(Duration::MAX);
 
-        assert!(!poll_during_append(&copies, claim_thread, Duration::ZERO));
-        assert!(poll_during_append(&copies, || (), Duration::ZERO));
+        assert!(!poll_during_append(&copies, claim_thread));
+        assert!(poll_during_append(&copies, || ()));
     }
 
     #[test]
@@ -168,10 +201,10 @@ mod tests {
         let copies = HeapCopies::with_patience(Duration::MAX);
         let held = copies.hold();
 
-        assert!(!poll_during_append(&copies, || (), Duration::ZERO));
+        assert!(!poll_during_append(&copies, || ()));
         assert!(HeapCopies::wait(Some(&copies), Duration::ZERO, FINISHED).unwrap());
         drop(held);
-        assert!(poll_during_append(&copies, || (), Duration::ZERO));
+        assert!(poll_during_append(&copies, || ()));
     }
 
     #[test]
@@ -179,12 +212,26 @@ mod tests {
         let copies = HeapCopies::with_patience(Duration::from_millis(1));
         let _held = copies.hold();
 
-        let mut polls = std::iter::repeat_with(|| poll_during_append(&copies, claim_thread, Duration::ZERO));
-        assert!(polls.any(|has_finished| has_finished));
+        let poll = || HeapCopies::wait(Some(&copies), Duration::ZERO, FINISHED).unwrap();
+        let poll_until_it_passes = || {
+            assert!(!poll());
+            while !poll() {}
+            Ok(())
+        };
+        copies.append_between_polls(poll_until_it_passes).unwrap();
         assert!(
             HeapCopies::wait(Some(&copies), Duration::ZERO, |_| copies.append_between_polls(|| Ok(())).map(|()| true))
                 .unwrap()
         );
+    }
+
+    #[test]
+    fn an_old_refusal_does_not_make_a_new_append_count_as_blocked() {
+        let copies = HeapCopies::with_patience(Duration::from_nanos(1));
+
+        for _ in 0..2 {
+            assert!(!poll_during_append(&copies, claim_thread));
+        }
     }
 
     #[test]

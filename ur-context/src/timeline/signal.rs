@@ -38,6 +38,16 @@ impl Signal {
         HeapCopies::wait(self.heap_copies.as_ref(), limit, |limit| (**self).wait(limit))
     }
 
+    /// For an event that has been signalled: the wait after which Intel's driver prints what its kernel has written.
+    pub(crate) fn acknowledge(&self) -> level_zero::Result<bool> {
+        HeapCopies::in_turn(self.heap_copies.as_ref(), || (**self).wait(Duration::ZERO))
+    }
+
+    /// The device's ticks at the start and at the end of its command, which has finished.
+    pub(crate) fn timestamps(&self) -> level_zero::Result<(u64, u64)> {
+        HeapCopies::in_turn(self.heap_copies.as_ref(), || (**self).timestamps())
+    }
+
     /// What its pool was made for. Nothing is known of an adopted event, which counts as a plain one.
     #[inline]
     pub(crate) fn mode(&self) -> EventMode {
