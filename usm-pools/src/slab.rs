@@ -148,8 +148,9 @@ impl Slab {
     pub(crate) fn move_to(self, base: usize) {
         if self.header().base.load(Relaxed) != base {
             self.header().base.store(base, Relaxed);
+            let size = self.block_size();
             for (index, block) in (0..).map_while(|index| self.block(index)).enumerate() {
-                block.record().address.store(base + index * self.block_size(), Relaxed);
+                block.record().address.store(base + index * size, Relaxed);
             }
         }
     }
