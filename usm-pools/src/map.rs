@@ -53,11 +53,6 @@ impl AddressMap {
         NonNull::new(self.slabs.get(address)?.load(Acquire)).map(Slab)
     }
 
-    #[inline(always)]
-    pub(crate) fn has_slab_at(&self, address: usize) -> bool {
-        self.slabs.get(address).is_some_and(|slab| !slab.load(Relaxed).is_null())
-    }
-
     /// The slab of a block that is lent, which keeps it.
     #[inline]
     pub(crate) fn slab_of(&self, block: SmallBlock) -> Slab {

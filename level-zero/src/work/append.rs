@@ -154,18 +154,6 @@ impl Appender {
         unsafe { call!(api.zeCommandListAppendSignalEvent(list, event)) }
     }
 
-    /// As [`Event::reset`](crate::Event::reset), for the event of the next command. It appends nothing.
-    ///
-    /// # Safety
-    ///
-    /// The event is alive and of the list's driver, and no unfinished command signals it or waits on it.
-    #[inline(always)]
-    pub unsafe fn reset_on_host(self, event: ze_event_handle_t) -> Result<()> {
-        let api = self.api;
-        // SAFETY: The caller vouches for the event.
-        unsafe { call!(api.zeEventHostReset(event)) }
-    }
-
     /// Starts moving shared memory to the list's device.
     ///
     /// # Safety

@@ -84,10 +84,6 @@ enum Reuse {
     AtOnce,
     /// Once its last command has retired, too.
     Retired,
-    /// Once it has then been reset, as a plain event must be.
-    AfterReset,
-    /// As one of the last two, but it has timestamps, and so is of no use to the shortcut.
-    Timed,
 }
 
 #[repr(C, align(64))]
@@ -137,12 +133,8 @@ impl Lane {
         is_profiling: bool,
         settings: &QueueSettings,
     ) -> Self {
-        let reuse = match stream.signals().mode(Purpose::Command).counter_based {
-            _ if is_profiling => Reuse::Timed,
-            Some(ListKind::Immediate) => Reuse::AtOnce,
-            Some(ListKind::Regular) => Reuse::Retired,
-            None => Reuse::AfterReset,
-        };
+        let rebinds = stream.signals().mode(Purpose::Command).counter_based == Some(ListKind::Immediate);
+        let reuse = if rebinds && !is_profiling { Reuse::AtOnce } else { Reuse::Retired };
         let purpose_without_work = stream.signals().purpose_without_work();
         let locked = Locked { shortcut: MaybeUninit::uninit(), ring: Ring::new(), stream: Some(stream) };
         Self {
@@ -218,17 +210,16 @@ impl Lane {
         let (list, ring) = (unsafe { guard.shortcut.assume_init() }, &mut guard.ring);
         let record = match (with_event, self.reuse) {
             (false, _) => None,
-            (true, Reuse::AfterReset) => {
-                let record = ring.vacant(timeline.retired() + 1)?;
+            (true, Reuse::AtOnce) => Some(ring.vacant(u64::MAX)?),
+            (true, Reuse::Retired) => {
+                let record =
+                    ring.vacant(timeline.retired() + 1).filter(|_| self.ring_purpose == Some(Purpose::Command))?;
                 // SAFETY: Its command has retired, and no other waits on it.
-                if let Err(error) = unsafe { list.reset_on_host(record.body().native()) } {
+                if let Err(error) = unsafe { record.body().signal().prepare_for_reuse() } {
                     return Some(Err(error.into()));
                 }
                 Some(record)
             }
-            (true, Reuse::AtOnce) => Some(ring.vacant(u64::MAX)?),
-            (true, Reuse::Retired) => Some(ring.vacant(timeline.retired() + 1)?),
-            (true, Reuse::Timed) => return None,
         };
         let signal = record.as_ref().map_or(Events::NONE.signal, |record| record.body().native());
         if let Err(error) = append(list, Events { signal, waits: &[] }) {

@@ -196,10 +196,15 @@ impl Memory {
         self.heap.small_bytes_from_both(first, second)
     }
 
-    /// A quick test, which some other memory passes too. Only a device's addresses have their top bit set.
+    /// Whether either address could be the heap's, by a quick test that some other memory passes too.
     #[inline(always)]
-    pub(crate) fn could_be_heap(&self, any_byte: *const u8) -> bool {
-        any_byte.addr().cast_signed() >= 0 && !self.heap.is_in_slab(any_byte)
+    pub(crate) fn could_be_heap(&self, first: *const u8, second: *const u8) -> bool {
+        !(is_a_devices(first) & is_a_devices(second)) && self.could_be_heap_after_a_look(first, second)
+    }
+
+    #[inline(never)]
+    fn could_be_heap_after_a_look(&self, first: *const u8, second: *const u8) -> bool {
+        [first, second].into_iter().any(|end| !is_a_devices(end) && self.small_bytes_from(end).is_none())
     }
 
     /// The pools' block that holds a byte.
@@ -230,4 +235,10 @@ impl Memory {
     pub(crate) fn user_pools_of(&self, found: &Found) -> Option<Arc<PoolSet>> {
         self.user_set(found.set.filter(|&id| id != DEFAULT_ID)?)
     }
+}
+
+/// No address of the host's has its top bit set.
+#[inline(always)]
+fn is_a_devices(address: *const u8) -> bool {
+    address.addr().cast_signed() < 0
 }

@@ -202,7 +202,7 @@ impl QueueLanes {
     /// What a copy on a home lane has to go through, unless it is plain to see that it has no end on the heap.
     #[inline(always)]
     pub(crate) fn heap_copies_for(&self, dst: *const u8, src: *const u8) -> Option<&Arc<HeapCopies>> {
-        self.heap_copies.as_ref().filter(|_| self.memory.could_be_heap(dst) || self.memory.could_be_heap(src))
+        self.heap_copies.as_ref().filter(|_| self.memory.could_be_heap(dst, src))
     }
 
     pub(super) fn staging(&self) -> &Staging {

@@ -43,12 +43,6 @@ impl Heap {
         [self.small_bytes_during(first.addr(), &lookup), self.small_bytes_during(second.addr(), &lookup)]
     }
 
-    /// Whether an address lies among small blocks, live or not. It is the cheapest proof that memory is the pools'.
-    #[inline(always)]
-    pub fn is_in_slab(&self, any_byte: *const u8) -> bool {
-        self.map.has_slab_at(any_byte.addr())
-    }
-
     #[inline(always)]
     fn small_bytes_during(&self, address: usize, lookup: &Lookup) -> Option<usize> {
         let block = self.map.slab(address, lookup)?.block_around(address)?;
