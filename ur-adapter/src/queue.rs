@@ -31,11 +31,11 @@ thread_local! {
     pub(crate) static IS_IN_HOST_TASK: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Waits at a last release for the event that `end` gives, unless this thread runs a host task.
-pub(crate) fn wait_at_release(end: impl FnOnce() -> ur_context::Result<Event>) {
+/// Calls `wait` with the time that a last release may take, unless this thread runs a host task.
+pub(crate) fn wait_at_release(wait: impl FnOnce(Duration) -> ur_context::Result<bool>) {
     if !IS_IN_HOST_TASK.get() {
         // There is nobody to tell of a failure, and the context's end waits in any case.
-        drop(end().and_then(|end| end.wait_timeout(LONGEST_RELEASE)));
+        drop(wait(LONGEST_RELEASE));
     }
 }
 
@@ -43,7 +43,7 @@ impl Drop for Queue {
     fn drop(&mut self) {
         if !matches!(self.core.is_empty(), Ok(true)) {
             self.core.set_tag(0);
-            wait_at_release(|| self.core.marker(&[]));
+            wait_at_release(|limit| self.core.marker(&[])?.wait_timeout(limit));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{mem, ptr};
 
 use process_sync::{Mutex, MutexGuard, Rank};
 use smallvec::SmallVec;
-use ur_context::{BufferUse, Command, Event, Graph, GraphBuilder, Node};
+use ur_context::{BufferUse, Command, Graph, GraphBuilder, Node};
 use ur_sys::*;
 
 pub(crate) use self::launches::{UPDATE_CAPABILITIES, launch, launch_as_set, update};
@@ -43,14 +43,12 @@ struct State {
     nodes: Vec<Node>,
     /// Each has a handle, which lives as long as the buffer.
     launches: Vec<(Owned<Updatable>, UpdatableLaunch)>,
-    /// Replays follow each other, so its end is that of them all.
-    last_replay: Option<Event>,
 }
 
 impl Drop for State {
     fn drop(&mut self) {
-        if let Some(replay) = self.last_replay.take() {
-            wait_at_release(|| Ok(replay));
+        if let Stage::Finalized(graph) = &self.stage {
+            wait_at_release(|limit| graph.wait_timeout(limit));
         }
     }
 }
@@ -115,11 +113,6 @@ impl State {
         Ok(graph)
     }
 
-    fn replay(&mut self, queue: &ur_context::Queue, waits: &[Event]) -> Result<Event> {
-        let replayed = self.graph()?.replay_with_event(queue, waits)?;
-        Ok(self.last_replay.insert(replayed).clone())
-    }
-
     #[inline(always)]
     fn nodes_at(&self, sync_points: &[SyncPoint]) -> Result<SmallVec<[Node; 4]>> {
         let unknown = || Failure::new(UR_RESULT_ERROR_INVALID_COMMAND_BUFFER_SYNC_POINT_EXP, "no such sync point");
@@ -160,10 +153,7 @@ pub(crate) fn create(
     let stage = Stage::Recording(GraphBuilder::new(&context.core, &device.core, order)?);
     created.set(Object::create(CommandBuffer {
         // It comes after the lock of a kernel's arguments.
-        state: Mutex::new(
-            Rank::CLIENTS.plus(2),
-            State { stage, nodes: Vec::new(), launches: Vec::new(), last_replay: None },
-        ),
+        state: Mutex::new(Rank::CLIENTS.plus(2), State { stage, nodes: Vec::new(), launches: Vec::new() }),
         description: ur_exp_command_buffer_desc_t {
             stype: UR_STRUCTURE_TYPE_EXP_COMMAND_BUFFER_DESC,
             pNext: ptr::null(),
@@ -184,8 +174,12 @@ pub(crate) fn finalize(buffer: &Object<CommandBuffer>) -> Result {
 }
 
 pub(crate) fn enqueue(queue: &Object<Queue>, buffer: &Object<CommandBuffer>, order: Order<'_>) -> Result {
-    let replay = |queue: &_, waits: &_| lock(buffer)?.replay(queue, waits);
-    let replayed = if buffer.context.core == queue.context.core {
+    let is_own_context = buffer.context.core == queue.context.core;
+    if is_own_context && order.is_plain() {
+        return Ok(lock(buffer)?.graph()?.replay(&queue.core)?);
+    }
+    let replay = |queue: &_, waits: &_| Ok(lock(buffer)?.graph()?.replay_with_event(queue, waits)?);
+    let replayed = if is_own_context {
         replay(&queue.core, &order.waits())
     } else {
         in_other_context(&buffer.context.core, &buffer.device.core, &queue.core, &order.waits(), replay)

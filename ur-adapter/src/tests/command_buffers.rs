@@ -1,6 +1,7 @@
 //! Command buffers.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 
 use super::buffers::{buffer_of, take};
 use super::kernels::{argument, kernel_of, pointer, test_program};
@@ -210,23 +211,22 @@ fn setting_a_byte<D>(bed: &Bed<D>, block: *mut c_void, byte: u8) -> Commands {
 fn the_last_release_waits_for_a_replay_that_has_no_event() {
     for flags in [UR_QUEUE_FLAG_SUBMISSION_IMMEDIATE, UR_QUEUE_FLAG_SUBMISSION_BATCHED] {
         let bed = Bed::new();
-        let (queue, driver, let_go) = (bed.queue_on(bed.device, flags), &bed.driver, &AtomicBool::new(false));
+        let (queue, driver) = (bed.queue_on(bed.device, flags), &bed.driver);
         let (commands, hold) = (setting_a_byte(&bed, bed.device_block(1), 1), driver.hold());
         ok!(EnqueueExp.pfnCommandBufferExp(queue, commands, 0, null(), null_mut()));
 
-        let has_waited = std::thread::scope(|scope| {
-            scope.spawn(move || {
-                driver.wait_until_blocked(1);
-                let_go.store(true, SeqCst);
-                hold.release();
-            });
-            ok!(CommandBufferExp.pfnReleaseExp(commands));
-            let has_waited = let_go.load(SeqCst);
-            ok!(Queue.pfnFinish(queue));
-            has_waited
+        // The device goes on only for someone who keeps asking.
+        let (hold, polls) = (Arc::new(Mutex::new(Some(hold))), AtomicUsize::new(0));
+        let held = Arc::clone(&hold);
+        driver.before_each_call(move |call| {
+            if call.ends_with("HostSynchronize") && polls.fetch_add(1, SeqCst) == 10 {
+                held.lock().unwrap().take();
+            }
         });
 
-        assert!(has_waited);
+        ok!(CommandBufferExp.pfnReleaseExp(commands));
+
+        assert!(hold.lock().unwrap().take().is_none());
     }
 }
 

@@ -118,6 +118,11 @@ impl Stamps {
         self.0.iter().try_for_each(Stamp::wait)
     }
 
+    /// Asks whether all have finished. It never blocks.
+    pub(crate) fn poll(&self) -> Result<bool> {
+        self.0.iter().try_fold(true, |all, it| Ok(all && (it.is_retired() || it.timeline.poll(it.number)?)))
+    }
+
     /// [`Stamp::wait_out`] for each, whatever the others say.
     pub(crate) fn wait_out(&self) -> bool {
         self.0.iter().filter(|stamp| !stamp.wait_out()).count() == 0

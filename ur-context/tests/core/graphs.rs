@@ -1,6 +1,7 @@
 //! Graphs: recording, replays, updates and what they keep alive.
 
 use std::sync::mpsc;
+use std::time::Duration;
 
 use ur_context::level_zero::sys::ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY as REFUSED;
 use ur_context::level_zero::{CommandList, Events};
@@ -74,6 +75,25 @@ fn a_replay_takes_no_event_while_its_caller_keeps_step_with_the_device() -> Resu
     graph.replay(&queue)?;
 
     assert_eq!((calls()[1], queue.read_to_vec(&data)?), (before[1], vec![12]));
+    Ok(())
+}
+
+#[test]
+fn a_wait_for_a_graph_ends_with_its_last_replay_or_at_its_limit() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let (queue, kernel) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "add_one")?);
+    let mut data = buffer_of(&queue, &[0])?;
+    let mut graph = queue.capture(|queue| add_one(queue, &kernel, &mut data))?;
+    assert!(graph.wait_timeout(Duration::ZERO)?);
+
+    // Only the second of two replays takes an event.
+    for replays in [1, 2] {
+        let hold = bed.hold();
+        (0..replays).try_for_each(|_| graph.replay(&queue))?;
+        assert!(!graph.wait_timeout(Duration::from_millis(1))?);
+        drop(hold);
+        assert!(graph.wait_timeout(Duration::MAX)? && queue.is_empty()?);
+    }
     Ok(())
 }
 

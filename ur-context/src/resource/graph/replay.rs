@@ -4,8 +4,9 @@
 //! takes them in turn. An update writes new ones, and leaves the old ones to finish.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
 use bytemuck::Pod;
 use level_zero::sys::ze_command_list_handle_t;
@@ -21,6 +22,7 @@ use crate::{Buffer, BufferUse, Command, Context, Device, Error, Event, EventStat
 
 /// With so many replays on the device, the next waits for the first of them.
 const MOST_IN_FLIGHT: usize = 4;
+const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
 /// Commands that are submitted together, as often as needed, for the price of about one.
 ///
@@ -62,9 +64,8 @@ impl List {
 
     fn is_idle(&self) -> Result<bool> {
         match &self.event {
-            _ if self.run.are_retired() => Ok(true),
-            Some(event) => Ok(event.status()? == EventStatus::Complete),
-            None => self.run.iter().try_fold(true, |is_idle, it| Ok(is_idle && it.timeline().poll(it.number())?)),
+            Some(event) if !self.run.are_retired() => Ok(event.status()? == EventStatus::Complete),
+            _ => self.run.poll(),
         }
     }
 
@@ -99,6 +100,25 @@ impl Graph {
     /// As [`replay`](Self::replay).
     pub fn replay_with_event(&mut self, queue: &Queue, waits: &[Event]) -> Result<Event> {
         self.submit(queue, waits, true).map(Request::expect_event)
+    }
+
+    /// Blocks until its replays so far have finished or `limit` has passed, and says whether they have. The end of one
+    /// without an event may show only with that of the commands which its queue has taken since.
+    ///
+    /// # Errors
+    ///
+    /// The driver refuses the wait, or the device is lost.
+    pub fn wait_timeout(&self, limit: Duration) -> Result<bool> {
+        let start = Instant::now();
+        // A list's event says so sooner than a marker that is appended now.
+        let has_finished = || Ok::<_, Error>(self.lists.back().map_or(Ok(true), List::is_idle)? && self.latest.poll()?);
+        while !has_finished()? {
+            if start.elapsed() >= limit {
+                return Ok(false);
+            }
+            thread::sleep((start.elapsed() / 16).min(LONGEST_PAUSE));
+        }
+        Ok(true)
     }
 
     fn submit(&mut self, queue: &Queue, waits: &[Event], wants_event: bool) -> Result<Option<Event>> {
