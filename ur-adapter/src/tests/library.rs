@@ -108,8 +108,11 @@ fn every_call_of_intels_loader_reaches_the_function_of_its_name() {
         let release = std::env::var("INTEL_RELEASE").unwrap();
         let layout = layouts::LAYOUTS.iter().find(|layout| layout.releases.contains(&release.as_str())).unwrap();
         let loader = open("libur_loader.so.0", 0).unwrap();
+        // A wait for no events succeeds, so that call gets a count of one for its null list.
+        let first = |name: &str| usize::from(name == "urEventWait");
         // SAFETY: The C calling convention allows surplus arguments, and every call refuses or accepts zeroes.
-        let call = |name: &str| unsafe { loader.get::<WithZeroes>(name) }.unwrap()(0, 0, 0, 0, 0, 0, Stack([0; 32]));
+        let call =
+            |name: &str| unsafe { loader.get::<WithZeroes>(name) }.unwrap()(first(name), 0, 0, 0, 0, 0, Stack([0; 32]));
         assert_eq!(call("urLoaderInit"), UR_RESULT_SUCCESS);
         // SAFETY: These are the two functions' types, the results are writable, and the text is copied at once.
         let last_error = || unsafe {
