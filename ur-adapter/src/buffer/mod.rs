@@ -67,6 +67,7 @@ pub(crate) fn partition(
     let core = buffer.core.slice(region.origin..region.origin.saturating_add(region.size)).map_err(|error| {
         Failure::from(error).recode(UR_RESULT_ERROR_INVALID_SIZE, UR_RESULT_ERROR_INVALID_BUFFER_SIZE)
     })?;
+    let flags = flags | buffer.flags & RESTRICTIONS;
     created.set(Object::create(Buffer { core, flags, context: buffer.context.hold() }))
 }
 

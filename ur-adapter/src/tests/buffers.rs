@@ -99,6 +99,20 @@ fn a_sub_buffer_shares_its_parents_bytes_and_outlives_it() {
 }
 
 #[test]
+fn a_sub_buffer_passes_its_parents_restriction_on() {
+    let bed = Bed::anywhere();
+    let (by_region, region) = (UR_BUFFER_CREATE_TYPE_REGION, ur_buffer_region_t { size: 4, ..Default::default() });
+    let buffer = make!(Mem.pfnBufferCreate(bed.context, UR_MEM_FLAG_READ_ONLY, 8, null()));
+    let part = make!(Mem.pfnBufferPartition(buffer, 0, by_region, &region));
+
+    let outcome = ur!(Mem.pfnBufferPartition(part, UR_MEM_FLAG_READ_WRITE, by_region, &region, &mut null_mut()));
+
+    assert_eq!(outcome, UR_RESULT_ERROR_INVALID_VALUE);
+    ok!(Mem.pfnRelease(part));
+    ok!(Mem.pfnRelease(buffer));
+}
+
+#[test]
 fn rectangles_move_only_their_own_bytes() {
     let bed = Bed::with(SoftOptions::new().devices(2));
     let (first, second) = (bed.queue(), bed.queue_on(bed.devices[1], 0));
