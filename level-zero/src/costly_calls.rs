@@ -7,6 +7,8 @@ static OBSERVER: OnceLock<fn(&'static str, Instant)> = OnceLock::new();
 
 /// From now on, `observer` gets the name and the start of each call that makes, destroys or maps something, as it
 /// returns. The caller may hold any lock. A process has one observer, and this says whether that is the one given.
+/// It is there for `ur-context`'s profiler, and is no part of the stable interface.
+#[doc(hidden)]
 pub fn observe_costly_calls(observer: fn(&'static str, Instant)) -> bool {
     OBSERVER.set(observer).is_ok()
 }
