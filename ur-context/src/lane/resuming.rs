@@ -112,10 +112,14 @@ impl Lane {
 
     /// Hands out the native handle. From now on the lane holds nothing, and no background job appends to its list.
     pub(crate) fn expose(&self) -> Result<NativeQueue> {
+        let could_be_polled = self.can_be_polled_from_outside();
         self.mark_exposed();
-        if self.timeline().is_held(self.timeline().submitted()) {
+        let is_holding = self.timeline().is_held(self.timeline().submitted());
+        if is_holding {
             self.append_held_behind_gates(u64::MAX)?;
-            // Held commands of other lanes may need a marker for these.
+        }
+        // Whatever follows the commands so far may need a marker for them, and no poll can append one from now on.
+        if is_holding || (could_be_polled && !self.can_be_polled_from_outside()) {
             self.mark_end()?;
         }
         Ok(self.with_stream(|stream, _| stream.lists().native()).expect("a queue's lanes are open"))

@@ -98,6 +98,23 @@ fn a_wait_for_a_graph_ends_with_its_last_replay_or_at_its_limit() -> Result<()> 
 }
 
 #[test]
+fn a_wait_for_a_graph_reports_a_replay_that_a_lost_device_did_not_finish() -> Result<()> {
+    let bed = TestBed::soft(SoftOptions::new());
+    let (queue, kernel) = (queue(&bed, &QueueOptions::new())?, kernel(&bed, "add_one")?);
+    let mut data = buffer_of(&queue, &[0])?;
+    let mut graph = queue.capture(|queue| add_one(queue, &kernel, &mut data))?;
+    let hold = bed.hold();
+    graph.replay(&queue)?;
+
+    bed.monitor().lose_device();
+    hold.release();
+
+    assert_eq!(queue.finish().unwrap_err().kind(), ErrorKind::DeviceLost);
+    assert_eq!(graph.wait_timeout(Duration::MAX).unwrap_err().kind(), ErrorKind::DeviceLost);
+    Ok(())
+}
+
+#[test]
 fn a_replay_does_not_wait_for_other_work_behind_one_that_has_finished_unseen() -> Result<()> {
     for (is_rewritable, replays) in [(true, 4), (false, 1)] {
         let bed = TestBed::soft(SoftOptions::new());

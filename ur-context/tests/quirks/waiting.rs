@@ -5,7 +5,7 @@ use std::time::Duration;
 use std::{slice, thread};
 
 use ur_context::level_zero::{AllocationRequest, FreePolicy, MemoryType};
-use ur_context::{Arg, Command, ErrorKind, EventStatus, Launch, Place, QueueOptions, Result};
+use ur_context::{Arg, Command, ErrorKind, EventStatus, Launch, Place, Queue, QueueOptions, Result};
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::{Card, SoftDriver};
 
@@ -27,6 +27,27 @@ fn asking_about_a_finished_command_does_not_wait_for_later_ones() {
             assert_eq!(finished.status()?, EventStatus::Complete);
             assert!(finished.wait_timeout(Duration::ZERO)?);
             assert_ne!(held.status()?, EventStatus::Complete);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_wait_for_a_graph_ends_on_a_queue_whose_list_the_caller_has() {
+    in_each_mode(&[Card::B580], |card, options| {
+        for is_taken_first in [true, false] {
+            let bed = TestBed::soft(on(card));
+            let (queue, dst) = (queue(&bed, options)?, on_device(&bed, 8)?);
+            // SAFETY: The memory lasts as long as the context.
+            let fill = |queue: &Queue| unsafe { queue.submit(Command::Fill { dst, pattern: &[1], size: 8 }, &[]) };
+            let mut graph = queue.capture(fill)?;
+
+            is_taken_first.then(|| queue.native()).transpose()?;
+            graph.replay(&queue)?;
+            queue.native()?;
+
+            assert!(graph.wait_timeout(Duration::MAX)?);
+            assert_eq!(read(&bed, bed.device(), dst)?, [1; 8]);
         }
         Ok(())
     });

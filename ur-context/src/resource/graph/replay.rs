@@ -17,6 +17,7 @@ use crate::resource::buffer::{BlockUse, submit_using_blocks};
 use crate::resource::command::indirect_launches;
 use crate::resource::migrating::KeptBufferUse;
 use crate::submit::{QueueLanes, Recording, Request, Tracked};
+use crate::threads;
 use crate::timeline::Stamps;
 use crate::{Buffer, BufferUse, Command, Context, Device, Error, Event, EventStatus, Queue, Result};
 
@@ -88,8 +89,8 @@ impl Graph {
     /// graph may then run all the same.
     pub fn replay(&mut self, queue: &Queue) -> Result<()> {
         // An event shows when the list is free. A caller who keeps step with the device needs none, and if it then
-        // runs ahead after all, another list stands in for this one.
-        let needs_event = !self.latest.are_retired() || !self.nodes.can_be_copied();
+        // runs ahead after all, another list stands in for this one. No poll may append a marker to a caller's list.
+        let needs_event = !self.latest.are_retired() || !self.nodes.can_be_copied() || queue.lanes()?.is_exposed();
         self.submit(queue, &[], needs_event).map(drop)
     }
 
@@ -107,18 +108,19 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// The driver refuses the wait, or the device is lost.
+    /// As [`Event::wait`], for the last replay.
     pub fn wait_timeout(&self, limit: Duration) -> Result<bool> {
         let start = Instant::now();
         // A list's event says so sooner than a marker that is appended now.
         let has_finished = || Ok::<_, Error>(self.lists.back().map_or(Ok(true), List::is_idle)? && self.latest.poll()?);
         while !has_finished()? {
+            threads::attend_to_watches();
             if start.elapsed() >= limit {
                 return Ok(false);
             }
             thread::sleep((start.elapsed() / 16).min(LONGEST_PAUSE));
         }
-        Ok(true)
+        self.latest.wait().map(|()| true)
     }
 
     fn submit(&mut self, queue: &Queue, waits: &[Event], wants_event: bool) -> Result<Option<Event>> {
