@@ -92,6 +92,7 @@ impl Lane {
         if let Some(mut stream) = self.with_parts(|stream, _| stream.take()) {
             timeline.retire(timeline.submitted());
             if waited.is_ok() {
+                stream.report_all_retired();
                 stream.release_signals();
             } else {
                 stream.lists().disown();

@@ -166,11 +166,9 @@ impl Event {
         } else if body.waited_for.load(Ordering::Relaxed) != number
             && self.device().is_some_and(|device| device.card().prints_at_waits())
             && timeline.fault_at(number).is_ok()
+            && !body.signal.acknowledge(limit)?
         {
-            let has_printed = if limit.is_zero() { body.signal.wait(limit)? } else { body.signal.acknowledge()? };
-            if !has_printed {
-                return timeline.report(number).map(|()| true);
-            }
+            return timeline.report(number).map(|()| true);
         }
         body.waited_for.store(number, Ordering::Relaxed);
         timeline.report(number).map(|()| true)

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::engine::EngineId;
 use super::op::Op;
@@ -96,17 +97,26 @@ impl ProfiledCommands {
         self.unfinished.push_back((number, Arc::clone(signal), begun));
     }
 
-    /// Gives the profiler the commands up to this number, which have retired.
+    /// Gives the profiler the commands up to this number, which have retired. It stops at one about which the driver
+    /// cannot be asked within `limit`, and says up to which number it has come.
     #[cold]
-    pub(super) fn report_through(&mut self, retired: u64) {
-        while let Some((_, signal, begun)) = self.unfinished.pop_front_if(|(number, ..)| *number <= retired) {
-            // A command that the device never ran has no times.
-            let Ok((start, end)) = signal.timestamps() else { continue };
+    pub(super) fn report_through(&mut self, retired: u64, limit: Duration) -> u64 {
+        while let Some((number, signal, begun)) = self.unfinished.pop_front_if(|(number, ..)| *number <= retired) {
+            let (start, end) = match signal.timestamps_within(limit) {
+                Ok(Some(ticks)) => ticks,
+                Ok(None) => {
+                    self.unfinished.push_front((number, signal, begun));
+                    return number - 1;
+                }
+                // A command that the device never ran has no times.
+                Err(_) => continue,
+            };
             let span = self.on_the_hosts_clock(&begun, start, end);
             self.last_end = span.end;
             let Begun { work, command, track: (queue, track), .. } = begun;
             self.profiler.add(Record::Command { track, span, command, queue, work });
         }
+        retired
     }
 
     fn on_the_hosts_clock(&self, &Begun { clocks, time, .. }: &Begun, start: u64, end: u64) -> Span {

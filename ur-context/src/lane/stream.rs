@@ -289,9 +289,16 @@ impl Stream {
     pub(super) fn release_signals(&mut self) {
         if !self.kept_signals.is_empty() || self.markers.pending() > 0 {
             let retired = self.timeline.retired();
-            self.profiled.iter_mut().for_each(|profiled| profiled.report_through(retired));
-            while self.kept_signals.pop_front_if(|(number, _)| *number <= retired).is_some() {}
+            let reported = self.profiled.as_mut().map_or(retired, |it| it.report_through(retired, Duration::ZERO));
+            while self.kept_signals.pop_front_if(|(number, _)| *number <= reported).is_some() {}
             self.markers.recycle_through(retired);
+        }
+    }
+
+    /// Gives the profiler every retired command, for a caller that may block.
+    pub(super) fn report_all_retired(&mut self) {
+        if let Some(profiled) = &mut self.profiled {
+            profiled.report_through(self.timeline.retired(), Duration::MAX);
         }
     }
 

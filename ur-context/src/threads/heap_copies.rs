@@ -30,6 +30,8 @@ pub(crate) struct HeapCopies {
     /// How often `appends` has come back to 0. The time from one to the next is a *spell* of appends.
     spells: AtomicU32,
     polls: AtomicUsize,
+    /// The appends that have waited for polls for [`LONGEST_APPEND`]. No poll starts while there are any.
+    overdue: AtomicUsize,
     /// The copies that a thread of ours may append at any moment.
     held: AtomicUsize,
     /// The first of the polls that have been refused since one had its turn.
@@ -58,10 +60,11 @@ impl HeapCopies {
     }
 
     fn with_patience(patience: Duration) -> Arc<Self> {
-        let [appends, polls, held] = [0; 3].map(AtomicUsize::new);
+        let [appends, polls, overdue, held] = [0; 4].map(AtomicUsize::new);
         Arc::new(Self {
             appends,
             polls,
+            overdue,
             held,
             spells: AtomicU32::new(0),
             first_refusal: Mutex::new(ranks::LEAF, None),
@@ -85,18 +88,33 @@ impl HeapCopies {
 
     #[inline(never)]
     fn append_between_polls(&self, append: impl FnOnce() -> Result<()>) -> Result<()> {
-        let mut start = None;
         self.appends.fetch_add(1, SeqCst);
-        while self.polls.load(SeqCst) != 0 && start.get_or_insert_with(Instant::now).elapsed() < self.patience {
-            self.appends.fetch_sub(1, SeqCst);
-            thread::yield_now();
-            self.appends.fetch_add(1, SeqCst);
+        if self.polls.load(SeqCst) != 0 && !self.give_way_to_polls(LONGEST_APPEND) {
+            // The polls of several threads may leave no gap by themselves.
+            self.overdue.fetch_add(1, Relaxed);
+            self.give_way_to_polls(self.patience);
+            self.overdue.fetch_sub(1, Relaxed);
         }
         let outcome = append();
         if self.appends.fetch_sub(1, SeqCst) == 1 {
             self.spells.store(self.spells.load(Relaxed).wrapping_add(1), Relaxed);
         }
         outcome
+    }
+
+    /// For an append that has been counted: whether the polls have ended within `limit`.
+    #[cold]
+    fn give_way_to_polls(&self, limit: Duration) -> bool {
+        let start = Instant::now();
+        while self.polls.load(SeqCst) != 0 {
+            if start.elapsed() >= limit {
+                return false;
+            }
+            self.appends.fetch_sub(1, SeqCst);
+            thread::yield_now();
+            self.appends.fetch_add(1, SeqCst);
+        }
+        true
     }
 
     /// Calls `wait`, which waits in the driver for at most the time that it is given, for up to `limit` in all. Work may
@@ -113,11 +131,15 @@ impl HeapCopies {
         }
     }
 
-    /// Makes a call that asks about finished work, and so cannot be answered with "not yet".
-    pub(crate) fn in_turn<T>(this: Option<&Arc<Self>>, call: impl Fn() -> Result<T>) -> Result<T> {
+    /// Makes a call that asks about finished work, if its turn comes within `limit`.
+    pub(crate) fn in_turn<T>(
+        this: Option<&Arc<Self>>,
+        limit: Duration,
+        call: impl Fn() -> Result<T>,
+    ) -> Result<Option<T>> {
         let answer = OnceCell::new();
-        Self::wait(this, Duration::MAX, |_| Ok(answer.set(call()?).is_ok()))?;
-        Ok(answer.into_inner().expect("a wait without a limit makes its call"))
+        Self::wait(this, limit, |_| Ok(answer.set(call()?).is_ok()))?;
+        Ok(answer.into_inner())
     }
 
     /// A long wait ends only once, and is left to the driver, which can sleep and notices a hang.
@@ -135,6 +157,9 @@ impl HeapCopies {
     }
 
     fn poll(&self, wait: &dyn Fn(Duration) -> Result<bool>) -> Result<bool> {
+        if self.overdue.load(Relaxed) != 0 {
+            return Ok(false);
+        }
         self.polls.fetch_add(1, SeqCst);
         let outcome = if self.has_turn() { wait(Duration::ZERO) } else { Ok(false) };
         self.polls.fetch_sub(1, SeqCst);
@@ -232,6 +257,33 @@ mod tests {
         for _ in 0..2 {
             assert!(!poll_during_append(&copies, claim_thread));
         }
+    }
+
+    #[test]
+    fn no_poll_starts_while_an_append_is_overdue() {
+        let copies = HeapCopies::with_patience(Duration::MAX);
+
+        thread::scope(|scope| {
+            let long_poll = |_| {
+                scope.spawn(|| copies.append_between_polls(|| Ok(())).unwrap());
+                while copies.overdue.load(Relaxed) == 0 {
+                    thread::yield_now();
+                }
+                Ok((0..100).all(|_| !copies.poll(&FINISHED).unwrap()))
+            };
+            assert!(copies.poll(&long_poll).unwrap());
+        });
+        assert!(copies.poll(&FINISHED).unwrap());
+    }
+
+    #[test]
+    fn a_question_about_finished_work_keeps_to_its_limit() {
+        let copies = HeapCopies::with_patience(Duration::MAX);
+        let _held = copies.hold();
+        let ask = || HeapCopies::in_turn(Some(&copies), Duration::from_millis(1), || Ok(7));
+
+        copies.append_between_polls(|| ask().map(|answer| assert_eq!(answer, None))).unwrap();
+        assert_eq!(ask().unwrap(), Some(7));
     }
 
     #[test]

@@ -39,13 +39,19 @@ impl Signal {
     }
 
     /// For an event that has been signalled: the wait after which Intel's driver prints what its kernel has written.
-    pub(crate) fn acknowledge(&self) -> level_zero::Result<bool> {
-        HeapCopies::in_turn(self.heap_copies.as_ref(), || (**self).wait(Duration::ZERO))
+    /// Says whether that could be made within `limit`.
+    pub(crate) fn acknowledge(&self, limit: Duration) -> level_zero::Result<bool> {
+        Ok(HeapCopies::in_turn(self.heap_copies.as_ref(), limit, || (**self).wait(Duration::ZERO))? == Some(true))
     }
 
     /// The device's ticks at the start and at the end of its command, which has finished.
     pub(crate) fn timestamps(&self) -> level_zero::Result<(u64, u64)> {
-        HeapCopies::in_turn(self.heap_copies.as_ref(), || (**self).timestamps())
+        self.timestamps_within(Duration::MAX).map(|ticks| ticks.expect("a wait without a limit has its turn"))
+    }
+
+    /// As [`timestamps`](Self::timestamps), or `None` if the driver could not be asked within `limit`.
+    pub(crate) fn timestamps_within(&self, limit: Duration) -> level_zero::Result<Option<(u64, u64)>> {
+        HeapCopies::in_turn(self.heap_copies.as_ref(), limit, || (**self).timestamps())
     }
 
     /// What its pool was made for. Nothing is known of an adopted event, which counts as a plain one.
