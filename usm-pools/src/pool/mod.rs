@@ -95,6 +95,8 @@ struct Counts {
     /// The bytes of each area's segments, and of those that hold no block.
     held: [usize; 4],
     idle: [usize; 4],
+    /// The number of slabs in each area.
+    slabs: [usize; 4],
     /// Includes segments on their way back, and outside bytes.
     reserved: usize,
     peak: Usage,

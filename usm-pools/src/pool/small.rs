@@ -9,7 +9,7 @@ use super::{Locked, Shape};
 use crate::biased::{self, BiasedLock};
 use crate::cache::{BATCH, Bin, CachedBlocks, ThreadCache};
 use crate::class::{Class, PAGE};
-use crate::ranges::{Area, Search, Status};
+use crate::ranges::{Area, Range, Search, Status};
 use crate::slab::SmallBlock;
 use crate::thread_index;
 
@@ -93,6 +93,8 @@ impl<'a> Locked<'a> {
         }
         if let Some(fit) = place(self) {
             let (range, base) = self.take_range(fit, PAGE, Status::Slab, 0);
+            let area = self.state.ranges[range].area;
+            self.state.counts.slabs[area as usize] += 1;
             let slab = self.state.slabs.open(self.pool, class, home, range, base);
             self.map.set_slab(base, shape.size, Some(slab));
         } else if search != Search::Quick {
@@ -125,7 +127,9 @@ impl<'a> Locked<'a> {
     fn return_to_slab(&mut self, block: SmallBlock) {
         let slab = self.map.slab_of(block);
         if let Some(range) = self.state.slabs.take_back(slab, block) {
-            self.map.set_slab(self.state.ranges[range].start, self.state.ranges[range].size, None);
+            let Range { start, size, area, .. } = self.state.ranges[range];
+            self.state.counts.slabs[area as usize] -= 1;
+            self.map.set_slab(start, size, None);
             self.give_range_back(range);
         }
     }
@@ -183,7 +187,8 @@ impl<'a> Locked<'a> {
             return Some(address);
         }
         let has_credit = shape.shares_segments() && self.state.counts.sweep_debt < SWEEP_CREDIT;
-        if has_credit {
+        // A sweep only ends slabs, which makes room for a large block only if some lie among such blocks.
+        if has_credit && (shape.class.is_some() || self.state.counts.slabs[Area::Large as usize] > 0) {
             self.state.counts.sweep_debt += SWEEP_COST + self.sweep();
         }
         self.allocate(shape, shape.area, Search::Thorough).or_else(|| {

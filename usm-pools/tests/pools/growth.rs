@@ -43,6 +43,28 @@ fn blocks_cached_in_one_class_make_room_for_another() {
 }
 
 #[test]
+fn a_cached_block_among_large_ones_makes_room_for_them() {
+    let rig = Rig::new();
+    rig.free(rig.allocate(16 * MIB));
+    rig.free(rig.allocate(100));
+
+    rig.allocate(16 * MIB);
+
+    assert_eq!(rig.provider.allocations(), 1);
+}
+
+#[test]
+fn a_cached_block_elsewhere_stays_while_the_pool_grows_for_a_large_one() {
+    let rig = Rig::new();
+    rig.free(rig.allocate(100));
+
+    rig.allocate(16 * MIB);
+
+    assert_eq!(rig.heap.returnable_bytes(&rig.pool), 0);
+    assert_eq!(rig.trim(0), 2 * MIB);
+}
+
+#[test]
 fn churn_stops_calling_the_provider() {
     let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(1));
     let mut blocks: Vec<_> = (0..1000).map(|_| rig.allocate(random_size(&mut random, MIB))).collect();
