@@ -197,6 +197,9 @@ impl Workload for Transfers {
         }
         let take = |passes| self.take(0..count * passes);
         if let Some(passes) = self.passes.or((!can_repeat).then_some(1)) {
+            // As for a kernel, the first transfer after the data's preparation takes far longer than the others. A sample
+            // of one pass is long enough without this, and its check then still covers every timed transfer.
+            (passes > 1).then(|| self.take(0..1)).transpose()?;
             return take(passes);
         }
         // This is the sample that warms up, and is dropped. Its very first pass may have to set much up, and the time of
