@@ -13,6 +13,11 @@ fn mapped(bed: TestBed) -> TestBed {
     bed.configure(|config| config.with_growth(Growth::Mapped))
 }
 
+/// A pool reserves addresses for several times its device's memory, and valgrind has few.
+fn small_devices() -> SoftOptions {
+    SoftOptions::new().capacity(GIB as u64)
+}
+
 /// Leaves a gap that is too small for the block that it returns, whose chunks are then moved from there.
 fn block_of_moved_chunks(context: &Context, place: Place<'_>) -> (usize, usize) {
     let [gap, _] = [40 * MIB, 3 * MIB].map(|size| allocate(context, place, size));
@@ -46,7 +51,7 @@ fn commands_and_queries_reach_across_chunks_that_were_moved() {
 
 #[test]
 fn a_peer_grant_covers_chunks_that_were_mapped_before_it_and_after() {
-    let bed = mapped(TestBed::soft(SoftOptions::new().devices(2).peers(Peers::All)));
+    let bed = mapped(TestBed::soft(small_devices().devices(2).peers(Peers::All)));
     let (context, [owner, peer]) = (bed.context(), [0, 1].map(|index| &bed.devices()[index]));
     let before = allocate(context, Place::Device(owner), 100);
     let is_resident =
@@ -61,8 +66,7 @@ fn a_peer_grant_covers_chunks_that_were_mapped_before_it_and_after() {
 
 #[test]
 fn chunks_count_against_the_budget_and_go_back_on_a_trim() {
-    let bed =
-        mapped(TestBed::soft(SoftOptions::new().capacity(GIB as u64))).configure(|config| config.with_budget(65 * MIB));
+    let bed = mapped(TestBed::soft(small_devices())).configure(|config| config.with_budget(65 * MIB));
     let (context, place) = (bed.context(), Place::Device(bed.device()));
     let blocks = [64 * MIB, MIB].map(|size| allocate(context, place, size));
 
@@ -86,7 +90,7 @@ fn idle_chunks_decay() {
 
 #[test]
 fn the_chunks_of_a_queue_ordered_free_stay_until_the_queue_has_passed_it() {
-    let bed = mapped(TestBed::soft(SoftOptions::new()));
+    let bed = mapped(TestBed::soft(small_devices()));
     let (context, place, queue) = (bed.context(), Place::Device(bed.device()), new_queue(&bed));
     let (block, hold) = (queue.allocate(place, 20 * MIB, 0).unwrap().as_ptr(), bed.monitor().hold());
     // SAFETY: The block is live until the free that follows in queue order.
@@ -107,7 +111,7 @@ fn the_chunks_of_a_queue_ordered_free_stay_until_the_queue_has_passed_it() {
 
 #[test]
 fn an_export_is_refused_with_remedies_that_work() {
-    let bed = mapped(TestBed::soft(SoftOptions::new()));
+    let bed = mapped(TestBed::soft(small_devices()));
     let (context, place) = (bed.context(), Place::Device(bed.device()));
     let plain = context.create_pool(&PoolOptions::new().with_growth(Growth::Plain)).unwrap();
     // SAFETY: No other process gets the handle.
@@ -122,7 +126,7 @@ fn an_export_is_refused_with_remedies_that_work() {
 
 #[test]
 fn a_driver_without_virtual_memory_is_refused_when_the_pool_is_made() {
-    let bed = TestBed::soft(SoftOptions::new());
+    let bed = TestBed::soft(small_devices());
     let context = bed.context();
     bed.monitor().fail_call("zeVirtualMemQueryPageSize", 1, sys::ZE_RESULT_ERROR_UNSUPPORTED_FEATURE);
 
@@ -134,7 +138,7 @@ fn a_driver_without_virtual_memory_is_refused_when_the_pool_is_made() {
 #[test]
 fn a_failed_driver_call_fails_one_allocation_and_leaks_nothing() {
     for call in ["zeVirtualMemReserve", "zePhysicalMemCreate", "zeVirtualMemMap", "zeContextMakeMemoryResident"] {
-        let bed = mapped(TestBed::soft(SoftOptions::new()));
+        let bed = mapped(TestBed::soft(small_devices()));
         let (context, place) = (bed.context(), Place::Device(bed.device()));
         bed.monitor().fail_call(call, if call == "zeVirtualMemReserve" { 1 } else { 3 }, sys::ZE_RESULT_ERROR_UNKNOWN);
 
