@@ -16,7 +16,7 @@ use crate::timeline::SharedStamps;
 use crate::{Device, Place, Result, ranks};
 
 /// A copy through the host moves so many bytes at a time, through two buffers so that both devices are busy.
-const STAGE_SIZE: usize = 16 << 20;
+pub(super) const STAGE_SIZE: usize = 16 << 20;
 /// An odd fill starts from so many bytes of its pattern, and doubles them on the device.
 const SEED_SIZE: usize = 64 << 10;
 
@@ -125,6 +125,18 @@ impl Composite {
     /// `upload` copies the seed to the start of the `size` bytes.
     pub(super) fn fill(seed: Arc<Scratch>, upload: Transfer, size: usize, runner: Runner) -> Box<Self> {
         Box::new(Self { steps: Steps::Fill { upload, size, runner }, scratch: Some(seed) })
+    }
+
+    /// A copy of `size` bytes that cannot change, and so are read at once. The caller vouches that `src` has them.
+    pub(super) unsafe fn copy_of_constant(
+        memory: &Arc<Memory>,
+        (dst, src, size): (*mut u8, *const u8, usize),
+        runner: Runner,
+    ) -> Result<Box<Self>> {
+        let scratch = Scratch::new(memory, size)?;
+        // SAFETY: The block is new host memory of that size, and the caller vouches for the source.
+        unsafe { scratch.start.0.as_ptr().copy_from_nonoverlapping(src, size) };
+        Ok(Box::new(Self { steps: Steps::Copy { transfer: scratch.copied_to(dst), runner }, scratch: Some(scratch) }))
     }
 
     /// A copy whose source starts inside a word. That word goes through the host whole, and the rest directly.

@@ -7,6 +7,7 @@
 mod composite;
 mod plan;
 mod queue_lanes;
+mod read_only;
 mod recording;
 mod region;
 mod sequence;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use level_zero::ListKind;
 
-use super::composite::{Composite, Runner, Scratch, WORD};
+use super::composite::{Composite, Runner, STAGE_SIZE, Scratch, WORD};
 use super::queue_lanes::QueueLanes;
+use super::read_only::is_read_only;
 use super::recording::Recording;
 use super::region::{End, Region, Transfer};
 use crate::lane::{EngineId, Launcher, Op, engine_for_transfers};
@@ -118,6 +119,11 @@ impl QueueLanes {
         }
         Ok(match (transfer.op(), self.copy_engine_for(&transfer)) {
             (Some(op), None) => Plan::Home(op),
+            (Some(Op::Copy { dst, src, size }), Some(engine)) if self.is_kept_from_the_driver(src, size) => {
+                let runner = Runner::Side(self.device().clone(), engine);
+                // SAFETY: A copy is planned only in a call whose caller vouches for its memory, and this is the host's.
+                Plan::Composite(unsafe { Composite::copy_of_constant(self.memory(), (dst, src, size), runner) }?)
+            }
             (Some(Op::Copy { dst, src, size }), Some(engine)) if self.could_be_shifted(src) => {
                 let runner = Runner::Side(self.device().clone(), engine);
                 Plan::Composite(Composite::copy_from_whole_words(self.memory(), (dst, src, size), runner)?)
@@ -125,6 +131,15 @@ impl QueueLanes {
             (Some(op), Some(engine)) => Plan::Offload(op, engine),
             (None, _) => Plan::Composite(Composite::copy(transfer, Runner::Home)),
         })
+    }
+
+    /// Whether this source is read-only memory that is worth staging. The driver's first attempt to bind such memory
+    /// fails, and on two tiles it then unbinds lists that are still running.
+    fn is_kept_from_the_driver(&self, src: *const u8, size: usize) -> bool {
+        self.copies().offloads_pageable
+            && size <= STAGE_SIZE
+            && self.memory().type_at(src).is_none()
+            && is_read_only(src)
     }
 
     /// Whether the driver would copy the wrong bytes from here if they were read-only, as a literal's are.
