@@ -16,7 +16,7 @@ pub(super) fn claim_thread() {
 }
 
 #[inline]
-pub(super) fn is_ours() -> bool {
+pub(crate) fn is_ours() -> bool {
     IS_OURS.get()
 }
 

@@ -8,7 +8,7 @@ mod workers;
 use std::panic::{self, AssertUnwindSafe};
 use std::{io, thread};
 
-pub(crate) use self::identity::this_thread_id;
+pub(crate) use self::identity::{is_ours, this_thread_id};
 pub(crate) use heap_copies::{HeapCopies, HeldCopy};
 pub(crate) use service::{Scheduler, attend_to_watches, driver_has_started};
 pub(crate) use workers::{Promise, Workers};

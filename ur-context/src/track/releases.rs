@@ -2,11 +2,13 @@
 //!
 //! Each carries the stamps of its last use, and goes once they have retired. Before that, a queue that runs after all
 //! of them may take a block, and its next owner then inherits the stamps. Releases are collected under the lock and
-//! carried out after it, since the driver may block in a free.
+//! carried out after it, since the driver may block in a free. So a caller that would have carried them out itself waits
+//! for the service thread's sweep, if that has come first.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
@@ -21,6 +23,8 @@ use crate::{ranks, threads};
 /// The service thread looks for finished work after this long, and then ever less often while it finds none.
 const FIRST_SWEEP: Duration = Duration::from_millis(20);
 const SLOWEST_SWEEP: Duration = Duration::from_millis(640);
+/// A sweep that has lasted so long counts as blocked in the driver, and nobody waits for it.
+const LONGEST_SWEEP: Duration = Duration::from_millis(250);
 /// An allocation that waits for memory looks after this long, and then ever less often.
 const FIRST_LOOK: Duration = Duration::from_micros(20);
 const SLOWEST_LOOK: Duration = Duration::from_millis(1);
@@ -28,7 +32,7 @@ const SLOWEST_LOOK: Duration = Duration::from_millis(1);
 const OTHER_BACKLOGS: usize = 8;
 
 pub(crate) struct Releases {
-    /// Set while anything waits, so that an idle context takes no lock. Changed only under the lock.
+    /// Set while anything waits or a sweep runs, so that an idle context takes no lock. Changed only under the lock.
     is_busy: AtomicBool,
     pending: BriefMutex<Pending>,
     /// The launches that may reach any memory, if every free waits for those. They are kept for the whole platform,
@@ -51,7 +55,15 @@ struct Pending {
     lent: HashMap<usize, Stamps>,
     /// To be carried out once the lock is released.
     finished: Vec<Item>,
-    is_sweep_scheduled: bool,
+    sweep: Sweep,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Sweep {
+    #[default]
+    None,
+    Scheduled,
+    RunningSince(Instant),
 }
 
 #[derive(Default)]
@@ -87,17 +99,22 @@ impl Releases {
     fn update<T>(&self, change: impl FnOnce(&mut Pending) -> T) -> T {
         let mut pending = self.pending.lock();
         let outcome = change(&mut pending);
-        let is_busy = matches!(pending.last, Last::Waiting(_)) || !pending.backlogs.is_empty();
-        self.is_busy.store(is_busy, Relaxed);
-        if is_busy && !pending.is_sweep_scheduled {
-            pending.is_sweep_scheduled = self.schedule_sweep(FIRST_SWEEP);
-        }
+        self.note_what_waits(&mut pending, FIRST_SWEEP);
         if !pending.finished.is_empty() {
             let finished = mem::take(&mut pending.finished);
             drop(pending);
             finished.into_iter().for_each(|item| self.carry_out(item));
         }
         outcome
+    }
+
+    #[inline(always)]
+    fn note_what_waits(&self, pending: &mut Pending, next_sweep: Duration) {
+        let is_waiting = matches!(pending.last, Last::Waiting(_)) || !pending.backlogs.is_empty();
+        self.is_busy.store(is_waiting || matches!(pending.sweep, Sweep::RunningSince(_)), Ordering::Release);
+        if is_waiting && pending.sweep == Sweep::None && self.schedule_sweep(next_sweep) {
+            pending.sweep = Sweep::Scheduled;
+        }
     }
 
     fn carry_out(&self, item: Item) {
@@ -208,22 +225,35 @@ impl Releases {
     /// Releases what awaited work of these timelines that is known to be done. The caller holds no lock.
     #[inline]
     pub(crate) fn release_retired_on<'a>(&self, timelines: impl Iterator<Item = &'a Arc<Timeline>>) {
-        if self.is_busy.load(Relaxed) {
-            self.update(|pending| pending.clear_some(timelines));
+        if self.is_busy.load(Acquire) {
+            self.clear_and_await_sweep(|pending| pending.clear_some(timelines));
         }
     }
 
     /// Releases all that awaited work which is known to be done, and gives the last commands that the rest awaits.
     pub(crate) fn release_retired(&self) -> Vec<Stamp> {
-        if !self.is_busy.load(Relaxed) {
+        if !self.is_busy.load(Acquire) {
             return Vec::new();
         }
-        self.update(|pending| {
+        self.clear_and_await_sweep(|pending| {
             pending.file_last();
             let ids: Vec<u64> = pending.backlogs.keys().copied().collect();
             ids.into_iter().for_each(|id| pending.clear(id));
             pending.backlogs.values().map(|backlog| Stamp::new(backlog.timeline(), backlog.last_awaited())).collect()
         })
+    }
+
+    /// As [`update`](Self::update), and then waits for the releases that a sweep has taken out before.
+    fn clear_and_await_sweep<T>(&self, clear: impl FnOnce(&mut Pending) -> T) -> T {
+        let (outcome, sweep) = self.update(|pending| (clear(pending), pending.sweep));
+        if let Sweep::RunningSince(start) = sweep
+            && !threads::is_ours()
+        {
+            while start.elapsed() < LONGEST_SWEEP && self.pending.lock().sweep == sweep {
+                thread::sleep(FIRST_LOOK);
+            }
+        }
+        outcome
     }
 
     /// As [`release_retired`](Self::release_retired), after asking the driver what has finished. It never blocks on
@@ -245,14 +275,18 @@ impl Releases {
     #[cold]
     fn schedule_sweep(&self, delay: Duration) -> bool {
         let Some(releases) = self.this.upgrade() else { return false };
-        self.memory.scope().housekeeping().after(delay, move || {
-            let before = releases.blocks_released.load(Relaxed);
-            releases.poll();
-            let has_released = releases.blocks_released.load(Relaxed) != before;
-            let next = if has_released { FIRST_SWEEP } else { SLOWEST_SWEEP.min(2 * delay) };
-            let mut pending = releases.pending.lock();
-            pending.is_sweep_scheduled = releases.is_busy.load(Relaxed) && releases.schedule_sweep(next);
-        })
+        self.memory.scope().housekeeping().after(delay, move || releases.sweep(delay))
+    }
+
+    /// The service thread's job, after a pause of `delay`.
+    fn sweep(&self, delay: Duration) {
+        let before = self.blocks_released.load(Relaxed);
+        self.pending.lock().sweep = Sweep::RunningSince(Instant::now());
+        self.poll();
+        let has_released = self.blocks_released.load(Relaxed) != before;
+        let mut pending = self.pending.lock();
+        pending.sweep = Sweep::None;
+        self.note_what_waits(&mut pending, if has_released { FIRST_SWEEP } else { SLOWEST_SWEEP.min(2 * delay) });
     }
 
     /// Releases everything, now that the context's own work has finished. Blocks may still await other contexts' kernels.

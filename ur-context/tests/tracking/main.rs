@@ -1,5 +1,6 @@
 //! Who uses which bytes: no write is lost, nothing runs or is reused too early, and nothing waits without a reason.
 
+mod background_releases;
 mod bystanders;
 mod failed_polls;
 mod fresh_buffers;
