@@ -9,6 +9,9 @@ use crate::config::{CopyEngines, QueueSettings};
 
 const INTEL: u32 = 0x8086;
 
+/// Intel's driver takes pageable memory from the start of a word of this size.
+pub(crate) const WORD: usize = 4;
+
 /// One line of [`Device::card_choices`](crate::Device::card_choices).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -253,6 +256,13 @@ impl Card {
     /// Whether pageable memory is unbound once the first tile is done with it, so that the others can fault on it.
     pub(crate) fn unbinds_pageable_memory_early(&self) -> bool {
         self.is_intels && self.spans_tiles
+    }
+
+    /// Whether a copy from here goes wrong if this is read-only pageable memory, such as a literal. The driver fails to bind
+    /// that, and copies it aside. It thereby forgets an offset in a word, and on two tiles unbinds lists that still run.
+    #[inline]
+    pub(crate) fn mishandles_if_read_only(&self, src: *const u8) -> bool {
+        self.unbinds_pageable_memory_early() || (self.is_intels && !src.addr().is_multiple_of(WORD))
     }
 
     /// Whether host memory that was imported as an allocation can come back from a later allocation once it is freed.

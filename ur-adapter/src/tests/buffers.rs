@@ -90,8 +90,7 @@ fn a_sub_buffer_shares_its_parents_bytes_and_outlives_it() {
     let region = ur_buffer_region_t { origin: 2, size: 3, ..Default::default() };
     let part = make!(Mem.pfnBufferPartition(buffer, 0, UR_BUFFER_CREATE_TYPE_REGION, &region));
 
-    // Not a literal: Intel's driver misreads read-only memory at an odd address.
-    let letter = b"X".to_vec();
+    let letter = &b"WX"[1..];
     ok!(Enqueue.pfnMemBufferWrite(queue, part, true, 1, 1, letter.as_ptr().cast(), 0, null(), null_mut()));
 
     assert_eq!(take(queue, buffer), b"abcXef");

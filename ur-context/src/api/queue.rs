@@ -121,7 +121,7 @@ impl Queue {
         };
         if !dst.is_null()
             && !src.is_null()
-            && let Some(lane) = self.lanes_unchecked().lane_for_plain_copy(size)
+            && let Some(lane) = self.lanes_unchecked().lane_for_plain_copy(src, size)
         {
             if let Some(appended) = lane.try_shortcut(
                 with_event,

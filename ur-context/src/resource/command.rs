@@ -97,7 +97,8 @@ impl<'a> Command<'a> {
         }
         let lanes = queue.lanes()?;
         // It is matched in place: moving a plan that has just been written stalls the processor.
-        match self.plan(queue.context(), lanes, !request.waits.is_empty()) {
+        // SAFETY: The caller vouches for the memory.
+        match unsafe { self.plan(queue.context(), lanes, !request.waits.is_empty()) } {
             // SAFETY: The caller vouches for the memory.
             Ok(ref plan) => unsafe { lanes.submit(plan, &self.complete(queue, request)) },
             Err(error) => Err(error),
@@ -112,7 +113,8 @@ impl<'a> Command<'a> {
 
     /// Submits it under the contract of [`submit_using_blocks`].
     pub(super) unsafe fn submit_using(&self, queue: &Queue, uses: &[BlockUse<'_>], request: Request<'_>) -> Tracked {
-        let plan = |lanes: &QueueLanes| self.plan(queue.context(), lanes, !request.waits.is_empty());
+        // SAFETY: The caller vouches for the memory.
+        let plan = |lanes: &QueueLanes| unsafe { self.plan(queue.context(), lanes, !request.waits.is_empty()) };
         // SAFETY: The caller keeps the contract.
         unsafe { submit_using_blocks(queue, plan, uses, self.complete(queue, request)) }
     }
@@ -133,11 +135,14 @@ impl<'a> Command<'a> {
         Request { record_in, wants_profile: matches!(self, Self::Timestamp), ..request }
     }
 
+    /// The caller vouches for the command's memory.
     #[inline]
-    pub(super) fn plan(&self, context: &Context, lanes: &QueueLanes, has_waits: bool) -> Result<Plan<'a>> {
+    pub(super) unsafe fn plan(&self, context: &Context, lanes: &QueueLanes, has_waits: bool) -> Result<Plan<'a>> {
         match *self {
-            Self::Copy { dst, src, size } => lanes.plan_copy(dst, src, size),
-            Self::CopyRegion { dst, src, region } => lanes.plan_region(dst, src, region),
+            // SAFETY: The caller vouches for the source.
+            Self::Copy { dst, src, size } => unsafe { lanes.plan_copy(dst, src, size) },
+            // SAFETY: The caller vouches for the source.
+            Self::CopyRegion { dst, src, region } => unsafe { lanes.plan_region(dst, src, region) },
             Self::Fill { dst, pattern, size } => lanes.plan_fill(dst, pattern, size),
             Self::Prefetch { start, size } => lanes.plan_hint(start, size, None),
             Self::Advise { start, size, advice } => lanes.plan_hint(start, size, Some(advice)),

@@ -16,12 +16,9 @@ use crate::timeline::SharedStamps;
 use crate::{Device, Place, Result, ranks};
 
 /// A copy through the host moves so many bytes at a time, through two buffers so that both devices are busy.
-pub(super) const STAGE_SIZE: usize = 16 << 20;
+const STAGE_SIZE: usize = 16 << 20;
 /// An odd fill starts from so many bytes of its pattern, and doubles them on the device.
 const SEED_SIZE: usize = 64 << 10;
-
-/// The driver takes pageable memory from the start of a word of this size.
-pub(super) const WORD: usize = 4;
 
 /// Pooled host memory, which is freed when the last lane that uses it lets go.
 pub(super) struct Scratch {
@@ -46,6 +43,17 @@ impl Scratch {
             unsafe { seed.start.at(offset).copy_from_nonoverlapping(NonNull::from(pattern).cast(), pattern.len()) };
         }
         Ok(seed)
+    }
+
+    /// The bytes that a transfer reads, and the same transfer from there. The caller vouches that the host can read them.
+    pub(super) unsafe fn with_source_of(memory: &Arc<Memory>, transfer: Transfer) -> Result<(Arc<Self>, Transfer)> {
+        let scratch = Self::new(memory, transfer.size())?;
+        let (packed, width) = (End::packed(scratch.start.0.as_ptr(), transfer.extent), transfer.extent[0]);
+        for row in (Transfer { dst: packed, ..transfer }).pieces(width) {
+            // SAFETY: The block is new host memory with room for every row, and the caller vouches for the source.
+            unsafe { row.dst.first.copy_from_nonoverlapping(row.src.first, width) };
+        }
+        Ok((scratch, Transfer { src: packed, ..transfer }))
     }
 
     pub(super) fn copied_to(&self, dst: *mut u8) -> Transfer {
@@ -105,7 +113,6 @@ enum Steps {
     Copy { transfer: Transfer, runner: Runner },
     StagedCopy { transfer: Transfer, reader: Runner, writer: Runner },
     Fill { upload: Transfer, size: usize, runner: Runner },
-    WholeWords { dst: *mut u8, src: *const u8, size: usize, runner: Runner },
     Replay { recording: Arc<Recording>, runner: Runner },
 }
 
@@ -127,26 +134,9 @@ impl Composite {
         Box::new(Self { steps: Steps::Fill { upload, size, runner }, scratch: Some(seed) })
     }
 
-    /// A copy of `size` bytes that cannot change, and so are read at once. The caller vouches that `src` has them.
-    pub(super) unsafe fn copy_of_constant(
-        memory: &Arc<Memory>,
-        (dst, src, size): (*mut u8, *const u8, usize),
-        runner: Runner,
-    ) -> Result<Box<Self>> {
-        let scratch = Scratch::new(memory, size)?;
-        // SAFETY: The block is new host memory of that size, and the caller vouches for the source.
-        unsafe { scratch.start.0.as_ptr().copy_from_nonoverlapping(src, size) };
-        Ok(Box::new(Self { steps: Steps::Copy { transfer: scratch.copied_to(dst), runner }, scratch: Some(scratch) }))
-    }
-
-    /// A copy whose source starts inside a word. That word goes through the host whole, and the rest directly.
-    pub(super) fn copy_from_whole_words(
-        memory: &Arc<Memory>,
-        (dst, src, size): (*mut u8, *const u8, usize),
-        runner: Runner,
-    ) -> Result<Box<Self>> {
-        let steps = Steps::WholeWords { dst, src, size, runner };
-        Ok(Box::new(Self { steps, scratch: Some(Scratch::new(memory, WORD)?) }))
+    /// `transfer` reads `source`.
+    pub(super) fn upload(source: Arc<Scratch>, transfer: Transfer, runner: Runner) -> Box<Self> {
+        Box::new(Self { steps: Steps::Copy { transfer, runner }, scratch: Some(source) })
     }
 
     pub(super) fn scratch(&self) -> Option<&Arc<Scratch>> {
@@ -155,7 +145,7 @@ impl Composite {
 
     /// Has `step` submit each step after some earlier ones, the first after `start`. Gives the one that ends last.
     ///
-    /// Each step stays within the scratch and the words of the command's memory.
+    /// Each step stays within the scratch and the command's memory.
     pub(super) fn submit<S: Clone>(
         &self,
         start: S,
@@ -181,17 +171,6 @@ impl Composite {
                 }
             }
             Steps::Replay { ref recording, ref runner } => last = step(runner, Op::Launch(recording), &[last])?,
-            Steps::WholeWords { dst, src, size, ref runner } => {
-                let (word, before) = (scratch().start.0.as_ptr(), src.addr() % WORD);
-                let head = size.min(WORD - before);
-                last =
-                    step(runner, Op::Copy { dst: word, src: src.wrapping_sub(before), size: before + head }, &[last])?;
-                last = step(runner, Op::Copy { dst, src: word.wrapping_add(before), size: head }, &[last])?;
-                if size > head {
-                    let rest = Op::Copy { dst: dst.wrapping_add(head), src: src.wrapping_add(head), size: size - head };
-                    last = step(runner, rest, &[last])?;
-                }
-            }
             Steps::Fill { upload, size, ref runner } => {
                 let (dst, mut filled) = (upload.dst.first, upload.size());
                 last = step(runner, piece_op(upload), &[last])?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use level_zero::ListKind;
 
-use super::composite::{Composite, Runner, STAGE_SIZE, Scratch, WORD};
+use super::composite::{Composite, Runner, Scratch};
 use super::queue_lanes::QueueLanes;
 use super::read_only::is_read_only;
 use super::recording::Recording;
@@ -76,21 +76,25 @@ impl QueueLanes {
         }
     }
 
+    /// The caller vouches for the source, which may be read at once.
     #[inline]
-    pub(crate) fn plan_copy(&self, dst: *mut u8, src: *const u8, size: usize) -> Result<Plan<'static>> {
+    pub(crate) unsafe fn plan_copy(&self, dst: *mut u8, src: *const u8, size: usize) -> Result<Plan<'static>> {
         if size == 0 {
             return Ok(Plan::NOTHING);
         }
         check_range("destination", dst, size)?;
         check_range("source", src, size)?;
-        self.plan_transfer(Transfer::linear(dst, src, size))
+        // SAFETY: The caller vouches for the source.
+        unsafe { self.plan_transfer(Transfer::linear(dst, src, size)) }
     }
 
-    pub(crate) fn plan_region(&self, dst: *mut u8, src: *const u8, region: &Region) -> Result<Plan<'static>> {
+    /// The caller vouches for the source, which may be read at once.
+    pub(crate) unsafe fn plan_region(&self, dst: *mut u8, src: *const u8, region: &Region) -> Result<Plan<'static>> {
         let Some(transfer) = region.between(dst, src)? else { return Ok(Plan::NOTHING) };
         check_range("destination", dst, 0)?;
         check_range("source", src, 0)?;
-        self.plan_transfer(self.kept_off_the_cpu(transfer))
+        // SAFETY: The caller vouches for the source.
+        unsafe { self.plan_transfer(self.kept_off_the_cpu(transfer)) }
     }
 
     /// The same transfer in a form for which an append does not wait: the driver's CPU copies take no regions.
@@ -104,8 +108,15 @@ impl QueueLanes {
     }
 
     #[inline]
-    fn plan_transfer(&self, transfer: Transfer) -> Result<Plan<'static>> {
+    unsafe fn plan_transfer(&self, transfer: Transfer) -> Result<Plan<'static>> {
         let (dst, src) = (transfer.dst.first, transfer.src.first);
+        if self.device().card().mishandles_if_read_only(src)
+            && self.memory().type_at(src).is_none()
+            && is_read_only(src)
+        {
+            // SAFETY: The caller vouches for the source, which the host can read.
+            return unsafe { self.plan_from_pinned_copy(transfer) }.map(Plan::Composite);
+        }
         if self.copies().needs_routes {
             let route = self.memory().route(self.device(), dst, src)?;
             if !route.is_direct() {
@@ -113,38 +124,35 @@ impl QueueLanes {
             }
         }
         if !transfer.is_linear() && self.is_beyond_copy_engines(&transfer) {
-            let is_home_safe = self.engine().computes && !self.copies().driver_offloads;
-            let runner = if is_home_safe { Runner::Home } else { self.runner_on(self.device(), Some(&transfer))? };
-            return Ok(Plan::Composite(Composite::copy(transfer, runner)));
+            return Ok(Plan::Composite(Composite::copy(transfer, self.compute_runner()?)));
         }
         Ok(match (transfer.op(), self.copy_engine_for(&transfer)) {
             (Some(op), None) => Plan::Home(op),
-            (Some(Op::Copy { dst, src, size }), Some(engine)) if self.is_kept_from_the_driver(src, size) => {
-                let runner = Runner::Side(self.device().clone(), engine);
-                // SAFETY: A copy is planned only in a call whose caller vouches for its memory, and this is the host's.
-                Plan::Composite(unsafe { Composite::copy_of_constant(self.memory(), (dst, src, size), runner) }?)
-            }
-            (Some(Op::Copy { dst, src, size }), Some(engine)) if self.could_be_shifted(src) => {
-                let runner = Runner::Side(self.device().clone(), engine);
-                Plan::Composite(Composite::copy_from_whole_words(self.memory(), (dst, src, size), runner)?)
-            }
             (Some(op), Some(engine)) => Plan::Offload(op, engine),
             (None, _) => Plan::Composite(Composite::copy(transfer, Runner::Home)),
         })
     }
 
-    /// Whether this source is read-only memory that is worth staging. The driver's first attempt to bind such memory
-    /// fails, and on two tiles it then unbinds lists that are still running.
-    fn is_kept_from_the_driver(&self, src: *const u8, size: usize) -> bool {
-        self.copies().offloads_pageable
-            && size <= STAGE_SIZE
-            && self.memory().type_at(src).is_none()
-            && is_read_only(src)
+    /// Reads the source now, as Intel's driver does with read-only memory. The caller vouches that the host can.
+    #[cold]
+    unsafe fn plan_from_pinned_copy(&self, transfer: Transfer) -> Result<Box<Composite>> {
+        // SAFETY: The caller vouches for the source.
+        let (pinned, upload) = unsafe { Scratch::with_source_of(self.memory(), transfer) }?;
+        let (upload, dst) = (self.kept_off_the_cpu(upload), transfer.dst.first);
+        let runner = match self.memory().route(self.device(), dst, dst)?.dst_owner {
+            Some(owner) => self.runner_on(&owner, Some(&upload))?,
+            None if self.is_beyond_copy_engines(&upload) => self.compute_runner()?,
+            None => self.copy_engine_for(&upload).map_or(Runner::Home, |it| Runner::Side(self.device().clone(), it)),
+        };
+        Ok(Composite::upload(pinned, upload, runner))
     }
 
-    /// Whether the driver would copy the wrong bytes from here if they were read-only, as a literal's are.
-    fn could_be_shifted(&self, src: *const u8) -> bool {
-        self.copies().offloads_pageable && !src.addr().is_multiple_of(WORD) && self.memory().type_at(src).is_none()
+    /// A lane of the queue's device whose copies no copy engine does.
+    fn compute_runner(&self) -> Result<Runner> {
+        if self.engine().computes && !self.copies().driver_offloads {
+            return Ok(Runner::Home);
+        }
+        Ok(Runner::Side(self.device().clone(), EngineId::home(self.device(), Engine::Compute(0), self.settings(), 0)?))
     }
 
     /// A copy with an end that the queue's device cannot reach.

@@ -11,6 +11,7 @@ use level_zero::{ListKind, Ownership};
 use process_sync::{Birth, Mutex, MutexGuard};
 
 use super::composite::Staging;
+use crate::card::WORD;
 use crate::config::{CopyEngines, QueueSettings};
 use crate::lane::{EngineId, Lane, LaneRegistry, LaneSpec, Owner};
 use crate::memory::Memory;
@@ -97,8 +98,9 @@ impl CopyPolicy {
         }
     }
 
-    fn plain_limit(self) -> usize {
-        if self.needs_routes || self.offloads_pageable { 0 } else { self.offload_threshold.min(u32::MAX as usize) - 1 }
+    fn plain_limit(self, device: &Device) -> usize {
+        let looks_at_memory = self.needs_routes || device.card().unbinds_pageable_memory_early();
+        if looks_at_memory { 0 } else { self.offload_threshold.min(u32::MAX as usize) - 1 }
     }
 }
 
@@ -125,7 +127,7 @@ impl QueueLanes {
         }
         let copies = CopyPolicy::new(memory, device, &options, kind);
         Ok(Self {
-            plain_copy_limit: copies.plain_limit(),
+            plain_copy_limit: copies.plain_limit(device),
             turn: AtomicUsize::new(0),
             home_count,
             birth: Birth::now(),
@@ -235,10 +237,16 @@ impl QueueLanes {
         size.wrapping_sub(1) < self.plain_copy_limit
     }
 
-    /// The home lane whose turn it is, if a copy of this size needs no plan and the lane is open.
+    /// Whether a copy needs no plan. See [`Card::mishandles_if_read_only`](crate::card::Card::mishandles_if_read_only).
     #[inline(always)]
-    pub(crate) fn lane_for_plain_copy(&self, size: usize) -> Option<&Lane> {
-        if !self.is_plain_transfer(size) || self.birth.is_inherited() {
+    pub(super) fn is_plain_copy(&self, src: *const u8, size: usize) -> bool {
+        self.is_plain_transfer(size) && src.addr().is_multiple_of(WORD)
+    }
+
+    /// The home lane whose turn it is, if this copy needs no plan and the lane is open.
+    #[inline(always)]
+    pub(crate) fn lane_for_plain_copy(&self, src: *const u8, size: usize) -> Option<&Lane> {
+        if !self.is_plain_copy(src, size) || self.birth.is_inherited() {
             return None;
         }
         let position = self.turn.load(Relaxed) % HOME_LANES;

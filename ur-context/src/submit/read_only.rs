@@ -1,14 +1,24 @@
 //! Tells host memory that the process can only read, such as a literal's.
+//!
+//! Every Linux can say so without a signal: a futex call fails if it may not access its word. `madvise` can only from 5.14.
 
-use rustix::io::Errno;
-use rustix::mm::{Advice, madvise};
+use std::io;
 
-/// Whether a byte's page can be read but not written. Before Linux 5.14, which refuses both questions, none counts as that.
+use libc::{FUTEX_CMP_REQUEUE, FUTEX_OP, FUTEX_OP_CMP_LT, FUTEX_OP_OR, FUTEX_PRIVATE_FLAG, FUTEX_WAKE_OP, c_int};
+
+/// Whether a byte can be read but not written.
 pub(super) fn is_read_only(byte: *const u8) -> bool {
-    let page = byte.cast_mut().map_addr(|address| address & !(rustix::param::page_size() - 1));
-    // SAFETY: Populating a page changes no byte of it, and fails if there is none.
-    let populate = |advice| unsafe { madvise(page.cast(), 1, advice) };
-    populate(Advice::LinuxPopulateWrite) == Err(Errno::INVAL) && populate(Advice::LinuxPopulateRead).is_ok()
+    let (word, unwatched) = (byte.map_addr(|address| address & !(size_of::<u32>() - 1)).cast::<u32>(), 0_u32);
+    let succeeds = |call: c_int, first: *const u32, second: *const u32, argument: c_int| {
+        // SAFETY: The kernel checks both addresses, and neither call below changes a word. At most it wakes a futex's
+        // waiter for no reason, which those must allow for.
+        let status =
+            unsafe { libc::syscall(libc::SYS_futex, first, call | FUTEX_PRIVATE_FLAG, 0, 0_usize, second, argument) };
+        status >= 0 || io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+    };
+    // The first ORs the word with 0, atomically. The second compares it.
+    !succeeds(FUTEX_WAKE_OP, &unwatched, word, FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_LT, 0))
+        && succeeds(FUTEX_CMP_REQUEUE, word, &unwatched, 0)
 }
 
 #[cfg(test)]
@@ -17,9 +27,12 @@ mod tests {
 
     #[test]
     fn a_literal_is_read_only_unlike_the_heap_the_stack_and_no_memory_at_all() {
-        let (heap, stack) = (Box::new(1_u8), std::hint::black_box([1_u8; 4]));
+        static ZEROS: [u8; 8] = [0; 8];
+        let (heap, stack) = (Box::new([9_u8; 8]), std::hint::black_box([9_u8; 4]));
+        let others = [&raw const heap[5], stack.as_ptr(), std::ptr::null(), std::ptr::without_provenance(0xff << 56)];
 
-        assert!(is_read_only(b"literal"[1..].as_ptr()));
-        assert_eq!([&raw const *heap, stack.as_ptr(), std::ptr::null()].map(is_read_only), [false; 3]);
+        assert_eq!([&raw const b"literal"[1], &raw const ZEROS[4]].map(is_read_only), [true; 2]);
+        assert_eq!(others.map(is_read_only), [false; 4]);
+        assert_eq!((*heap, stack), ([9; 8], [9; 4]));
     }
 }

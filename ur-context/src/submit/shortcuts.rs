@@ -62,7 +62,7 @@ impl QueueLanes {
         waits: &[Event],
         with_event: bool,
     ) -> Outcome {
-        if !self.is_plain_transfer(size) || !is_range(dst, size) || !is_range(src, size) {
+        if !self.is_plain_copy(src, size) || !is_range(dst, size) || !is_range(src, size) {
             return None;
         }
         self.on_own_lane(waits, |lane| {

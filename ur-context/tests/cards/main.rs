@@ -8,6 +8,7 @@ mod loss;
 mod memory;
 mod order;
 mod polls;
+mod read_only;
 mod rig;
 mod stand_in;
 mod submissions;

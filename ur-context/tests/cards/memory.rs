@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::{fs, ptr};
 
-use ur_context::{AllocOptions, Command, MemoryAccess, MigratingBuffer, PhysicalMemory, Place};
+use ur_context::{AllocOptions, MemoryAccess, MigratingBuffer, PhysicalMemory, Place};
 use zectx_testkit::{BufferOptions, MemoryType, TestBed, TestBuffer};
 
 use crate::rig::*;
@@ -141,24 +141,6 @@ fn no_more_is_free_than_there_is_and_an_allocation_takes_from_it() {
 
         assert!(before.total as u64 <= device.properties().total_memory, "{before:?}");
         assert!(before.free <= before.total && after.free + 256 * MIB <= after.total, "{before:?}, then {after:?}");
-    }
-}
-
-/// The driver shifts a device's copy from read-only memory that starts inside a word.
-#[test]
-fn a_literal_arrives_whole_on_two_tiles_wherever_it_starts() {
-    static LETTERS: [u8; 26] = *b"abcdefghijklmnopqrstuvwxyz";
-    let bed = TestBed::controlled();
-    let is_tiled = !bed.device().sub_devices().is_empty();
-    let (queue, target) = (queue(&bed, Default::default()), device_bytes(&bed, 0, 26));
-    for (start, size) in (0..5).flat_map(|start| [1, 2, 3, 4, 21].map(|size| (start, size))) {
-        // Elsewhere only writable memory is sure to arrive whole.
-        let (literal, on_heap) = (&LETTERS[start..][..size], LETTERS.to_vec());
-        let src = if is_tiled { literal.as_ptr() } else { on_heap[start..].as_ptr() };
-
-        queue.track(Command::Copy { dst: target.start, src, size }, &[]).wait().unwrap();
-
-        assert_eq!(read_device(&bed, target.part(0, size)), literal);
     }
 }
 

@@ -65,6 +65,8 @@ fn a_replay_takes_no_event_while_its_caller_keeps_step_with_the_device() -> Resu
     let mut data = buffer_of(&queue, &[0])?;
     let mut graph = queue.capture(|queue| add_one(queue, &kernel, &mut data))?;
     let calls = || ["zeEventCreate", "zeCommandListAppendLaunchKernel"].map(|call| bed.monitor().calls_to(call));
+    // The service thread would append a marker for the staging memory that still awaits the upload.
+    queue.finish()?;
     let before = calls();
 
     (0..10).try_for_each(|_| graph.replay(&queue).and_then(|()| queue.finish()))?;

@@ -210,7 +210,8 @@ impl Nodes {
                 ready.save_for_graph(&mut self.arguments).map(SavedCommand::Launch)
             }
             command => {
-                let plan = SavedPlan::of(&command.plan(&self.context, &self.lanes, false)?, self.device())?;
+                // SAFETY: The caller vouches for the memory.
+                let plan = SavedPlan::of(&unsafe { command.plan(&self.context, &self.lanes, false) }?, self.device())?;
                 // SAFETY: The caller vouches for the memory.
                 writer.map(|writer| writer.write(&body, |recorder| unsafe { recorder.append(&plan) })).transpose()?;
                 Some(SavedCommand::Other(Box::new(plan)))

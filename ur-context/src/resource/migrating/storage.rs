@@ -111,11 +111,6 @@ impl Storage {
         // SAFETY: Both ends have the size, the block is new, and the host can write it unless it is a device's.
         unsafe {
             match device {
-                // Intel's driver shifts such a copy if the bytes are read-only, as a literal's are.
-                Some(device) if !bytes.addr().is_multiple_of(4) => {
-                    let writable = std::slice::from_raw_parts(bytes, self.size).to_vec();
-                    self.context.copy_now(device, base.as_ptr(), writable.as_ptr(), self.size)?;
-                }
                 Some(device) => self.context.copy_now(device, base.as_ptr(), bytes, self.size)?,
                 None => base.as_ptr().copy_from_nonoverlapping(bytes, self.size),
             }
