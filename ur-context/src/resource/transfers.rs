@@ -1,10 +1,10 @@
 //! Copies and fills that belong to no queue, such as a buffer's first contents.
 
 use std::ptr::NonNull;
-use std::thread;
 use std::time::Duration;
+use std::{slice, thread};
 
-use crate::submit::{Plan, QueueLanes, Request};
+use crate::submit::{Plan, QueueLanes, Request, is_mishandled_source};
 use crate::{Context, Device, MemoryKind, Place, Result};
 
 /// How often, and how far apart, a failed wait is repeated. The caller may free the memory as soon as it has an answer.
@@ -25,6 +25,12 @@ impl Context {
     /// Both ranges are this context's memory or the host's, and do not overlap. Nothing else writes to either of them,
     /// or reads the destination, meanwhile.
     pub unsafe fn copy_now(&self, device: &Device, dst: *mut u8, src: *const u8, size: usize) -> Result<()> {
+        self.scope().check_process()?;
+        // From the heap, unlike pinned memory, the driver can do a small copy on the CPU while the engine is busy.
+        // SAFETY: The caller vouches for the source, which the host can read.
+        let writable = is_mishandled_source(self.memory(), device, src)
+            .then(|| unsafe { slice::from_raw_parts(src, size) }.to_vec());
+        let src = writable.as_ref().map_or(src, Vec::as_ptr);
         // SAFETY: The caller vouches for the memory.
         unsafe { self.run_now(device, |lanes| lanes.plan_copy(dst, src, size)) }
     }

@@ -16,6 +16,7 @@ mod spares;
 
 pub(crate) use plan::Plan;
 pub(crate) use queue_lanes::QueueLanes;
+pub(crate) use read_only::is_mishandled_source;
 pub(crate) use recording::{Recorder, Recording, SavedPlan};
 pub use region::Region;
 pub(crate) use sequence::{Request, Tracked};

@@ -7,7 +7,7 @@ use level_zero::ListKind;
 
 use super::composite::{Composite, Runner, Scratch};
 use super::queue_lanes::QueueLanes;
-use super::read_only::is_read_only;
+use super::read_only::is_mishandled_source;
 use super::recording::Recording;
 use super::region::{End, Region, Transfer};
 use crate::lane::{EngineId, Launcher, Op, engine_for_transfers};
@@ -110,10 +110,7 @@ impl QueueLanes {
     #[inline]
     unsafe fn plan_transfer(&self, transfer: Transfer) -> Result<Plan<'static>> {
         let (dst, src) = (transfer.dst.first, transfer.src.first);
-        if self.device().card().mishandles_if_read_only(src)
-            && self.memory().type_at(src).is_none()
-            && is_read_only(src)
-        {
+        if is_mishandled_source(self.memory(), self.device(), src) {
             // SAFETY: The caller vouches for the source, which the host can read.
             return unsafe { self.plan_from_pinned_copy(transfer) }.map(Plan::Composite);
         }

@@ -6,8 +6,17 @@ use std::io;
 
 use libc::{FUTEX_CMP_REQUEUE, FUTEX_OP, FUTEX_OP_CMP_LT, FUTEX_OP_OR, FUTEX_PRIVATE_FLAG, FUTEX_WAKE_OP, c_int};
 
+use crate::Device;
+use crate::memory::Memory;
+
+/// Whether this source must not reach the device's driver. The host can then read it.
+#[inline]
+pub(crate) fn is_mishandled_source(memory: &Memory, device: &Device, src: *const u8) -> bool {
+    device.card().mishandles_if_read_only(src) && memory.type_at(src).is_none() && is_read_only(src)
+}
+
 /// Whether a byte can be read but not written.
-pub(super) fn is_read_only(byte: *const u8) -> bool {
+fn is_read_only(byte: *const u8) -> bool {
     let (word, unwatched) = (byte.map_addr(|address| address & !(size_of::<u32>() - 1)).cast::<u32>(), 0_u32);
     let succeeds = |call: c_int, first: *const u32, second: *const u32, argument: c_int| {
         // SAFETY: The kernel checks both addresses, and neither call below changes a word. At most it wakes a futex's

@@ -43,11 +43,15 @@ fn a_buffer_takes_its_first_bytes_while_the_device_is_busy() {
         let hold = (!matches!(bed.device().properties().device_id >> 8, 0xe2 | 0x64 | 0x7d)).then(|| bed.hold());
         jobs.iter().for_each(|job| drop(job.submit(&queue, &[])));
 
-        let buffer = promptly("making a buffer", || MigratingBuffer::from_bytes(bed.context(), &[5; 64]).unwrap());
+        // One of these starts inside a word.
+        let make = |start| MigratingBuffer::from_bytes(bed.context(), &b"literal"[start..][..6]).unwrap();
+        let buffers = promptly("making a buffer", || [0, 1].map(make));
 
         drop(hold);
-        let start = buffer.move_to(bed.device()).unwrap().as_ptr();
-        assert_eq!(read_device(&bed, Bytes { start, size: 64 }), [5; 64]);
+        let read = |buffer: &MigratingBuffer| {
+            read_device(&bed, Bytes { start: buffer.move_to(bed.device()).unwrap().as_ptr(), size: 6 })
+        };
+        assert_eq!(buffers.each_ref().map(read), [b"litera", b"iteral"]);
         queue.finish().unwrap();
     }
 }

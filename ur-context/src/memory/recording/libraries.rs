@@ -7,14 +7,20 @@ use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::{Duration, Instant};
 use std::{ptr, slice, thread};
 
 use libc::dl_phdr_info;
 
+/// A fork that lasts longer may be waiting for this very thread, in another library's handler.
+const LONGEST_FORK: Duration = Duration::from_secs(1);
+
 static VISITS: AtomicUsize = AtomicUsize::new(0);
 static FORKS: AtomicUsize = AtomicUsize::new(0);
+/// Whether the present fork has outlasted [`LONGEST_FORK`], so that no other visit waits for it.
+static IS_FORK_STUCK: AtomicBool = AtomicBool::new(false);
 
-/// Visits the program and its libraries until `visit` gives something. During a fork it visits none.
+/// Visits the program and its libraries until `visit` gives something. During a fork that is stuck it visits none.
 pub(super) fn find<T>(mut visit: impl FnMut(&dl_phdr_info) -> Option<T>) -> Option<T> {
     type Visitor<'a> = &'a mut dyn FnMut(&dl_phdr_info) -> bool;
     unsafe extern "C" fn each(library: *mut dl_phdr_info, _: usize, visitor: *mut c_void) -> c_int {
@@ -27,23 +33,38 @@ pub(super) fn find<T>(mut visit: impl FnMut(&dl_phdr_info) -> Option<T>) -> Opti
         found.is_some()
     };
     // SAFETY: `each` gets the visitor, which outlives the call.
-    unless_forking(|| _ = unsafe { libc::dl_iterate_phdr(Some(each), ptr::from_mut(&mut visitor).cast()) });
+    between_forks(|| _ = unsafe { libc::dl_iterate_phdr(Some(each), ptr::from_mut(&mut visitor).cast()) });
     found
 }
 
-/// Runs anything else that has the dynamic linker list the libraries. During a fork it does nothing.
-pub(super) fn unless_forking(visit: impl FnOnce()) {
-    if watch_forks() {
-        VISITS.fetch_add(1, SeqCst);
-        if FORKS.load(SeqCst) == 0 {
-            visit();
+/// Runs anything else that has the dynamic linker list the libraries. During a fork that is stuck it does nothing.
+pub(super) fn between_forks(visit: impl FnOnce()) {
+    if !watch_forks() {
+        return;
+    }
+    let start = Instant::now();
+    while !begin_visit() {
+        if IS_FORK_STUCK.load(SeqCst) || start.elapsed() > LONGEST_FORK {
+            return IS_FORK_STUCK.store(true, SeqCst);
         }
+        thread::sleep(start.elapsed() / 16);
+    }
+    visit();
+    VISITS.fetch_sub(1, SeqCst);
+}
+
+fn begin_visit() -> bool {
+    VISITS.fetch_add(1, SeqCst);
+    let is_forking = FORKS.load(SeqCst) != 0;
+    if is_forking {
         VISITS.fetch_sub(1, SeqCst);
     }
+    !is_forking
 }
 
 fn watch_forks() -> bool {
     extern "C" fn before() {
+        IS_FORK_STUCK.store(false, SeqCst);
         FORKS.fetch_add(1, SeqCst);
         while VISITS.load(SeqCst) > 0 {
             thread::yield_now();
@@ -81,8 +102,24 @@ pub(super) mod tests {
 
     use super::*;
 
-    /// Keeps the fork below from making other tests' visits give nothing.
+    /// Keeps the forks below from making other tests' visits give nothing.
     pub(in super::super) static TURN: Mutex<()> = Mutex::new(());
+
+    #[test]
+    fn a_visit_waits_for_a_fork_unless_that_is_stuck() {
+        let _turn = TURN.lock();
+        for ends in [true, false] {
+            FORKS.fetch_add(1, SeqCst);
+            let found = thread::scope(|scope| {
+                let visitor = scope.spawn(|| find(|_| Some(())));
+                (0..100).for_each(|_| thread::yield_now());
+                FORKS.fetch_sub(ends.into(), SeqCst);
+                visitor.join().unwrap()
+            });
+            FORKS.fetch_sub((!ends).into(), SeqCst);
+            assert_eq!(found.is_some(), ends);
+        }
+    }
 
     #[test]
     fn a_child_that_is_forked_during_a_visit_can_visit_too() {

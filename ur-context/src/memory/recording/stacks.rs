@@ -151,7 +151,7 @@ impl Module {
                 found = Some(Self { bias: library.virtual_memory_bias().0, code, build_id });
             }
         };
-        libraries::unless_forking(|| TargetSharedLibrary::each(visit));
+        libraries::between_forks(|| TargetSharedLibrary::each(visit));
         found
     }
 
