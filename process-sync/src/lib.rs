@@ -13,6 +13,7 @@
 
 mod brief;
 mod fork;
+mod jitter;
 mod mutex;
 mod rank;
 mod signals;

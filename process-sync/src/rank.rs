@@ -47,6 +47,7 @@ impl Rank {
     #[track_caller]
     pub fn enter(self) -> Held {
         if cfg!(debug_assertions) {
+            stall_if_built_to();
             let held = HELD.get();
             assert!(held >> self.0 == 0, "lock order: rank {} taken under rank {}", self.0, held.ilog2());
         }
@@ -62,6 +63,13 @@ impl Rank {
             HELD.set(HELD.get() | bit);
         }
         Held { rank: (bit != 0).then_some(self), _same_thread: PhantomData }
+    }
+}
+
+#[inline]
+fn stall_if_built_to() {
+    if cfg!(jitter) {
+        crate::jitter::maybe_stall();
     }
 }
 
@@ -84,6 +92,7 @@ impl Drop for Held {
             && let Some(Rank(rank)) = self.rank
         {
             HELD.set(HELD.get() & !(1 << rank));
+            stall_if_built_to();
         }
     }
 }

@@ -95,8 +95,7 @@ struct Counts {
     /// The bytes of each area's segments, and of those that hold no block.
     held: [usize; 4],
     idle: [usize; 4],
-    /// The number of slabs in each area.
-    slabs: [usize; 4],
+    slabs_among_large_blocks: usize,
     /// Includes segments on their way back, and outside bytes.
     reserved: usize,
     peak: Usage,

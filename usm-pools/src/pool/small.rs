@@ -94,7 +94,7 @@ impl<'a> Locked<'a> {
         if let Some(fit) = place(self) {
             let (range, base) = self.take_range(fit, PAGE, Status::Slab, 0);
             let area = self.state.ranges[range].area;
-            self.state.counts.slabs[area as usize] += 1;
+            self.state.counts.slabs_among_large_blocks += usize::from(area == Area::Large);
             let slab = self.state.slabs.open(self.pool, class, home, range, base);
             self.map.set_slab(base, shape.size, Some(slab));
         } else if search != Search::Quick {
@@ -128,7 +128,7 @@ impl<'a> Locked<'a> {
         let slab = self.map.slab_of(block);
         if let Some(range) = self.state.slabs.take_back(slab, block) {
             let Range { start, size, area, .. } = self.state.ranges[range];
-            self.state.counts.slabs[area as usize] -= 1;
+            self.state.counts.slabs_among_large_blocks -= usize::from(area == Area::Large);
             self.map.set_slab(start, size, None);
             self.give_range_back(range);
         }
@@ -188,7 +188,7 @@ impl<'a> Locked<'a> {
         }
         let has_credit = shape.shares_segments() && self.state.counts.sweep_debt < SWEEP_CREDIT;
         // A sweep only ends slabs, which makes room for a large block only if some lie among such blocks.
-        if has_credit && (shape.class.is_some() || self.state.counts.slabs[Area::Large as usize] > 0) {
+        if has_credit && (shape.class.is_some() || self.state.counts.slabs_among_large_blocks > 0) {
             self.state.counts.sweep_debt += SWEEP_COST + self.sweep();
         }
         self.allocate(shape, shape.area, Search::Thorough).or_else(|| {
