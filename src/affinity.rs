@@ -107,9 +107,12 @@ fn choose(arguments: &Arguments, driver: DriverName) -> Result<Choice> {
     let no_sub_devices = "--subdevice-count is not given, and the driver shows none";
     let mut ids = policy.pick(local_rank, counts).context(no_sub_devices)?;
     if let Some(inherited) = inherited {
-        let mut cards = inherited.cards(hierarchy, counts.sub_devices, policy.needs_sub_devices());
+        let drivers_tiles = || driver.as_ref().filter(|_| hierarchy == Hierarchy::Composite)?.counts().sub_devices;
+        let mut cards =
+            inherited.cards(hierarchy, counts.sub_devices.or_else(drivers_tiles), policy.needs_sub_devices());
         // A count that was given may be that of the devices which the mask leaves.
         cards.retain(|tiles| arguments.device_count.is_some() || tiles[0].device < counts.devices.get());
+        cards.truncate(counts.devices.get() as usize);
         let mask = inherited_mask.as_deref().unwrap_or_default();
         ensure!(!cards.is_empty(), "{MASK_VARIABLE}={mask} leaves none of this node's {} devices", counts.devices);
         ids = policy.pick_among(local_rank, &cards);

@@ -98,6 +98,15 @@ fn drivers_max_link(device: &Device) -> Option<Link> {
     Some(Link { generation: speed.genVersion.try_into().ok()?, lanes: speed.width.try_into().ok()? })
 }
 
+/// The most tiles that the cards of these devices have, whatever a mask leaves of them.
+fn most_tiles(listed: &[Device]) -> Option<u32> {
+    let tiles = |device: &Device| {
+        let on_card = device.sub_devices().first().unwrap_or(device).native().tile_of_card().ok()?;
+        Some(on_card.map_or(1, |(_, tiles)| tiles))
+    };
+    listed.iter().try_fold(1, |most, device| Some(tiles(device)?.max(most)))
+}
+
 /// How the driver's numbers relate to the node's cards.
 struct Numbering {
     visible: Visible,
@@ -123,7 +132,8 @@ impl Numbering {
                 Visible::Cuda(list.split(',').map(|entry| entry.trim().parse().ok()).collect())
             }
             (None, _) if is_cuda => Visible::All,
-            (_, Ok(mask)) => mask.map_or(Visible::All, Visible::Masked),
+            (_, Ok(None)) => Visible::All,
+            (_, Ok(Some(mask))) => Visible::Masked(mask.without_tiles_from(most_tiles(&listed).unwrap_or(u32::MAX))),
             (_, Err(_)) => Visible::Unknown,
         };
         Self {

@@ -50,6 +50,13 @@ impl Mask {
         Some(DeviceId { device, sub_device })
     }
 
+    /// Leaves out the sub-devices that cards with so many do not have, as the driver does.
+    pub(crate) fn without_tiles_from(mut self, count: u32) -> Self {
+        self.0.values_mut().flatten().for_each(|tiles| tiles.retain(|&tile| tile < count));
+        self.0.retain(|_, tiles| tiles.as_ref().is_none_or(|tiles| !tiles.is_empty()));
+        self
+    }
+
     /// What is left of each card, which has `tiles` sub-devices if those are counted. With `as_tiles`, a card that is
     /// left whole is given as its sub-devices too. No entry is empty.
     pub(crate) fn cards(&self, hierarchy: Hierarchy, tiles: Option<NonZeroU32>, as_tiles: bool) -> Vec<Vec<DeviceId>> {
@@ -79,5 +86,11 @@ mod tests {
         let mask = Mask::parse("5.3, 2,4.1,5.1,2.0", Hierarchy::Composite).unwrap();
         let physical = |id: &str| mask.physical(id.parse().unwrap()).map_or("none".into(), |id| id.to_string());
         assert_eq!(["0", "0.1", "1", "2", "2.1", "3"].map(physical), ["2", "2.1", "4.1", "5", "5.3", "none"]);
+    }
+
+    #[test]
+    fn a_tile_that_no_card_has_shifts_no_other_device() {
+        let mask = Mask::parse("0.5,1,2.1,2.2", Hierarchy::Composite).unwrap().without_tiles_from(2);
+        assert_eq!(["0", "1"].map(|id| mask.physical(id.parse().unwrap()).unwrap().to_string()), ["1", "2.1"]);
     }
 }

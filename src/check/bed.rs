@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::os::unix::net::UnixStream;
 
 use anyhow::{Result, bail, ensure};
-use ur_context::{Command, Context, Device, Queue, QueueOptions};
-use zectx_testkit::{MemoryType, TestBuffer};
+use ur_context::{Command, Context, Device, ErrorKind, Queue, QueueOptions};
+use zectx_testkit::{BufferError, MemoryType, TestBuffer};
 
 use super::protocol::{self, Reply, Site};
 use crate::device_list::DeviceList;
@@ -63,6 +63,17 @@ impl<'a> Bed<'a> {
         Ok(())
     }
 
+    /// Those of these kinds of memory that the driver has. Only shared memory may be lacking.
+    pub(super) fn available(&mut self, wanted: &[MemoryType]) -> Vec<MemoryType> {
+        let mut types = wanted.to_vec();
+        let probe = || TestBuffer::new(&self.context, &self.owner, MemoryType::Shared, 1);
+        if types.contains(&MemoryType::Shared) && probe().is_err_and(|error| is_unsupported(&error.into())) {
+            types.retain(|&memory| memory != MemoryType::Shared);
+            self.covered = Some("all but shared memory, which the driver lacks".into());
+        }
+        types
+    }
+
     pub(super) fn queue(&self, options: QueueOptions) -> Result<Queue> {
         Ok(Queue::new(&self.context, &self.device, &options)?)
     }
@@ -91,6 +102,18 @@ impl<'a> Bed<'a> {
         buffer.to_device()?;
         Ok(buffer)
     }
+}
+
+/// The library's own error, if this is one.
+pub(super) fn library_error(error: &anyhow::Error) -> Option<&ur_context::Error> {
+    match error.downcast_ref() {
+        Some(BufferError::Context(error)) => Some(error),
+        _ => error.downcast_ref(),
+    }
+}
+
+pub(super) fn is_unsupported(error: &anyhow::Error) -> bool {
+    library_error(error).is_some_and(|error| error.kind() == ErrorKind::Unsupported)
 }
 
 pub(super) fn pattern(seed: u64, size: usize) -> Vec<u8> {

@@ -1,10 +1,11 @@
 //! The step that writes most of a device's free memory and reads it back.
 
 use anyhow::{Context as _, Result, ensure};
+use ur_context::Error;
 use zectx_testkit::MemoryType::{Device, RegHost};
 use zectx_testkit::{BufferOptions, TestBuffer};
 
-use super::bed::{Bed, CannotRun, compare};
+use super::bed::{Bed, CannotRun, compare, library_error};
 use crate::driver;
 use crate::output::bytes;
 
@@ -28,18 +29,8 @@ pub(super) fn most_of_it(bed: &mut Bed<'_>, devices: usize) -> Result<()> {
     // A pool rounds other sizes up, which would use up more than is tested.
     let size = 1 << size.ilog2();
 
-    let (count, seed) = (wanted / size, bed.seed());
-    let mut blocks = Vec::new();
-    for index in 0..count {
-        bed.doing(format_args!("allocating block {} of {count}, each of {}", index + 1, bytes(size as u64)))?;
-        blocks.push(TestBuffer::with_options(
-            &bed.context,
-            &bed.device,
-            Device,
-            size,
-            &BufferOptions::new().with_host_view(false),
-        )?);
-    }
+    let (blocks, limit) = allocate(bed, wanted / size, size)?;
+    let (count, seed) = (blocks.len(), bed.seed());
     let staging = |size| TestBuffer::new(&bed.context, &bed.device, RegHost, size);
     let (mut written, mut read) = (staging(size + count * SHIFT)?, staging(size)?);
     for inversion in [0, u64::MAX] {
@@ -56,9 +47,35 @@ pub(super) fn most_of_it(bed: &mut Bed<'_>, devices: usize) -> Result<()> {
             compare(read.host(), expected).with_context(|| format!("the block at {:?}", block.as_ptr()))?;
         }
     }
-    bed.covered =
-        Some(format!("{} of {} free ({})", bytes((count * size) as u64), bytes(free.free as u64), free.source));
+    let [tested, all] = [count * size, free.free].map(|size| bytes(size as u64));
+    bed.covered = Some(format!("{tested} of {all} free ({}){limit}", free.source));
     Ok(())
+}
+
+/// Gives fewer blocks, and the words that say why, if a budget ends them or the free memory was only estimated.
+fn allocate(bed: &Bed<'_>, count: usize, size: usize) -> Result<(Vec<TestBuffer>, &'static str)> {
+    let (mut blocks, options) = (Vec::new(), BufferOptions::new().with_host_view(false));
+    for index in 0..count {
+        bed.doing(format_args!("allocating block {} of {count}, each of {}", index + 1, bytes(size as u64)))?;
+        let error = match TestBuffer::with_options(&bed.context, &bed.device, Device, size, &options) {
+            Ok(block) => {
+                blocks.push(block);
+                continue;
+            }
+            Err(error) => error.into(),
+        };
+        let limit = match library_error(&error) {
+            Some(Error::OutOfMemory(shortage)) if shortage.budget.is_some() => ", within ZECTX_BUDGET",
+            Some(Error::OutOfMemory(shortage)) if shortage.free_is_estimate => ", as the driver refused more",
+            _ => return Err(error),
+        };
+        // The driver needs some room for the copies.
+        blocks.truncate(index * PERCENT_OF_FREE / 100);
+        ensure!(!blocks.is_empty(), CannotRun("this process can have next to none of the device's memory"));
+        bed.context.trim(0)?;
+        return Ok((blocks, limit));
+    }
+    Ok((blocks, ""))
 }
 
 /// Gives each word a value that no other has, with about half of its bits set.

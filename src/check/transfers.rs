@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use ur_context::{Command, Engine, QueueOptions, Region};
-use zectx_testkit::MemoryType::{self, Device, Host, RegHost, Shared};
+use zectx_testkit::MemoryType::{self, Device, RegHost, Shared};
 
 use super::bed::{Bed, copy, expect, finish};
 use crate::driver;
@@ -21,9 +21,8 @@ pub(super) fn copies(bed: &mut Bed<'_>) -> Result<()> {
             copy_once(bed, Engine::Default, [Device, Device], *size, Direction::Read)?;
         }
     } else {
-        for types in
-            MemoryType::ALL.into_iter().flat_map(|source| MemoryType::ALL.map(|destination| [source, destination]))
-        {
+        let all = bed.available(&MemoryType::ALL);
+        for types in all.iter().flat_map(|&source| all.iter().map(move |&destination| [source, destination])) {
             let sizes = if types.contains(&Device) && !types.contains(&Shared) { &SIZES[..] } else { &SIZES[..3] };
             sizes.iter().try_for_each(|&size| copy_once(bed, Engine::Default, types, size, Direction::Write))?;
         }
@@ -86,12 +85,14 @@ fn copy_box(bed: &mut Bed<'_>) -> Result<()> {
     expect(&mut destination, &expected)
 }
 
+/// What a fill or a kernel is tried on. Neither can use the heap.
+fn context_memory(bed: &mut Bed<'_>) -> Vec<MemoryType> {
+    if bed.is_pair() { vec![Device] } else { bed.available(&[Device, RegHost, Shared]) }
+}
+
 pub(super) fn fills(bed: &mut Bed<'_>) -> Result<()> {
     bed.require_access()?;
-    // Intel's driver refuses to fill the heap.
-    let is_pair = bed.is_pair();
-    for memory in MemoryType::ALL.into_iter().filter(|&memory| if is_pair { memory == Device } else { memory != Host })
-    {
+    for memory in context_memory(bed) {
         for (length, repeats, offset) in
             [(1, 4099, GUARD), (2, 7, 64), (3, 1001, GUARD), (4, 1 << 19, 64), (16, 99, 64), (128, 513, 128)]
         {
@@ -143,8 +144,7 @@ pub(super) fn kernel(bed: &mut Bed<'_>) -> Result<()> {
     }
     bed.doing("building the kernel")?;
     let (kernel, queue) = (Mix::build(&bed.context, &bed.device)?, bed.queue(QueueOptions::new())?);
-    let types: &[MemoryType] = if bed.is_pair() { &[Device] } else { &[Device, RegHost, Shared] };
-    for &memory in types {
+    for memory in context_memory(bed) {
         bed.doing(format_args!("launching the kernel on {} of {memory} memory", output::bytes(SIZE as u64)))?;
         let (data, salts) = (bed.data(SIZE), [(); 3].map(|()| bed.seed() as u32));
         let zeros = vec![0; SIZE];

@@ -6,11 +6,9 @@ use std::os::unix::net::UnixStream;
 
 use anyhow::{Context as _, Result, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
-use ur_context::ErrorKind;
 use zectx_drivers::DriverName;
-use zectx_testkit::BufferError;
 
-use super::bed::{Bed, CannotRun};
+use super::bed::{Bed, CannotRun, is_unsupported};
 use super::protocol::{self, Reply, Request, Site};
 use super::report::Machine;
 use super::{Step, ipc, memory, ordering, transfers};
@@ -49,7 +47,7 @@ fn answer(request: Request, driver: &Driver, name: DriverName, socket: &UnixStre
         Request::Describe(wanted) => describe(driver, wanted),
         Request::Import { site, seed } => on_bed(site, seed, &|bed| ipc::import(bed, socket, seed)),
         Request::Run { step, site, seed, devices } => on_bed(site, seed, &|bed| match step {
-            Step::Copy => transfers::copies(bed),
+            Step::Copy => transfers::copies(bed).map_err(as_failure),
             Step::Fill => transfers::fills(bed),
             Step::Engines => transfers::engines(bed),
             Step::Kernel => transfers::kernel(bed),
@@ -72,13 +70,14 @@ fn describe(driver: &Driver, wanted: Option<Vec<String>>) -> Result<Reply> {
     Ok(Reply::Described(Box::new(Machine { listing: Listing::of(driver), extensions, choices, checked })))
 }
 
+/// For a step without which no program runs, so that a driver cannot be excused from it.
+fn as_failure(error: anyhow::Error) -> anyhow::Error {
+    anyhow::anyhow!("{error:#}")
+}
+
 /// What the driver says that it cannot do is no failure.
 fn verdict(error: &anyhow::Error) -> Reply {
-    let ours = match error.downcast_ref() {
-        Some(BufferError::Context(error)) => Some(error),
-        _ => error.downcast_ref::<ur_context::Error>(),
-    };
-    if error.is::<CannotRun>() || ours.is_some_and(|error| error.kind() == ErrorKind::Unsupported) {
+    if error.is::<CannotRun>() || is_unsupported(error) {
         Reply::NotRun(format!("{error:#}"))
     } else {
         Reply::Failed(format!("{error:#}"))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use serde::Serialize;
 use ustr::Ustr;
 
@@ -91,7 +91,8 @@ fn compare(arguments: &Arguments) -> Result<Comparison> {
         "results from the drivers {old} and {new} cannot be compared"
     );
     let mut comparison = Comparison { tolerance: arguments.tolerance, ..Comparison::default() };
-    let Counterparts { successors, missing_devices, missing_nodes } = counterparts::find(before.nodes(), after.nodes());
+    let Counterparts { successors, missing_devices, missing_nodes } =
+        counterparts::find(before.nodes(), after.nodes())?;
     let is_whole = missing_devices.is_empty() && missing_nodes.is_empty();
     comparison.add_results(&before, &after, &successors);
     (comparison.missing_devices, comparison.missing_nodes) = (missing_devices, missing_nodes);
@@ -116,15 +117,11 @@ impl Side {
         (self.roster.host(process), self.roster.device(process, id).number)
     }
 
-    /// Has each device once, although ranks may share it.
     fn nodes(&self) -> Nodes {
-        let (mut nodes, mut seen) = (Nodes::new(), HashSet::default());
+        let mut nodes = Nodes::new();
         for (index, process) in self.report.hardware.iter().enumerate() {
             let devices = process.devices.iter().map(|device| self.roster.device(index, device.id));
-            nodes
-                .entry(process.host)
-                .or_default()
-                .extend(devices.filter(|device| seen.insert((process.host, device.number))));
+            nodes.entry(process.host).or_default().extend(devices);
         }
         nodes
     }

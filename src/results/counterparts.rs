@@ -5,16 +5,18 @@
 
 use std::hash::Hash;
 
+use anyhow::{Result, ensure};
 use foldhash::HashMap;
 use indexmap::IndexMap;
 use ustr::Ustr;
 
 use super::report::group_by;
 use super::roster::Physical;
+use crate::policy::HIERARCHY_VARIABLE;
 
 /// A host, and a device's number on it.
 pub(super) type Position = (Ustr, Ustr);
-/// The devices of each host.
+/// The devices of each host, once for each process that measured them.
 pub(super) type Nodes = IndexMap<Ustr, Vec<Physical>>;
 
 #[derive(Default)]
@@ -27,7 +29,7 @@ pub(super) struct Counterparts {
 }
 
 /// Two runs of one node each are matched whatever the nodes' names.
-pub(super) fn find(before: Nodes, mut after: Nodes) -> Counterparts {
+pub(super) fn find(before: Nodes, mut after: Nodes) -> Result<Counterparts> {
     let only_host = after.keys().next().copied().filter(|_| before.len() == 1 && after.len() == 1);
     let mut found = Counterparts::default();
     for (old_host, earlier) in before {
@@ -36,6 +38,8 @@ pub(super) fn find(before: Nodes, mut after: Nodes) -> Counterparts {
             found.missing_nodes.push(old_host);
             continue;
         };
+        check_comparable(host, &earlier, &later)?;
+        let [earlier, later] = [earlier, later].map(|devices| each_once(&devices));
         // Intel's UUIDs are often made from the PCI address, so like nodes have the same ones. If only some are the
         // same, that is chance.
         let needed = if host == old_host { 0 } else { earlier.len().min(later.len()) };
@@ -46,7 +50,30 @@ pub(super) fn find(before: Nodes, mut after: Nodes) -> Counterparts {
         found.successors.extend(pairing.pairs.iter().map(|(&old, &new)| ((old_host, old), (host, new))));
         found.missing_devices.extend(pairing.earlier.iter().map(|device| describe(device, host, old_host)));
     }
-    found
+    Ok(found)
+}
+
+fn each_once(devices: &[Physical]) -> Vec<Physical> {
+    group_by(devices, |device| device.number).into_values().map(|same| *same[0]).collect()
+}
+
+/// Fails if matching a node's devices by number could set different things against each other.
+fn check_comparable(host: Ustr, earlier: &[Physical], later: &[Physical]) -> Result<()> {
+    let are_all = |devices: &[Physical], tiles: bool| {
+        !devices.is_empty() && devices.iter().all(|device| device.uuid.is_some() && device.model.is_tile == tiles)
+    };
+    ensure!(
+        ![true, false].into_iter().any(|tiles| are_all(earlier, tiles) && are_all(later, !tiles)),
+        "on {host}, one run measured whole cards and the other tiles; use the same {HIERARCHY_VARIABLE} and --devices"
+    );
+    let count = each_once(earlier).len();
+    let is_blurred = count < earlier.len() && earlier.iter().all(|device| device.uuid.is_none());
+    ensure!(
+        !is_blurred || each_once(later).len() <= count,
+        "the earlier run does not say which devices of {host} its ranks had: several gave theirs the same number, as \
+         they did under masks in the first release"
+    );
+    Ok(())
 }
 
 /// The devices of one node that have no counterpart yet, and the numbers of those that have.

@@ -3,6 +3,7 @@
 mod compare;
 mod counterparts;
 mod hardware;
+mod numbering;
 mod outliers;
 mod plot;
 mod report;

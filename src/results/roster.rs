@@ -10,7 +10,7 @@ use serde::Serialize;
 use ustr::Ustr;
 
 use super::report::{DeviceSummary, Failure, Measurement, Report, group_by, to_peer};
-use super::runs;
+use super::{numbering, runs};
 use crate::output::{counted, printable};
 
 pub(super) struct Roster {
@@ -24,7 +24,6 @@ pub(super) struct Roster {
 }
 
 /// What all the processes on one host measured in one run.
-#[derive(Default)]
 struct Node {
     processes: usize,
     /// By their numbers.
@@ -53,7 +52,7 @@ pub(super) struct Physical {
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct Model {
     name: Ustr,
-    is_tile: bool,
+    pub(super) is_tile: bool,
 }
 
 /// How far apart the two devices of a pair are.
@@ -130,16 +129,20 @@ impl Physical {
 impl Roster {
     pub(super) fn new(report: &Report) -> Self {
         let mut roster = Self { runs: 1, members: Vec::new(), devices: HashMap::new(), nodes: IndexMap::new() };
-        for (index, (process, run)) in report.hardware.iter().zip(runs::assign(&report.hardware)).enumerate() {
-            let node = roster.nodes.entry((run, process.host)).or_default();
-            node.processes += 1;
-            for device in &process.devices {
-                let physical = Physical::of(device);
-                node.devices.insert(physical.number, physical.model);
-                roster.devices.insert((index, device.id), physical);
-            }
+        for (process, run) in report.hardware.iter().zip(runs::assign(&report.hardware)) {
             roster.runs = roster.runs.max(run + 1);
             roster.members.push(Member { host: process.host, rank: process.rank, run });
+        }
+        let nodes = group_by(report.hardware.iter().enumerate(), |(index, process)| (roster.run(*index), process.host));
+        for (key, processes) in nodes {
+            let listed = processes.iter().flat_map(|&(index, process)| {
+                process.devices.iter().map(move |device| ((index, device.id), Physical::of(device)))
+            });
+            let (names, mut devices): (Vec<_>, Vec<_>) = listed.unzip();
+            numbering::tell_apart(&mut devices);
+            let models = devices.iter().map(|device| (device.number, device.model)).collect();
+            roster.nodes.insert(key, Node { processes: processes.len(), devices: models });
+            roster.devices.extend(names.into_iter().zip(devices));
         }
         roster
     }

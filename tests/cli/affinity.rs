@@ -41,6 +41,7 @@ fn an_inherited_mask_is_narrowed() {
         ("COMPOSITE", "2,0.1", "DEVICE", "0.1 2 0.1"),
         ("COMPOSITE", "2,0.1", "SUBDEVICE", "0.1 2.0 2.1"),
         ("COMPOSITE", "1,2", "MULTI_SUBDEVICE", "1.0,1.1 2.0,2.1 1.0,1.1"),
+        ("COMPOSITE", "1.1,2.5", "DEVICE", "1.1 1.1 1.1"),
         ("COMPOSITE", "", "DEVICE", "0 1 2"),
     ] {
         let masks = [0, 1, 2].map(|rank| {
@@ -55,6 +56,7 @@ fn an_inherited_mask_is_narrowed() {
         assert_eq!(masks.join(" "), expected, "{hierarchy} {inherited} {policy}");
     }
     assert_eq!(on("soft", "affinity --local-rank 0 --device-count 2").env("ZE_AFFINITY_MASK", "2,3").text(), "2\n");
+    assert_eq!(on("soft", "affinity --local-rank 2 --device-count 2").env("ZE_AFFINITY_MASK", "1,2,3").text(), "1\n");
     for (inherited, cause) in [("7", "leaves none"), ("gpu0", "gpu0"), ("0.1", "COMPOSITE")] {
         on("soft", "affinity --local-rank 0")
             .env("ZE_FLAT_DEVICE_HIERARCHY", "FLAT")

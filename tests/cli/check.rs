@@ -59,6 +59,28 @@ fn most_of_the_free_memory_is_tested_on_request() {
 }
 
 #[test]
+fn a_budget_or_a_refusal_beyond_an_estimate_only_makes_the_memory_step_smaller() {
+    for (settings, reason) in [
+        ([("ZECTX_BUDGET", "32M"), ("ZECTX_SOFT_USED_BY_OTHERS", "0")], "within ZECTX_BUDGET"),
+        ([("ZECTX_SOFT_SYSMAN", "denied"), ("ZECTX_SOFT_USED_BY_OTHERS", "96M")], "as the driver refused more"),
+    ] {
+        let text = on_two_cards("--devices 1 --only fill --memory").envs(settings).text();
+        assert!(text.contains(reason), "{text}");
+    }
+}
+
+#[test]
+fn a_driver_may_lack_shared_memory_but_not_copies() {
+    let run = |refusal| on_two_cards("--json --devices 0 --only copy,fill").env("ZECTX_SOFT_FAIL", refusal).run();
+
+    let report = run("zeMemAllocShared:1:unsupported_feature").json();
+    let copy = steps(&report, "passed").find(|step| step["step"] == "copy").unwrap();
+    assert_eq!(copy["message"], "all but shared memory, which the driver lacks");
+    let report = run("zeCommandListAppendMemoryCopy:50:unsupported_feature").json_of_failure();
+    assert_eq!(distinct(steps(&report, "failed"), "step"), ["copy"]);
+}
+
+#[test]
 fn wrong_bytes_fail_every_step_of_their_device_and_none_of_the_other() {
     let mut command = on_two_cards("--json --devices 1 --memory");
     let report = command.envs([("ZECTX_SOFT_CORRUPT", "1"), ("ZECTX_SOFT_CAPACITY", "16M")]).json_of_failure();

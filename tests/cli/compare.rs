@@ -1,6 +1,6 @@
 //! `zectx compare`.
 
-use crate::made_up::{healthy, joined, node, with_slow};
+use crate::made_up::{confined_rank, healthy, joined, node, with_slow};
 use crate::*;
 
 fn compare(before: impl ToString, after: impl ToString, arguments: &str) -> Assert {
@@ -73,6 +73,40 @@ fn a_card_that_drops_out_is_named_although_the_next_takes_its_number() {
     let found = compare(with_uuids(&["x", "y", "z"]), with_uuids(&["y", "z"]), "--json").json_of_failure();
     assert_eq!(found["missing_devices"], serde_json::json!(["device 0 of a"]));
     compare(with_uuids(&["x", "y"]), with_uuids(&["x", "replacement"]), "").success();
+}
+
+#[test]
+fn cards_that_their_ranks_all_call_0_are_told_apart() {
+    let speed = |slot| if slot == 2 { 0.5 } else { 1.0 };
+    let run = |slots: &[usize]| joined((0..).zip(slots).map(|(rank, &slot)| confined_rank(rank, slot, speed(slot))));
+
+    assert_eq!(compare(run(&[0, 1, 2, 3]), run(&[2, 3, 1, 0]), "--json").json()["compared"], 12);
+    let found = compare(run(&[0, 1, 2, 3]), run(&[0, 2, 3]), "--json").json_of_failure();
+    assert_eq!(list(&found["missing_devices"]), ["device 1 of a at 0000:01:00.0"]);
+    assert!(list(&found["regressions"]).is_empty());
+    let report = with_input(zectx("report - --json"), run(&[2, 3, 1, 0])).json();
+    let outliers = |key| distinct(list(&report["outliers"]), key);
+    assert_eq!([outliers("device"), outliers("pci_address")], [["2"], ["0000:02:00.0"]]);
+}
+
+#[test]
+fn devices_that_cannot_be_matched_are_an_error_and_no_pass() {
+    let old_rank = |rank: usize| {
+        let mut report = healthy("a", 1);
+        report["hardware"][0]["rank"] = rank.into();
+        report
+    };
+    let (old, new) = (joined([0, 1].map(old_rank)), joined([0, 1].map(|rank| confined_rank(rank, rank, 1.0))));
+    compare(&old, new, "").code(2).fails_with(&["does not say which devices of a"]);
+    compare(&old, joined([0, 1].map(|rank| confined_rank(rank, 0, 1.0))), "").success();
+
+    let run = |hierarchy| {
+        on_three_cards(&format!("bench {QUICK} --only fill --json")).env("ZE_FLAT_DEVICE_HIERARCHY", hierarchy).text()
+    };
+    let [cards, tiles] = ["COMPOSITE", "FLAT"].map(run);
+    for [before, after] in [[&cards, &tiles], [&tiles, &cards]] {
+        compare(before, after, "").code(2).fails_with(&["whole cards and the other tiles"]);
+    }
 }
 
 #[test]

@@ -50,6 +50,17 @@ pub(crate) fn with_slow(host: &str, tiles: usize, slow: &[usize]) -> Value {
     )
 }
 
+/// A rank that has the node's card at `slot`, can see no other, and so calls it 0.
+pub(crate) fn confined_rank(rank: usize, slot: usize, speed: f64) -> Value {
+    let mut report = node("a", 1, |_, _| speed);
+    let process = &mut report["hardware"][0];
+    (process["rank"], process["local_rank"], process["launch"]) = (rank.into(), rank.into(), "job".into());
+    let device = &mut process["devices"][0];
+    device["physical_id"] = "0".into();
+    (device["uuid"], device["pci_address"]) = (format!("card{slot}").into(), format!("0000:0{slot}:00.0").into());
+    report
+}
+
 /// Several reports, as one file holds them.
 pub(crate) fn joined(reports: impl IntoIterator<Item = Value>) -> String {
     reports.into_iter().map(|report| report.to_string()).collect()

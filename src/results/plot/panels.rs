@@ -17,6 +17,8 @@ use crate::results::{Measurement, NANOSECONDS, Spread, group_by};
 
 /// Those of the common colours that cannot be taken for [`ALARM`].
 const SERIES: [RGBColor; 4] = [COLOURS[0], COLOURS[2], COLOURS[4], COLOURS[5]];
+/// The room for a figure with its unit.
+const FIGURE_WIDTH: i32 = 80;
 const CAPTION_HEIGHT: u32 = 18;
 
 /// A line for each variant over the sizes, in a band from the lower to the upper quartile.
@@ -79,7 +81,11 @@ pub(super) fn bars(area: &Area<'_>, roster: &Roster, results: &[&Measurement]) -
         let slowest =
             results.iter().filter(|result| result.lags).map(|result| result.spread.median).fold(0.0, f64::max);
         if slowest > median {
-            label(&area, &value(median), (left + 6, y), HPos::Left, font_size, BLACK)?;
+            let (text, x) = match x_of(slowest) - left < FIGURE_WIDTH {
+                true => (format!("against {}", value(median)), x_of(slowest) + FIGURE_WIDTH),
+                false => (value(median), left + 6),
+            };
+            label(&area, &text, (x, y), HPos::Left, font_size, BLACK)?;
             label(&area, &value(slowest), (x_of(slowest) + 12, y), HPos::Left, font_size, ALARM)?;
         } else {
             label(&area, &value(median), (x_of(p75) + 8, y), HPos::Left, font_size, BLACK)?;
