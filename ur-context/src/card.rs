@@ -52,6 +52,7 @@ struct Family {
     driver_pools_small_allocations: Rule,
     converts_plain_events: bool,
     is_from_xe2: bool,
+    copies_rows_in_pixels: bool,
 }
 
 const OTHER_DRIVER: Family = Family {
@@ -64,6 +65,7 @@ const OTHER_DRIVER: Family = Family {
     driver_pools_small_allocations: Rule(false, "each allocation stands alone"),
     converts_plain_events: false,
     is_from_xe2: false,
+    copies_rows_in_pixels: false,
 };
 
 const PONTE_VECCHIO: Family = Family {
@@ -96,6 +98,7 @@ const ALCHEMIST: Family = Family {
     counter_events: Rule(false, "a poll of a counter-based event waits for the whole engine, and it flushes no cache"),
     copy_offload: Rule(false, "the driver ignores it, because engines do not share their caches"),
     needs_flag_for_large_buffers: Rule(true, "kernels use 32-bit offsets unless they are built not to"),
+    copies_rows_in_pixels: true,
     ..OTHER_DRIVER
 };
 
@@ -225,6 +228,12 @@ impl Card {
     /// Whether a copy engine keeps only 32 bits of a region's offset in its driver allocation.
     pub(crate) fn cuts_region_offsets(&self) -> bool {
         self.is_intels
+    }
+
+    /// Whether a copy engine misplaces parts of a region's rows of this width. The driver counts an even width in pixels of
+    /// several bytes, cuts it into parts of 16,384, and advances each part's address by a number of pixels.
+    pub(crate) fn misplaces_rows_of(&self, width: usize) -> bool {
+        self.family.copies_rows_in_pixels && width > 2 * 16_384 && width.is_multiple_of(2)
     }
 
     /// Whether an in-order immediate list makes a plain event counter-based, unless its pool is shareable. A wait that

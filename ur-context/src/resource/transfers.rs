@@ -28,7 +28,7 @@ impl Context {
         self.scope().check_process()?;
         // From the heap, unlike pinned memory, the driver can do a small copy on the CPU while the engine is busy.
         // SAFETY: The caller vouches for the source, which the host can read.
-        let writable = is_mishandled_source(self.memory(), device, src)
+        let writable = is_mishandled_source(self.memory(), device, src, size)
             .then(|| unsafe { slice::from_raw_parts(src, size) }.to_vec());
         let src = writable.as_ref().map_or(src, Vec::as_ptr);
         // SAFETY: The caller vouches for the memory.

@@ -104,13 +104,13 @@ impl QueueLanes {
             return transfer;
         }
         let region = Transfer { stays_a_region: true, ..transfer };
-        if region.op().is_some() && !self.is_beyond_copy_engines(&region) { region } else { transfer }
+        if region.op().is_some() && !self.is_far_into_an_allocation(&region) { region } else { transfer }
     }
 
     #[inline]
     unsafe fn plan_transfer(&self, transfer: Transfer) -> Result<Plan<'static>> {
         let (dst, src) = (transfer.dst.first, transfer.src.first);
-        if is_mishandled_source(self.memory(), self.device(), src) {
+        if is_mishandled_source(self.memory(), self.device(), src, transfer.src.past(transfer.extent) - src.addr()) {
             // SAFETY: The caller vouches for the source, which the host can read.
             return unsafe { self.plan_from_pinned_copy(transfer) }.map(Plan::Composite);
         }
@@ -120,7 +120,7 @@ impl QueueLanes {
                 return self.plan_routed(transfer, route).map(Plan::Composite);
             }
         }
-        if !transfer.is_linear() && self.is_beyond_copy_engines(&transfer) {
+        if self.is_beyond_copy_engines(&transfer) {
             return Ok(Plan::Composite(Composite::copy(transfer, self.compute_runner()?)));
         }
         Ok(match (transfer.op(), self.copy_engine_for(&transfer)) {
@@ -135,13 +135,18 @@ impl QueueLanes {
     unsafe fn plan_from_pinned_copy(&self, transfer: Transfer) -> Result<Box<Composite>> {
         // SAFETY: The caller vouches for the source.
         let (pinned, upload) = unsafe { Scratch::with_source_of(self.memory(), transfer) }?;
-        let (upload, dst) = (self.kept_off_the_cpu(upload), transfer.dst.first);
-        let runner = match self.memory().route(self.device(), dst, dst)?.dst_owner {
-            Some(owner) => self.runner_on(&owner, Some(&upload))?,
-            None if self.is_beyond_copy_engines(&upload) => self.compute_runner()?,
-            None => self.copy_engine_for(&upload).map_or(Runner::Home, |it| Runner::Side(self.device().clone(), it)),
-        };
+        let upload = self.kept_off_the_cpu(upload);
+        let offloaded = || Some(Runner::Side(self.device().clone(), self.copy_engine_for(&upload)?));
+        let runner = self.required_runner(&upload)?.or_else(offloaded).unwrap_or(Runner::Home);
         Ok(Composite::upload(pinned, upload, runner))
+    }
+
+    /// The lane for a copy from pinned memory, unless any of the queue's own can do it.
+    fn required_runner(&self, upload: &Transfer) -> Result<Option<Runner>> {
+        match self.memory().route(self.device(), upload.dst.first, upload.dst.first)?.dst_owner {
+            Some(owner) => self.runner_on(&owner, upload).map(Some),
+            None => self.is_beyond_copy_engines(upload).then(|| self.compute_runner()).transpose(),
+        }
     }
 
     /// A lane of the queue's device whose copies no copy engine does.
@@ -156,33 +161,38 @@ impl QueueLanes {
     fn plan_routed(&self, transfer: Transfer, route: Route) -> Result<Box<Composite>> {
         for owner in route.src_owner.iter().chain(&route.dst_owner) {
             if self.memory().route(owner, transfer.dst.first, transfer.src.first)?.is_direct() {
-                return Ok(Composite::copy(transfer, self.runner_on(owner, Some(&transfer))?));
+                return Ok(Composite::copy(transfer, self.runner_on(owner, &transfer)?));
             }
         }
         let runner = |owner: Option<Device>| match owner {
             None if !self.is_beyond_copy_engines(&transfer) => Ok(Runner::Home),
-            owner => self.runner_on(owner.as_ref().unwrap_or(self.device()), Some(&transfer)),
+            owner => self.runner_on(owner.as_ref().unwrap_or(self.device()), &transfer),
         };
         let (reader, writer) = (runner(route.src_owner)?, runner(route.dst_owner)?);
         Ok(Composite::staged_copy(transfer, reader, writer, self.staging().for_transfer(self.memory(), &transfer)?))
     }
 
     /// A side lane on this device: its engine for transfers, if that can do this one.
-    fn runner_on(&self, device: &Device, transfer: Option<&Transfer>) -> Result<Runner> {
-        let needs_compute = transfer.is_some_and(|transfer| self.is_beyond_copy_engines(transfer));
+    fn runner_on(&self, device: &Device, transfer: &Transfer) -> Result<Runner> {
+        let needs_compute = self.is_beyond_copy_engines(transfer);
         let engine = if needs_compute { Engine::Compute(0) } else { engine_for_transfers(device, self.settings()) };
         Ok(Runner::Side(device.clone(), EngineId::home(device, engine, self.settings(), 0)?))
     }
 
     /// Whether a copy engine would put some of a region in the wrong place.
+    #[inline]
     fn is_beyond_copy_engines(&self, transfer: &Transfer) -> bool {
+        !transfer.is_linear()
+            && (self.device().card().misplaces_rows_of(transfer.extent[0]) || self.is_far_into_an_allocation(transfer))
+    }
+
+    /// Whether an end lies further into its driver allocation than a copy engine can take a region.
+    fn is_far_into_an_allocation(&self, transfer: &Transfer) -> bool {
         let is_far_in = |end: End| {
             let allocation = self.memory().scope().native().address_range(end.first);
             allocation.is_ok_and(|(base, _)| end.past(transfer.extent) - base.addr() > u32::MAX as usize)
         };
-        self.device().card().cuts_region_offsets()
-            && !transfer.is_linear()
-            && (is_far_in(transfer.dst) || is_far_in(transfer.src))
+        self.device().card().cuts_region_offsets() && (is_far_in(transfer.dst) || is_far_in(transfer.src))
     }
 
     /// The copy engine that we send a transfer to, if we do.
@@ -209,15 +219,14 @@ impl QueueLanes {
             let reason = format!("its {} bytes do not divide the {size} bytes to fill", pattern.len());
             return Err(Error::invalid("pattern", reason));
         }
-        let by_copies = |runner| {
+        let by_copies = || {
             let seed = Scratch::repeating(self.memory(), pattern, size)?;
             let upload = self.kept_off_the_cpu(seed.copied_to(dst));
+            let runner = self.required_runner(&upload)?.unwrap_or(Runner::Home);
             Ok(Plan::Composite(Composite::fill(seed, upload, size, runner)))
         };
-        if self.copies().needs_routes
-            && let Some(owner) = self.memory().route(self.device(), dst, dst)?.dst_owner
-        {
-            return by_copies(self.runner_on(&owner, None)?);
+        if self.copies().needs_routes && !self.memory().route(self.device(), dst, dst)?.is_direct() {
+            return by_copies();
         }
         let native = |engine| native_pattern(dst, pattern, engine).map(|pattern| Op::Fill { dst, pattern, size });
         if size >= self.copies().offload_threshold
@@ -227,7 +236,7 @@ impl QueueLanes {
         {
             return Ok(Plan::Offload(op, engine));
         }
-        native(self.engine()).map_or_else(|| by_copies(Runner::Home), |op| Ok(Plan::Home(op)))
+        native(self.engine()).map_or_else(by_copies, |op| Ok(Plan::Home(op)))
     }
 
     /// An in-order queue runs one transfer at a time, so it keeps to one engine.

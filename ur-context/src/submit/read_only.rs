@@ -9,10 +9,15 @@ use libc::{FUTEX_CMP_REQUEUE, FUTEX_OP, FUTEX_OP_CMP_LT, FUTEX_OP_OR, FUTEX_PRIV
 use crate::Device;
 use crate::memory::Memory;
 
-/// Whether this source must not reach the device's driver. The host can then read it.
+/// Whether a source that spans so many bytes must not reach the device's driver. The host can then read it.
 #[inline]
-pub(crate) fn is_mishandled_source(memory: &Memory, device: &Device, src: *const u8) -> bool {
-    device.card().mishandles_if_read_only(src) && memory.type_at(src).is_none() && is_read_only(src)
+pub(crate) fn is_mishandled_source(memory: &Memory, device: &Device, src: *const u8, span: usize) -> bool {
+    let last = src.wrapping_add(span.saturating_sub(1));
+    let ends_in_another_page = || src.addr() ^ last.addr() >= rustix::param::page_size();
+    device.card().mishandles_if_read_only(src)
+        && !src.is_null()
+        && memory.type_at(src).is_none()
+        && (is_read_only(src) || (ends_in_another_page() && is_read_only(last)))
 }
 
 /// Whether a byte can be read but not written.

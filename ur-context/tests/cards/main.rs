@@ -9,6 +9,7 @@ mod memory;
 mod order;
 mod polls;
 mod read_only;
+mod regions;
 mod rig;
 mod stand_in;
 mod submissions;

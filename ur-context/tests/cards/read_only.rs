@@ -68,25 +68,27 @@ fn a_literal_arrives_whole_from_a_graph_and_from_behind_a_host_task() {
     }
 }
 
-/// Such as a model's weights in a mapped file.
+/// Such as a model's weights in a mapped file. Its first page is writable.
 #[test]
 fn a_large_read_only_mapping_arrives_whole() {
-    const SIZE: usize = 20 << 20;
-    let (bed, bytes) = (TestBed::controlled(), noise(4099).repeat(SIZE / 4099));
+    const SIZE: usize = 21 << 20;
+    let (bed, bytes, page) = (TestBed::controlled(), noise(4099).repeat(SIZE / 4099), rustix::param::page_size());
     // SAFETY: The mapping is new, and longer than the bytes.
     let pages = unsafe {
         let pages =
             mm::mmap_anonymous(ptr::null_mut(), SIZE, ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE).unwrap();
         pages.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-        mm::mprotect(pages, SIZE, MprotectFlags::READ).unwrap();
+        mm::mprotect(pages.byte_add(page), SIZE - page, MprotectFlags::READ).unwrap();
         Bytes { start: pages.cast(), size: bytes.len() }
     };
-    for (options, start) in [queue_kinds()[0], batched()].into_iter().flat_map(|options| [(options, 0), (options, 3)]) {
-        let (source, target) = (pages.part(start, pages.size - start), device_bytes(&bed, 0, pages.size - start));
+    for options in [queue_kinds()[0], batched()] {
+        for (start, size) in [(page, 20 << 20), (page + 3, 20 << 20), (page + 1, 2 << 20), (page - 7, 100)] {
+            let target = device_bytes(&bed, 0, size);
 
-        queue(&bed, options).track(target.copy_from(source), &[]).wait().unwrap();
+            queue(&bed, options).track(target.copy_from(pages.part(start, size)), &[]).wait().unwrap();
 
-        assert!(read_device(&bed, target) == bytes[start..], "{options:?}, from byte {start}");
+            assert!(read_device(&bed, target) == bytes[start..][..size], "{options:?}: {size} bytes from byte {start}");
+        }
     }
     // SAFETY: Its copies have ended.
     unsafe { mm::munmap(pages.start.cast(), SIZE) }.unwrap();
