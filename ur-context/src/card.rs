@@ -236,6 +236,24 @@ impl Card {
         self.family.copies_rows_in_pixels && width > 2 * 16_384 && width.is_multiple_of(2)
     }
 
+    /// The most rows of a region that one append may give a copy engine, if the larger row pitch is `pitch`.
+    ///
+    /// Intel's driver writes a command for each part of a slice, and aborts if they overflow its buffer of 1 MiB. It makes
+    /// room for parts of 16,384 rows, and 4 KiB more. But a part may have only 512 rows, and with a large pitch only one.
+    pub(crate) fn most_rows_for_a_copy_engine(&self, [width, rows, _]: [usize; 3], pitch: usize) -> usize {
+        const PART: [usize; 2] = [16_384, 512];
+        const MOST_PARTS: usize = 1024;
+        const MOST_UNFORESEEN_PARTS: usize = 16;
+        let across = width.div_ceil(PART[0]);
+        match (pitch, rows) {
+            _ if !self.is_intels => usize::MAX,
+            // A row then takes two commands.
+            (0x4_0000.., _) => MOST_UNFORESEEN_PARTS / 2,
+            (_, rows) if rows > PART[1] => MOST_UNFORESEEN_PARTS / across * PART[1],
+            _ => MOST_PARTS / across * rows,
+        }
+    }
+
     /// Whether an in-order immediate list makes a plain event counter-based, unless its pool is shareable. A wait that
     /// a device began before that, or that a regular list begins after it, then never ends.
     pub(crate) fn converts_plain_events(&self) -> bool {

@@ -156,7 +156,11 @@ impl Composite {
         let mut last = start;
         match self.steps {
             Steps::Copy { transfer, ref runner } => {
-                for piece in transfer.pieces(usize::MAX) {
+                let limit = match runner {
+                    Runner::Side(device, engine) if !engine.computes => transfer.most_for_a_copy_engine(device.card()),
+                    _ => usize::MAX,
+                };
+                for piece in transfer.pieces(limit) {
                     last = step(runner, piece_op(piece), &[last])?;
                 }
             }

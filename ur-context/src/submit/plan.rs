@@ -121,7 +121,7 @@ impl QueueLanes {
             }
         }
         if self.is_beyond_copy_engines(&transfer) {
-            return Ok(Plan::Composite(Composite::copy(transfer, self.compute_runner()?)));
+            return Ok(Plan::Composite(Composite::copy(transfer, self.runner_for_awkward(&transfer)?)));
         }
         Ok(match (transfer.op(), self.copy_engine_for(&transfer)) {
             (Some(op), None) => Plan::Home(op),
@@ -145,12 +145,16 @@ impl QueueLanes {
     fn required_runner(&self, upload: &Transfer) -> Result<Option<Runner>> {
         match self.memory().route(self.device(), upload.dst.first, upload.dst.first)?.dst_owner {
             Some(owner) => self.runner_on(&owner, upload).map(Some),
-            None => self.is_beyond_copy_engines(upload).then(|| self.compute_runner()).transpose(),
+            None => self.is_beyond_copy_engines(upload).then(|| self.runner_for_awkward(upload)).transpose(),
         }
     }
 
-    /// A lane of the queue's device whose copies no copy engine does.
-    fn compute_runner(&self) -> Result<Runner> {
+    /// The lane for a region that is beyond copy engines: one whose copies none does. Pageable memory that needs one has the
+    /// region cut into pieces instead, if that helps.
+    fn runner_for_awkward(&self, transfer: &Transfer) -> Result<Runner> {
+        if let Some(engine) = self.engine_for_pageable(transfer).filter(|_| !self.is_far_into_an_allocation(transfer)) {
+            return Ok(Runner::Side(self.device().clone(), engine));
+        }
         if self.engine().computes && !self.copies().driver_offloads {
             return Ok(Runner::Home);
         }
@@ -179,11 +183,14 @@ impl QueueLanes {
         Ok(Runner::Side(device.clone(), EngineId::home(device, engine, self.settings(), 0)?))
     }
 
-    /// Whether a copy engine would put some of a region in the wrong place.
+    /// Whether a copy engine would put some of a region in the wrong place, or cannot take it in one append.
     #[inline]
     fn is_beyond_copy_engines(&self, transfer: &Transfer) -> bool {
+        let card = self.device().card();
         !transfer.is_linear()
-            && (self.device().card().misplaces_rows_of(transfer.extent[0]) || self.is_far_into_an_allocation(transfer))
+            && (card.misplaces_rows_of(transfer.extent[0])
+                || transfer.size() > transfer.most_for_a_copy_engine(card)
+                || self.is_far_into_an_allocation(transfer))
     }
 
     /// Whether an end lies further into its driver allocation than a copy engine can take a region.
@@ -200,13 +207,22 @@ impl QueueLanes {
     fn copy_engine_for(&self, transfer: &Transfer) -> Option<EngineId> {
         let ends = [transfer.dst.first, transfer.src.first];
         let is_on_device = |end: &*mut u8| self.memory().find(*end).is_some_and(|it| it.kind == MemoryKind::Device);
-        // If the driver will not say, it may be, and the copy engine is right for any memory.
-        let is_pageable = |end: &*mut u8| self.memory().type_at(*end).is_none();
-        if self.copies().offloads_pageable && !self.is_exposed() && ends.iter().any(is_pageable) {
-            return EngineId::home(self.device(), Engine::Copy(0), self.settings(), 0).ok();
+        if let Some(engine) = self.engine_for_pageable(transfer) {
+            return Some(engine);
         }
         let is_allowed = || self.settings().copy_engine_for_device_copy || !ends.iter().all(is_on_device);
         (transfer.size() >= self.copies().offload_threshold && is_allowed()).then(|| self.next_copy_engine())?
+    }
+
+    /// The copy engine that a transfer must go to because an end is pageable, if it must.
+    #[inline]
+    fn engine_for_pageable(&self, transfer: &Transfer) -> Option<EngineId> {
+        // If the driver will not say, it may be, and the copy engine is right for any memory.
+        let is_pageable = |end: End| self.memory().type_at(end.first).is_none();
+        let must = self.copies().offloads_pageable
+            && !self.is_exposed()
+            && (is_pageable(transfer.dst) || is_pageable(transfer.src));
+        must.then(|| EngineId::home(self.device(), Engine::Copy(0), self.settings(), 0).ok())?
     }
 
     #[inline]

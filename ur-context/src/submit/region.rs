@@ -2,6 +2,7 @@
 
 use level_zero::CopyRegion;
 
+use crate::card::Card;
 use crate::lane::Op;
 use crate::{Error, Result};
 
@@ -124,6 +125,12 @@ impl Transfer {
     #[inline]
     pub(super) fn is_linear(&self) -> bool {
         !self.stays_a_region && self.dst.is_packed(self.extent) && self.src.is_packed(self.extent)
+    }
+
+    /// The most bytes of it that one append may give a copy engine of this card.
+    pub(super) fn most_for_a_copy_engine(&self, card: &Card) -> usize {
+        let rows = card.most_rows_for_a_copy_engine(self.extent, self.dst.row.max(self.src.row));
+        if self.is_linear() { usize::MAX } else { rows.saturating_mul(self.extent[0]) }
     }
 
     /// The one append that does it, unless its shape does not fit the driver's 32-bit fields.

@@ -11,6 +11,7 @@ mod polls;
 mod read_only;
 mod regions;
 mod rig;
+mod shapes;
 mod stand_in;
 mod submissions;
 #[expect(dead_code, reason = "the queue tests use the rest")]
