@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use level_zero::{Device, QueueDescriptor, Result};
-use process_sync::{Mutex, Rank};
+use process_sync::{Mutex, ranks};
 
 const MAX_IDLE: usize = 64;
 
@@ -62,7 +62,7 @@ pub(crate) struct Shelves<T>(Mutex<Vec<Arc<Shelf<T>>>>);
 
 impl<T> Shelves<T> {
     pub(crate) fn new() -> Self {
-        Self(Mutex::new(Rank::CACHES.plus(10), Vec::new()))
+        Self(Mutex::new(ranks::LIST_SHELVES, Vec::new()))
     }
 
     /// Lends an idle object, or else the one that `create` makes while no lock is held.
@@ -83,7 +83,7 @@ impl<T> Shelves<T> {
         let found = shelves.iter().find(|shelf| shelf.device == *device && shelf.descriptor == *descriptor);
         found.cloned().unwrap_or_else(|| {
             tracing::debug!(?device, ?descriptor, "first list of its kind");
-            let idle = Mutex::new(Rank::CACHES.plus(11), Idle::new());
+            let idle = Mutex::new(ranks::IDLE_LISTS, Idle::new());
             Arc::clone(shelves.push_mut(Arc::new(Shelf { device: device.clone(), descriptor: *descriptor, idle })))
         })
     }

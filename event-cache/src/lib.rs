@@ -26,7 +26,7 @@ mod supply;
 use std::num::NonZeroU32;
 
 use level_zero::{Context, Device, EventMode, ListKind};
-use process_sync::{Mutex, Rank};
+use process_sync::{Mutex, ranks};
 pub use supply::{CachedEvent, Supply};
 
 /// How a cache makes and keeps events.
@@ -74,7 +74,7 @@ pub struct EventCache {
 impl EventCache {
     /// Makes an empty cache.
     pub fn new(context: &Context, options: Options) -> Self {
-        Self { context: context.clone(), options, supplies: Mutex::new(Rank::CACHES.plus(8), Vec::new()) }
+        Self { context: context.clone(), options, supplies: Mutex::new(ranks::EVENT_SUPPLIES, Vec::new()) }
     }
 
     /// The supply of one kind of event. A caller that needs many events keeps it.

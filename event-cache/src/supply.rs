@@ -9,7 +9,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use level_zero::{Context, Event, EventPool, Result};
-use process_sync::{Mutex, Rank};
+use process_sync::{Mutex, ranks};
 
 use crate::{EventKey, Options};
 
@@ -56,7 +56,7 @@ struct Slotted {
 
 impl Supply {
     pub(crate) fn new(context: &Context, key: EventKey, options: Options) -> Self {
-        let stock = Mutex::new(Rank::CACHES.plus(9), Stock::default());
+        let stock = Mutex::new(ranks::EVENT_STOCK, Stock::default());
         Self(Arc::new(Shared { key, options, stock, context: context.clone() }))
     }
 

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_void};
 use std::sync::Arc;
 use std::{fmt, ptr};
 
-use process_sync::{Mutex, Rank};
+use process_sync::{Mutex, ranks};
 
 use crate::call::{count_then_fill, sized_bytes, sized_text};
 use crate::sys::{self, ze_module_build_log_handle_t, ze_module_handle_t};
@@ -133,7 +133,7 @@ impl Module {
     /// [`Ownership::Owned`], and then it is not dropped while the device uses it.
     pub unsafe fn adopt(context: &Context, raw: ze_module_handle_t, ownership: Ownership) -> Self {
         let own = Arc::new(Handle { raw, ownership, context: context.clone() });
-        Self(Arc::new(Linked { own, links: Mutex::new(Rank::HANDLES, Vec::new()) }))
+        Self(Arc::new(Linked { own, links: Mutex::new(ranks::MODULE_LINKS, Vec::new()) }))
     }
 
     /// Resolves the imports of modules against each other's exports. Each then keeps the others alive. The linker's

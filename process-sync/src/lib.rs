@@ -16,6 +16,8 @@ mod fork;
 mod jitter;
 mod mutex;
 mod rank;
+#[doc(hidden)]
+pub mod ranks;
 mod signals;
 pub mod unranked;
 

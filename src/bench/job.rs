@@ -21,11 +21,11 @@ pub(super) struct Chosen {
 
 pub(super) struct Job<'a> {
     pub(super) case: Case,
-    pub(super) lanes: Vec<Lane<'a>>,
+    pub(super) assignments: Vec<Assignment<'a>>,
 }
 
 /// What one thread does, which gives one result.
-pub(super) struct Lane<'a> {
+pub(super) struct Assignment<'a> {
     pub(super) chosen: &'a Chosen,
     /// The second device of a pair.
     pub(super) other: Option<&'a Chosen>,
@@ -41,11 +41,11 @@ pub(super) enum Work {
 /// Shares `time` among the results to come, and adds their results and failures to `report`.
 pub(super) fn run_all(jobs: &[Job<'_>], rig: &Rig, seed: u64, time: Duration, report: &mut Report) {
     let (progress, start) = (output::progress("measuring", Some(jobs.len() as u64)), Instant::now());
-    let mut to_come: usize = jobs.iter().map(|job| job.lanes.len()).sum();
+    let mut to_come: usize = jobs.iter().map(|job| job.assignments.len()).sum();
     let all = to_come;
     for (done, job) in jobs.iter().enumerate() {
-        let share = share_of(time, start.elapsed(), to_come, all) * job.lanes.len() as u32;
-        to_come -= job.lanes.len();
+        let share = share_of(time, start.elapsed(), to_come, all) * job.assignments.len() as u32;
+        to_come -= job.assignments.len();
         job.run(rig, seed.wrapping_add((done as u64) << 32), share, report);
         // Idle blocks of one case must not stand in the way of the next.
         if let Err(error) = rig.context.trim(0) {
@@ -66,9 +66,11 @@ fn share_of(time: Duration, spent: Duration, to_come: usize, all: usize) -> Dura
 impl Job<'_> {
     fn run(&self, rig: &Rig, seed: u64, time: Duration, report: &mut Report) {
         // Each device has data of its own, so that a transfer that reaches the wrong one is noticed.
-        let lanes: Vec<_> = (0..).zip(&self.lanes).map(|(index, lane)| (lane, seed.wrapping_add(index))).collect();
-        let outcomes = sampler::side_by_side(&lanes, time, |(lane, seed)| self.workload(rig, lane, *seed));
-        for (outcome, Lane { chosen, other, work }) in outcomes.into_iter().zip(&self.lanes) {
+        let assignments: Vec<_> =
+            (0..).zip(&self.assignments).map(|(index, assignment)| (assignment, seed.wrapping_add(index))).collect();
+        let outcomes =
+            sampler::side_by_side(&assignments, time, |(assignment, seed)| self.workload(rig, assignment, *seed));
+        for (outcome, Assignment { chosen, other, work }) in outcomes.into_iter().zip(&self.assignments) {
             let (other_id, is_matrix) = (other.map(|other| other.id), self.case.benchmark == "matrix");
             match outcome {
                 Ok(samples) => report.results.push(Measurement {
@@ -92,9 +94,9 @@ impl Job<'_> {
         }
     }
 
-    fn workload(&self, rig: &Rig, lane: &Lane<'_>, seed: u64) -> Result<Box<dyn Workload>> {
-        let device = &lane.chosen.device;
-        Ok(match &lane.work {
+    fn workload(&self, rig: &Rig, assignment: &Assignment<'_>, seed: u64) -> Result<Box<dyn Workload>> {
+        let device = &assignment.chosen.device;
+        Ok(match &assignment.work {
             &Work::Allocate { kind, pooled } => {
                 let (context, pairs) = if pooled { (rig.context.clone(), 1000) } else { (rig.unpooled.clone(), 4) };
                 Box::new(Allocations { context, device: device.clone(), kind, size: self.case.size as usize, pairs })

@@ -5,7 +5,7 @@ use ur_context::{Device, Engine, MemoryKind, Order, QueueOptions, Submission};
 use zectx_testkit::MemoryType::{self, RegHost};
 
 use super::arguments::{Arguments, Benchmark};
-use super::job::{Chosen, Job, Lane, Work};
+use super::job::{Assignment, Chosen, Job, Work};
 use super::workloads::{LaunchPlan, Route, Timing, TransferPlan, can_repeat};
 use crate::driver;
 use crate::kernel::Mix;
@@ -212,12 +212,17 @@ impl<'a> Planner<'a, '_> {
             for (_, other) in self.devices.iter().enumerate().filter(|&(column, _)| wanted(row, column)) {
                 // If the driver cannot say, the copies fail for the same reason, and are reported.
                 let is_direct = chosen.device.can_access_peer(&other.device).unwrap_or(false);
-                let lane = Lane {
+                let assignment = Assignment {
                     chosen,
                     other: Some(other),
                     work: self.transfers(routes(&chosen.device, &other.device), size, timing),
                 };
-                self.add([benchmark, if is_direct { "direct" } else { "through_host" }], ON_DEVICE, size, vec![lane]);
+                self.add(
+                    [benchmark, if is_direct { "direct" } else { "through_host" }],
+                    ON_DEVICE,
+                    size,
+                    vec![assignment],
+                );
             }
         }
     }
@@ -253,12 +258,19 @@ impl<'a> Planner<'a, '_> {
         size: usize,
         work: impl Fn(&Self, &Device) -> Option<Work>,
     ) {
-        let lane = |chosen: &'a Chosen| Some(Lane { chosen, other: None, work: work(self, &chosen.device)? });
-        self.add(names, memory, size, self.devices.iter().filter_map(lane).collect());
+        let assignment =
+            |chosen: &'a Chosen| Some(Assignment { chosen, other: None, work: work(self, &chosen.device)? });
+        self.add(names, memory, size, self.devices.iter().filter_map(assignment).collect());
     }
 
-    fn add(&mut self, [benchmark, variant]: [&str; 2], memory: MemoryType, size: usize, lanes: Vec<Lane<'a>>) {
-        let unit = match lanes[0].work {
+    fn add(
+        &mut self,
+        [benchmark, variant]: [&str; 2],
+        memory: MemoryType,
+        size: usize,
+        assignments: Vec<Assignment<'a>>,
+    ) {
+        let unit = match assignments[0].work {
             Work::Transfer(TransferPlan { timing: Timing::Bandwidth, .. })
             | Work::Launch(LaunchPlan { timing: Timing::Bandwidth, .. }) => GIGABYTES_PER_SECOND,
             _ => NANOSECONDS,
@@ -270,6 +282,6 @@ impl<'a> Planner<'a, '_> {
             size: size as u64,
             unit: unit.into(),
         };
-        self.jobs.push(Job { case, lanes });
+        self.jobs.push(Job { case, assignments });
     }
 }

@@ -26,17 +26,17 @@ pub(super) trait Workload {
     }
 }
 
-/// Gives each lane a thread that makes its workload and samples it for about `time`. The first sample warms up and is
-/// dropped, and the time counts from its end. A lane that fails keeps step with the others, which go on.
+/// Gives each assignment a thread that makes its workload and samples it for about `time`. The first sample warms up and is
+/// dropped, and the time counts from its end. An assignment that fails keeps step with the others, which go on.
 pub(super) fn side_by_side<L: Sync>(
-    lanes: &[L],
+    assignments: &[L],
     time: Duration,
     make: impl Fn(&L) -> Result<Box<dyn Workload>> + Sync,
 ) -> Vec<Result<Vec<f64>>> {
-    let (barrier, stop) = (Barrier::new(lanes.len()), AtomicBool::new(false));
-    let working = AtomicUsize::new(lanes.len());
-    let sample = |lane: &L| {
-        let (mut state, mut samples, mut has_failed) = (guarded(|| make(lane)), Vec::new(), false);
+    let (barrier, stop) = (Barrier::new(assignments.len()), AtomicBool::new(false));
+    let working = AtomicUsize::new(assignments.len());
+    let sample = |assignment: &L| {
+        let (mut state, mut samples, mut has_failed) = (guarded(|| make(assignment)), Vec::new(), false);
         let mut start = Instant::now();
         for round in 0.. {
             if round == 1 {
@@ -47,7 +47,7 @@ pub(super) fn side_by_side<L: Sync>(
                 state = advance(state, |workload| workload.prepare());
             }
             let was_last = state.is_err() && !mem::replace(&mut has_failed, true) && working.fetch_sub(1, Relaxed) == 1;
-            // `stop` is written only before the first barrier and read only between the two, so all lanes agree.
+            // `stop` is written only before the first barrier and read only between the two, so all assignments agree.
             stop.fetch_or(is_done || was_last, Relaxed);
             barrier.wait();
             if stop.load(Relaxed) {
@@ -60,7 +60,7 @@ pub(super) fn side_by_side<L: Sync>(
         state.map(|_| samples.into_iter().skip(1).collect())
     };
     std::thread::scope(|scope| {
-        let threads: Vec<_> = lanes.iter().map(|lane| scope.spawn(|| sample(lane))).collect();
+        let threads: Vec<_> = assignments.iter().map(|assignment| scope.spawn(|| sample(assignment))).collect();
         threads
             .into_iter()
             .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
@@ -77,7 +77,7 @@ fn advance(
     guarded(|| step(&mut *workload)).map(|()| workload)
 }
 
-/// A lane that unwound would leave the others waiting at the barrier for ever.
+/// An assignment that unwound would leave the others waiting at the barrier for ever.
 fn guarded<T>(step: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(step)).unwrap_or_else(|_| Err(anyhow!("the benchmark panicked")))
 }
@@ -90,7 +90,7 @@ mod tests {
 
     use super::*;
 
-    /// Counts its samples, the first of which ends only when all lanes that were made take one too.
+    /// Counts its samples, the first of which ends only when all assignments that were made take one too.
     struct Counter {
         count: u32,
         fails_at: u32,
@@ -121,14 +121,14 @@ mod tests {
     }
 
     #[test]
-    fn lanes_run_at_once_and_drop_their_first_sample() {
+    fn assignments_run_at_once_and_drop_their_first_sample() {
         for samples in sample([99, 99]) {
             assert_eq!(samples.unwrap(), [2.0, 3.0, 4.0]);
         }
     }
 
     #[test]
-    fn a_lane_that_fails_at_any_point_costs_the_others_no_sample() {
+    fn an_assignment_that_fails_at_any_point_costs_the_others_no_sample() {
         for fails_at in 0..=4 {
             let outcomes = sample([99, fails_at]);
             assert!(outcomes[1].is_err());

@@ -111,14 +111,14 @@ pub(super) struct TransferPlan {
 
 pub(super) struct Transfers {
     plan: TransferPlan,
-    streams: Vec<Stream>,
+    flows: Vec<Flow>,
     /// How often a sample of bandwidth goes over the buffers, once that is known.
     passes: Option<usize>,
     checks: bool,
 }
 
 /// A route with its queue and its data.
-struct Stream {
+struct Flow {
     queue: Queue,
     source: Option<TestBuffer>,
     destination: TestBuffer,
@@ -129,29 +129,29 @@ impl Transfers {
     pub(super) fn new(rig: &Rig, plan: &TransferPlan, seed: u64) -> Result<Self> {
         let buffer =
             |(device, memory): &(Device, _)| TestBuffer::new(&rig.context, device, *memory, plan.size * plan.count);
-        let stream = |(index, route): (u64, &Route)| {
-            Ok(Stream {
+        let flow = |(index, route): (u64, &Route)| {
+            Ok(Flow {
                 queue: Queue::new(&rig.context, &route.device, &route.options)?,
                 source: route.source.as_ref().map(buffer).transpose()?,
                 destination: buffer(&route.destination)?,
                 pattern: Pattern::new(seed.wrapping_add(index << 16)),
             })
         };
-        let streams = (0..).zip(&plan.routes).map(stream).collect::<Result<_>>()?;
-        Ok(Self { streams, passes: None, plan: plan.clone(), checks: rig.checks })
+        let flows = (0..).zip(&plan.routes).map(flow).collect::<Result<_>>()?;
+        Ok(Self { flows, passes: None, plan: plan.clone(), checks: rig.checks })
     }
 
     /// Times these transfers, numbered on from one pass to the next.
     fn take(&self, transfers: Range<usize>) -> Result<f64> {
-        let (TransferPlan { size, count, timing, .. }, streams) = (&self.plan, &self.streams);
-        let queues: Vec<_> = streams.iter().map(|stream| &stream.queue).collect();
-        timing.take(&queues, transfers.len(), size * streams.len(), |index| {
-            streams.iter().try_for_each(|stream| stream.submit((transfers.start + index) % count * size, *size))
+        let (TransferPlan { size, count, timing, .. }, flows) = (&self.plan, &self.flows);
+        let queues: Vec<_> = flows.iter().map(|flow| &flow.queue).collect();
+        timing.take(&queues, transfers.len(), size * flows.len(), |index| {
+            flows.iter().try_for_each(|flow| flow.submit((transfers.start + index) % count * size, *size))
         })
     }
 }
 
-impl Stream {
+impl Flow {
     fn submit(&self, offset: usize, size: usize) -> Result<()> {
         let dst = self.destination.as_ptr().wrapping_add(offset);
         let command = match &self.source {
@@ -179,10 +179,10 @@ impl Stream {
 
 impl Workload for Transfers {
     fn prepare(&mut self) -> Result<()> {
-        for stream in &mut self.streams {
-            stream.pattern.advance();
-            if let Some(source) = stream.source.as_mut().filter(|_| self.checks) {
-                stream.pattern.write(source.host_mut());
+        for flow in &mut self.flows {
+            flow.pattern.advance();
+            if let Some(source) = flow.source.as_mut().filter(|_| self.checks) {
+                flow.pattern.write(source.host_mut());
                 source.to_device()?;
             }
         }
@@ -204,7 +204,7 @@ impl Workload for Transfers {
         }
         // This is the sample that warms up, and is dropped. Its very first pass may have to set much up, and the time of
         // a single one is mostly latency.
-        let bytes = (self.plan.size * count * self.streams.len()) as f64;
+        let bytes = (self.plan.size * count * self.flows.len()) as f64;
         let passes_at = |rate: f64| ((SAMPLE_NANOSECONDS * rate / bytes) as usize).clamp(1, MAX_PASSES);
         let bytes_per_nanosecond = take(passes_at(take(1)?.max(take(1)?)))?;
         self.passes = Some(passes_at(bytes_per_nanosecond));
@@ -212,7 +212,7 @@ impl Workload for Transfers {
     }
 
     fn check(&mut self) -> Result<()> {
-        self.streams.iter_mut().filter(|_| self.checks).try_for_each(|stream| stream.check(self.plan.size))
+        self.flows.iter_mut().filter(|_| self.checks).try_for_each(|flow| flow.check(self.plan.size))
     }
 }
 

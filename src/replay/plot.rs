@@ -31,7 +31,7 @@ struct Panel {
     played: Place,
     reserved: u64,
     requested: u64,
-    timeline: Timeline,
+    envelope: Envelope,
 }
 
 impl<'a> Plot<'a> {
@@ -42,7 +42,7 @@ impl<'a> Plot<'a> {
             played,
             reserved: 0,
             requested: 0,
-            timeline: Timeline::new(steps),
+            envelope: Envelope::new(steps),
         });
         Self {
             panels: panels.collect(),
@@ -73,7 +73,7 @@ impl<'a> Plot<'a> {
             if let Some(stats) = &stats {
                 panel.reserved = stats.of(stand_in_for(context, panel.played)).current.reserved as u64;
             }
-            panel.timeline.record(panel.reserved, panel.requested);
+            panel.envelope.record(panel.reserved, panel.requested);
         }
     }
 
@@ -85,7 +85,7 @@ impl<'a> Plot<'a> {
                 let steps = self.failure_steps.iter().copied().chain(std::iter::repeat(self.steps));
                 let failures: Vec<_> =
                     steps.zip(self.failures).filter(|(_, failure)| failure.place == panel.recorded).collect();
-                panel.timeline.draw(&area, panel.recorded, &failures)?;
+                panel.envelope.draw(&area, panel.recorded, &failures)?;
             }
             Ok(())
         })
@@ -93,7 +93,7 @@ impl<'a> Plot<'a> {
 }
 
 /// The highest figures in each stretch of steps, so that no peak is lost however long the trace is.
-struct Timeline {
+struct Envelope {
     steps: u64,
     seen: u64,
     steps_per_point: u64,
@@ -101,7 +101,7 @@ struct Timeline {
     points: Vec<[u64; 2]>,
 }
 
-impl Timeline {
+impl Envelope {
     fn new(steps: u64) -> Self {
         Self { steps, seen: 0, steps_per_point: steps.div_ceil(MAX_POINTS).max(1), points: Vec::new() }
     }
@@ -167,11 +167,11 @@ mod tests {
 
     #[test]
     fn a_peak_of_one_step_survives_in_a_bounded_timeline() {
-        let mut timeline = Timeline::new(100_000);
+        let mut envelope = Envelope::new(100_000);
         for step in 0..100_000 {
-            timeline.record(10, if step == 54_321 { 9 } else { 1 });
+            envelope.record(10, if step == 54_321 { 9 } else { 1 });
         }
-        assert!(timeline.points.len() as u64 <= MAX_POINTS);
-        assert_eq!(timeline.points.iter().filter(|&&point| point == [10, 9]).count(), 1);
+        assert!(envelope.points.len() as u64 <= MAX_POINTS);
+        assert_eq!(envelope.points.iter().filter(|&&point| point == [10, 9]).count(), 1);
     }
 }

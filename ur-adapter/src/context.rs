@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::sync::{Arc, Weak};
 
-use process_sync::{Mutex, PerProcess, Rank};
+use process_sync::{Mutex, PerProcess, ranks};
 use ur_context::{Config, Ownership};
 use ur_sys::*;
 
@@ -29,7 +29,7 @@ type Registered = (&'static Object<Platform>, Weak<Object<Context>>);
 /// Events know only the context underneath, and are asked for its handle. A device's wait needs all its contexts.
 fn registry() -> &'static Mutex<Vec<Registered>> {
     static CONTEXTS: PerProcess<Mutex<Vec<Registered>>> = PerProcess::new();
-    CONTEXTS.get_or_init(|| Mutex::new(Rank::CLIENTS, Vec::new()))
+    CONTEXTS.get_or_init(|| Mutex::new(ranks::ADAPTER_TABLE, Vec::new()))
 }
 
 impl Context {

@@ -29,7 +29,7 @@ impl Tail<u32, *const ur_event_handle_t, *mut ur_event_handle_t> for Order<'_> {
         let waits = match (count, waits.is_null()) {
             (0, _) => Some(&[][..]),
             (_, true) => None,
-            // SAFETY: As this method requires.
+            // SAFETY: The list is not null, has that length, and holds null or live events.
             _ => unsafe { event::named(std::slice::from_raw_parts(waits, count as usize)) },
         };
         let wrong = || Failure::new(UR_RESULT_ERROR_INVALID_EVENT_WAIT_LIST, "the wait list is null, or has a null");

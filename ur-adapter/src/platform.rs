@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::sync::{Arc, OnceLock};
 
-use process_sync::{Mutex, PerProcess, Rank};
+use process_sync::{Mutex, PerProcess, ranks};
 use ur_sys::*;
 
 use crate::abi::{Array, Failure, Info, Object, Out, Owned, Result, ensure, handled, report_list};
@@ -31,7 +31,7 @@ type Registered = &'static Object<Platform>;
 
 fn registry() -> &'static Mutex<Vec<Registered>> {
     static PLATFORMS: PerProcess<Mutex<Vec<Registered>>> = PerProcess::new();
-    PLATFORMS.get_or_init(|| Mutex::new(Rank::CLIENTS, Vec::new()))
+    PLATFORMS.get_or_init(|| Mutex::new(ranks::ADAPTER_TABLE, Vec::new()))
 }
 
 impl Platform {

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Weak};
 
-use process_sync::{Mutex, Rank};
+use process_sync::{Mutex, ranks};
 use ur_context::{Place, PoolOptions};
 use ur_sys::*;
 
@@ -36,7 +36,7 @@ struct Pools {
 
 impl Default for Registry {
     fn default() -> Self {
-        Self(Mutex::new(Rank::CLIENTS.plus(2), Pools::default()))
+        Self(Mutex::new(ranks::ADAPTER_OBJECT, Pools::default()))
     }
 }
 

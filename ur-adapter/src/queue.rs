@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::ptr;
 use std::time::Duration;
 
-use process_sync::{Mutex, MutexGuard, PerProcess, Rank};
+use process_sync::{Mutex, MutexGuard, PerProcess, ranks};
 use ur_context::{Engine, Event, NativeQueue, Order, Priority, QueueOptions, Submission};
 use ur_sys::*;
 
@@ -125,7 +125,7 @@ pub(crate) fn create(
 /// The command queues that `get_native_handle` has given out. Level Zero cannot tell one from a command list.
 fn command_queues() -> MutexGuard<'static, BTreeSet<ur_native_handle_t>> {
     static GIVEN_OUT: PerProcess<Mutex<BTreeSet<ur_native_handle_t>>> = PerProcess::new();
-    GIVEN_OUT.get_or_init(|| Mutex::new(Rank::CLIENTS, BTreeSet::new())).lock()
+    GIVEN_OUT.get_or_init(|| Mutex::new(ranks::ADAPTER_TABLE, BTreeSet::new())).lock()
 }
 
 /// The descriptor's data is an `i32`: 1 for an immediate command list, and 0 for a command queue. Without it, a handle

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 
-use process_sync::{Mutex, MutexGuard, Rank};
+use process_sync::{Mutex, MutexGuard, ranks};
 use ur_context::{ImportedHost, IpcHandle, IpcMemory};
 use ur_sys::*;
 
@@ -27,7 +27,7 @@ struct Guards {
 
 impl Default for Registry {
     fn default() -> Self {
-        Self(Mutex::new(Rank::CLIENTS.plus(2), Guards::default()))
+        Self(Mutex::new(ranks::ADAPTER_OBJECT, Guards::default()))
     }
 }
 
@@ -76,10 +76,11 @@ pub(crate) fn close(context: &Object<Context>, Memory(address): Memory) -> Resul
     let mut guards = guards(context)?;
     let openings =
         guards.opened.get_mut(&address.addr()).ok_or_else(|| unknown("no handle is open at this address"))?;
-    openings.pop();
+    let closing = openings.pop();
     if openings.is_empty() {
         guards.opened.remove(&address.addr());
     }
+    drop((guards, closing));
     Ok(())
 }
 
@@ -134,7 +135,8 @@ pub(crate) fn register_host(
 }
 
 pub(crate) fn release_host(context: &Object<Context>, Memory(start): Memory) -> Result {
-    guards(context)?.imports.remove(&start.addr()).map(drop).ok_or_else(|| unknown("the memory is not registered"))
+    let imported = guards(context)?.imports.remove(&start.addr());
+    imported.map(drop).ok_or_else(|| unknown("the memory is not registered"))
 }
 
 /// Only a hint that copies will follow. They work on any host memory, so a driver that cannot take it is no error.
@@ -146,6 +148,6 @@ pub(crate) fn import_host(context: &Object<Context>, Memory(start): Memory, size
 }
 
 pub(crate) fn release_imported_host(context: &Object<Context>, Memory(start): Memory) -> Result {
-    guards(context)?.imports.remove(&start.addr());
+    let _imported = guards(context)?.imports.remove(&start.addr());
     Ok(())
 }

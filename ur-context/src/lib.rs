@@ -31,7 +31,6 @@
 //! [`Config`] holds every setting. Handles may be dropped in any order, from any thread, and with work in flight.
 
 // Each module imports only from those before it. `tests/layers.rs` reads the order from here.
-mod ranks;
 
 mod attachments;
 
@@ -70,6 +69,8 @@ mod handles;
 mod resource;
 
 mod api;
+
+use process_sync::ranks;
 
 pub use card::CardChoice;
 pub use config::{Config, CopyEngines, ResidentOn, Setting, SettingSource, SizeError, TraceDetail, parse_size};

@@ -58,6 +58,8 @@ mod thread_index;
 mod ze_chunks;
 mod ze_provider;
 
+use process_sync::ranks;
+
 pub use account::Account;
 pub use error::{Cause, Error, Result};
 /// The first name of [`SegmentPin`].
@@ -69,12 +71,3 @@ pub use provider::{AddressRange, Allocation, Chunk, Provider, Request};
 pub use stats::{ClassStats, PoolStats, Usage};
 pub use stranding::StrandingLimit;
 pub use ze_provider::LevelZeroProvider;
-
-/// This crate's locks, outermost first. No provider is called under any of them.
-mod ranks {
-    use process_sync::Rank;
-
-    pub(crate) const POOL_LIST: Rank = Rank::POOLS.plus(12);
-    pub(crate) const POOL: Rank = Rank::POOLS.plus(13);
-    pub(crate) const DIRECTORY: Rank = Rank::POOLS.plus(14);
-}

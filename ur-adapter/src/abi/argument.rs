@@ -132,7 +132,7 @@ pub(crate) unsafe fn list_of<'a, T>(
     message: &'static str,
 ) -> Result<&'a [T]> {
     ensure(count == 0 || list.is_some(), code, message)?;
-    // SAFETY: As this function requires.
+    // SAFETY: The caller passed the list with that length.
     Ok(list.map_or(&[], |list| unsafe { list.slice(count as usize) }))
 }
 

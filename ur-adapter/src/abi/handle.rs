@@ -100,7 +100,7 @@ impl<T: Handled> Object<T> {
     ///
     /// Each handle is null, or stays live for `'a`.
     pub(crate) unsafe fn from_handles<'a>(handles: &[*mut T::Opaque]) -> Result<Vec<&'a Self>> {
-        // SAFETY: As this method requires.
+        // SAFETY: Each handle is null, or stays live for `'a`.
         handles.iter().map(|&handle| unsafe { Self::from_handle(handle) }).collect()
     }
 }
@@ -150,7 +150,7 @@ macro_rules! handled {
         impl $crate::abi::Argument<*mut $Opaque> for &$crate::abi::Object<$Type> {
             #[inline(always)]
             unsafe fn check(raw: *mut $Opaque) -> $crate::abi::Result<Self> {
-                // SAFETY: As this method requires.
+                // SAFETY: An entry point's caller passes null, or a handle that outlives the call.
                 unsafe { $crate::abi::Object::from_handle(raw) }
             }
         }

@@ -92,7 +92,7 @@ impl KeptArguments {
 /// The caller passed the list with that length.
 #[inline(always)]
 unsafe fn entries<'a, T>(list: Option<Array<T>>, count: u32) -> Result<&'a [T]> {
-    // SAFETY: As this function requires.
+    // SAFETY: The caller passed the list with that length.
     unsafe { list_of((count, list), UR_RESULT_ERROR_INVALID_NULL_POINTER, "a list with entries is null") }
 }
 
@@ -117,13 +117,13 @@ impl<'a> NewLaunch<'a> {
         (dimensions, offset, global, group): RawShape,
         alternatives: (u32, Option<Array<ur_kernel_handle_t>>),
     ) -> Result<Self> {
-        // SAFETY: As this method requires.
+        // SAFETY: The caller passed the list with that length.
         let alternatives =
             unsafe { list_of(alternatives, UR_RESULT_ERROR_INVALID_VALUE, "the alternatives are null") }?;
-        // SAFETY: As this method requires.
+        // SAFETY: The caller passed each array with that many dimensions.
         let shape = unsafe { Shape::new(dimensions, offset, global, group, false) }?;
         for &other in alternatives {
-            // SAFETY: As this method requires.
+            // SAFETY: The caller's alternatives are null or live kernels.
             let is_apart = !ptr::eq(unsafe { Object::from_handle(other) }?, kernel);
             ensure(is_apart, UR_RESULT_ERROR_INVALID_VALUE, "a kernel is among its own alternatives")?;
         }
@@ -224,7 +224,7 @@ impl UpdatableLaunch {
 
         let mut arguments =
             if ptr::eq(&**kernel, &*self.kernel) { self.arguments.borrowed()? } else { Arguments::new() };
-        // SAFETY: As this method requires.
+        // SAFETY: The change's arrays have its number of dimensions.
         let shape = unsafe {
             change_arguments(&mut arguments, change, device)?;
             let [offset, global, group] =
@@ -241,7 +241,7 @@ impl UpdatableLaunch {
 ///
 /// The change is a caller's, with its pointers and handles.
 unsafe fn change_arguments<'a>(arguments: &mut Arguments<'a>, change: &'a Change, device: &Device) -> Result {
-    // SAFETY: As this function requires. A pointer argument comes as the address of the pointer.
+    // SAFETY: The change's lists have their lengths, and its handles are live. A pointer argument comes as the address of the pointer.
     unsafe {
         for new in entries(Argument::check(change.pNewMemObjArgList)?, change.numNewMemObjArgs)? {
             let flags = new.pProperties.as_ref().map_or(UR_MEM_FLAG_READ_WRITE, |properties| properties.memoryAccess);

@@ -6,7 +6,7 @@ mod transfers;
 use std::ffi::c_void;
 use std::{mem, ptr};
 
-use process_sync::{Mutex, MutexGuard, Rank};
+use process_sync::{Mutex, MutexGuard, ranks};
 use smallvec::SmallVec;
 use ur_context::{BufferUse, Command, Graph, GraphBuilder, Node};
 use ur_sys::*;
@@ -75,7 +75,7 @@ pub(crate) struct Placement<'a> {
 #[inline(always)]
 unsafe fn sync_points<'a>(count: u32, list: Option<Array<SyncPoint>>) -> Result<&'a [SyncPoint]> {
     let code = UR_RESULT_ERROR_INVALID_COMMAND_BUFFER_SYNC_POINT_WAIT_LIST_EXP;
-    // SAFETY: As this function requires.
+    // SAFETY: The caller passed the list with that length.
     unsafe { list_of((count, list), code, "the list of sync points is null") }
 }
 
@@ -90,7 +90,7 @@ impl LongTail for Placement<'_> {
     ) -> Result<Self> {
         let has_no_events = wait_count == 0 && event.is_null();
         ensure(has_no_events, UR_RESULT_ERROR_UNSUPPORTED_FEATURE, "a command buffer's commands take no events")?;
-        // SAFETY: As this method requires.
+        // SAFETY: The caller passed the list with that length, and null or writable places for the results.
         unsafe {
             let after = sync_points(count, Argument::check(list)?)?;
             Ok(Self { after, sync_point: Argument::check(sync_point)?, command: Argument::check(command)? })
@@ -153,7 +153,7 @@ pub(crate) fn create(
     let stage = Stage::Recording(GraphBuilder::new(&context.core, &device.core, order)?);
     created.set(Object::create(CommandBuffer {
         // It comes after the lock of a kernel's arguments.
-        state: Mutex::new(Rank::CLIENTS.plus(2), State { stage, nodes: Vec::new(), launches: Vec::new() }),
+        state: Mutex::new(ranks::ADAPTER_OBJECT, State { stage, nodes: Vec::new(), launches: Vec::new() }),
         description: ur_exp_command_buffer_desc_t {
             stype: UR_STRUCTURE_TYPE_EXP_COMMAND_BUFFER_DESC,
             pNext: ptr::null(),

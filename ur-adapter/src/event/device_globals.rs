@@ -7,7 +7,7 @@
 //! So the first such write to a variable has the context keep its event, and those of the copies that are retained at
 //! that moment.
 
-use process_sync::{Mutex, Rank};
+use process_sync::{Mutex, ranks};
 use ur_context::Event;
 use ur_sys::*;
 
@@ -44,7 +44,7 @@ impl Initialisers {
 
 impl Default for Initialisers {
     fn default() -> Self {
-        Self(Mutex::new(Rank::CLIENTS.plus(2), Vec::new()))
+        Self(Mutex::new(ranks::ADAPTER_OBJECT, Vec::new()))
     }
 }
 

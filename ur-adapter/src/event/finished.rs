@@ -1,6 +1,6 @@
 //! Events without a command. They share one driver event, which the host signals, so that none waits for a device.
 
-use process_sync::{Mutex, Rank};
+use process_sync::{Mutex, ranks};
 use ur_context::level_zero::{self, EventMode, EventPool};
 use ur_context::{Event, Ownership};
 
@@ -12,7 +12,7 @@ pub(crate) struct Finished(Mutex<Option<usize>>);
 
 impl Default for Finished {
     fn default() -> Self {
-        Self(Mutex::new(Rank::CLIENTS.plus(2), None))
+        Self(Mutex::new(ranks::ADAPTER_OBJECT, None))
     }
 }
 

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 
-use process_sync::{Mutex, MutexGuard, PerProcess, Rank};
+use process_sync::{Mutex, MutexGuard, PerProcess, ranks};
 use ur_context::Event;
 use ur_sys::*;
 
@@ -41,7 +41,7 @@ fn key(event: &Event) -> usize {
 impl Marks {
     pub(super) fn lock() -> Self {
         static MARKS: PerProcess<Mutex<HashMap<usize, Mark>>> = PerProcess::new();
-        Self(MARKS.get_or_init(|| Mutex::new(Rank::CLIENTS.plus(3), HashMap::new())).lock())
+        Self(MARKS.get_or_init(|| Mutex::new(ranks::EVENT_MARKS, HashMap::new())).lock())
     }
 
     pub(super) fn get(&self, event: &Event) -> Option<&Mark> {

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::{Arc, Weak};
 
-use process_sync::{Mutex, MutexGuard, Rank};
+use process_sync::{Mutex, MutexGuard, ranks};
 use smallvec::SmallVec;
 use ur_context::{Access, Arg, BufferUse};
 use ur_sys::*;
@@ -107,7 +107,7 @@ enum Setting {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self(Mutex::new(Rank::CLIENTS.plus(1), Vec::new()))
+        Self(Mutex::new(ranks::PROGRAM, Vec::new()))
     }
 }
 

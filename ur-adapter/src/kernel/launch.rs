@@ -65,7 +65,7 @@ impl Shape {
         group: Option<Array<usize>>,
         cooperative: bool,
     ) -> Result<Self> {
-        // SAFETY: As this method requires.
+        // SAFETY: The caller passed each array with that many dimensions.
         let padded = |sizes, unused| unsafe { padded(dimensions, sizes, unused) };
         let global = padded(global, 1)?;
         // The specification refuses an empty range, but SYCL allows one, and its runtime passes that on as it is.
@@ -86,7 +86,7 @@ impl Shape {
         global: Option<Array<usize>>,
         group: Option<Array<usize>>,
     ) -> Result<Self> {
-        // SAFETY: As this method requires.
+        // SAFETY: The caller passed each array with that many dimensions.
         let padded = |sizes, unused| unsafe { padded(dimensions, sizes, unused) };
         let group = group.map(|group| group_size(padded(group, 1)?)).transpose()?;
         Ok(Self {

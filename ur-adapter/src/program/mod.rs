@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use process_sync::{Mutex, MutexGuard, Rank};
+use process_sync::{Mutex, MutexGuard, ranks};
 use ur_context::{Module, Ownership};
 use ur_sys::*;
 
@@ -82,7 +82,7 @@ impl Target {
 
 impl Program {
     fn new(context: &Object<Context>, spirv: Option<Arc<[u8]>>, targets: Vec<Target>) -> Self {
-        let state = Mutex::new(Rank::CLIENTS.plus(1), State { targets, ..State::default() });
+        let state = Mutex::new(ranks::PROGRAM, State { targets, ..State::default() });
         Self { state, spirv, context: context.hold() }
     }
 

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use process_sync::{Mutex, PerProcess, Rank};
+use process_sync::{Mutex, PerProcess, ranks};
 use ur_sys::layouts::LAYOUTS;
 use ur_sys::*;
 
@@ -96,7 +96,7 @@ fn choose(layout: &'static Layout) -> Result<&'static Layout, String> {
 pub(crate) unsafe fn fill_table(table: &str, version: ur_api_version_t, slots: *mut *mut ()) -> Result {
     static REQUESTS: PerProcess<Mutex<Requests>> = PerProcess::new();
     ensure(!slots.is_null(), UR_RESULT_ERROR_INVALID_NULL_POINTER, "the table is null")?;
-    let mut requests = REQUESTS.get_or_init(|| Mutex::new(Rank::CLIENTS, Requests::default())).lock();
+    let mut requests = REQUESTS.get_or_init(|| Mutex::new(ranks::ADAPTER_TABLE, Requests::default())).lock();
     let layout = match version {
         UR_API_VERSION_CURRENT => requests.layout_for(table, slots.addr()),
         _ => Err(format!("asks for version {}.{}", version >> 16, version & 0xffff)),

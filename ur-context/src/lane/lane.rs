@@ -24,7 +24,7 @@ use super::profile::Timing;
 use super::profiled::Begun;
 use super::ring::{Ring, Vacant};
 use super::signals::Purpose;
-use super::stream::{Resource, Stream, raw_or_null};
+use super::stream::{Keepalive, Stream, raw_or_null};
 use super::waits::{Waiter, Waits};
 use super::{KEPT_EVENTS, KEPT_LISTS};
 use crate::config::QueueSettings;
@@ -210,10 +210,10 @@ impl Lane {
         let (list, ring) = (unsafe { guard.shortcut.assume_init() }, &mut guard.ring);
         let record = match (with_event, self.reuse) {
             (false, _) => None,
-            (true, Reuse::AtOnce) => Some(ring.vacant(u64::MAX)?),
+            (true, Reuse::AtOnce) => Some(ring.vacant(self.reusable_below())?),
             (true, Reuse::Retired) => {
                 let record =
-                    ring.vacant(timeline.retired() + 1).filter(|_| self.ring_purpose == Some(Purpose::Command))?;
+                    ring.vacant(self.reusable_below()).filter(|_| self.ring_purpose == Some(Purpose::Command))?;
                 // SAFETY: Its command has retired, and no other waits on it.
                 if let Err(error) = unsafe { record.body().signal().prepare_for_reuse() } {
                     return Some(Err(error.into()));
@@ -383,6 +383,12 @@ impl Lane {
         (!matches!(step.wanted, Wanted::Nothing)).then(|| Event::detached(signal, &self.origin, number))
     }
 
+    /// The events of commands below this number may stand for others.
+    #[inline(always)]
+    fn reusable_below(&self) -> u64 {
+        if self.reuse == Reuse::AtOnce { u64::MAX } else { self.timeline().retired() + 1 }
+    }
+
     /// A record whose event can be signalled.
     fn take_record<'a>(
         &self,
@@ -390,7 +396,7 @@ impl Lane {
         ring: &'a mut EventRing,
         purpose: Purpose,
     ) -> Result<Vacant<'a, EventBody>> {
-        let below = || if self.reuse == Reuse::AtOnce { u64::MAX } else { self.timeline().retired() + 1 };
+        let below = || self.reusable_below();
         let mut is_found = ring.find_vacant(below());
         if !is_found && self.events_before_polling.is_some_and(|least| ring.len() >= least) {
             if !stream.reclaim_batches()? {
@@ -438,8 +444,8 @@ impl Lane {
         let turn = self.visitors.try_lock().or_else(|| self.await_turn())?;
         self.is_visitor_blocked.store(false, Relaxed);
         let guard = self.locked.try_lock().or_else(|| self.keep_trying())?;
-        let (outcome, resources) = self.run_locked(guard, action);
-        drop((turn, resources));
+        let (outcome, keepalives) = self.run_locked(guard, action);
+        drop((turn, keepalives));
         Some(outcome)
     }
 
@@ -473,20 +479,20 @@ impl Lane {
     }
 
     /// Whatever `action` did, what has retired is then let go, and the shortcut opened if it can be. The lock is
-    /// released before the caller drops the resources.
+    /// released before the caller drops the keepalives.
     #[inline]
     fn run_locked<T>(
         &self,
         mut guard: BriefGuard<'_, Locked>,
         action: impl FnOnce(&mut Stream, &mut EventRing) -> T,
-    ) -> (Option<T>, Option<Vec<Resource>>) {
+    ) -> (Option<T>, Option<Vec<Keepalive>>) {
         let Locked { shortcut, ring, stream: Some(stream), .. } = &mut *guard else { return (None, None) };
         self.close_shortcut();
         stream.note_shortcut_commands();
         let outcome = action(stream, ring);
         stream.release_signals();
         stream.put_off_marker_if_idle();
-        let resources = stream.take_retired_resources();
+        let keepalives = stream.take_retired_keepalives();
         self.timeline().mark_leftovers(stream.keeps_anything());
         if !self.needs_order_lock()
             && !self.timeline().wants_marker()
@@ -495,7 +501,7 @@ impl Lane {
             shortcut.write(list);
             self.shortcut_limit.store(limit, Relaxed);
         }
-        (Some(outcome), resources)
+        (Some(outcome), keepalives)
     }
 
     /// Any thread may do this at any time.
@@ -538,9 +544,9 @@ impl Lane {
     }
 
     /// Keeps something until all commands so far have retired.
-    pub(crate) fn keep(&self, resource: Resource) {
+    pub(crate) fn keep(&self, keepalive: Keepalive) {
         self.with_stream(|stream, _| {
-            stream.keep_resource(resource);
+            stream.keep_alive(keepalive);
             stream.do_upkeep();
         });
     }

@@ -39,7 +39,7 @@ pub(crate) use origin::{AnyHandle, Owner};
 pub use profile::Profile;
 pub(crate) use profile::Timing;
 pub(crate) use registry::{LaneRegistry, LaneSpec};
-pub(crate) use stream::Resource;
+pub(crate) use stream::Keepalive;
 pub(crate) use waits::Waits;
 
 /// The idle events that a lane or a supply keeps for good, and the idle lists of one kind.

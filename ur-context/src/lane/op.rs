@@ -2,7 +2,7 @@
 
 use level_zero::{Appender, CopyRegion, Events, ListKind, sys};
 
-use crate::profiler::Work;
+use crate::profiler::Activity;
 use crate::threads::HeapCopies;
 use crate::{Device, Result};
 
@@ -41,7 +41,7 @@ pub(crate) trait Launcher {
     /// Checks the launch as an append would, and copies it. Gives `None` if it depends on what only the driver knows.
     unsafe fn save(&self) -> Result<Option<Box<dyn Launcher + Send>>>;
 
-    fn work(&self) -> Work;
+    fn activity(&self) -> Activity;
 }
 
 #[derive(Clone, Copy)]
@@ -126,14 +126,14 @@ impl Op<'_> {
     }
 
     /// What the profiler shows for it, unless it only waits or hints.
-    pub(super) fn work(&self) -> Option<Work> {
+    pub(super) fn activity(&self) -> Option<Activity> {
         Some(match *self {
-            Self::Copy { size, .. } => Work::Copy { bytes: size },
+            Self::Copy { size, .. } => Activity::Copy { bytes: size },
             Self::CopyRegion { shape, .. } => {
-                Work::Copy { bytes: shape.extent.iter().map(|&length| length.max(1) as usize).product() }
+                Activity::Copy { bytes: shape.extent.iter().map(|&length| length.max(1) as usize).product() }
             }
-            Self::Fill { size, .. } => Work::Fill { bytes: size },
-            Self::Launch(launch) => launch.work(),
+            Self::Fill { size, .. } => Activity::Fill { bytes: size },
+            Self::Launch(launch) => launch.activity(),
             Self::Hint { .. } | Self::Nothing => return None,
         })
     }

@@ -12,7 +12,7 @@ use super::op::Op;
 use super::origin::Owner;
 use super::profile::{nanoseconds, unwrap};
 use crate::Device;
-use crate::profiler::{Cache, Profiler, Record, Span, Track, Work};
+use crate::profiler::{Activity, Cache, Profiler, Record, Span, Track};
 use crate::timeline::Signal;
 
 /// The clocks are read again after so many nanoseconds, in which they drift apart by a few microseconds at most.
@@ -40,7 +40,7 @@ struct Clocks {
 
 /// A command that is being submitted.
 pub(super) struct Begun {
-    work: Work,
+    work: Activity,
     time: u64,
     clocks: Clocks,
     command: u64,
@@ -60,7 +60,7 @@ impl ProfiledCommands {
     /// `None` if the command only waits or hints, or if the device's clock cannot be read.
     #[cold]
     pub(super) fn begin(&mut self, op: &Op<'_>) -> Option<Begun> {
-        let (work, time) = (op.work()?, self.profiler.now());
+        let (work, time) = (op.activity()?, self.profiler.now());
         let clocks = self.clocks.filter(|clocks| time < clocks.host + CLOCK_PERIOD).or_else(|| self.read_clocks())?;
         Some(Begun { work, time, clocks, command: self.profiler.next_command(), track: self.track() })
     }

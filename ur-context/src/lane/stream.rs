@@ -32,7 +32,7 @@ const KEPT_PER_MARKER: usize = 32;
 const MOST_MARKERS: usize = 8;
 
 /// Something that commands use, and whose drop may block in the driver.
-pub(crate) type Resource = Arc<dyn Send + Sync>;
+pub(crate) type Keepalive = Arc<dyn Send + Sync>;
 
 /// A command that has its number, but waits on the host.
 struct Held {
@@ -54,7 +54,7 @@ pub(super) struct Stream {
     markers: Markers,
     /// Each of these stays until its number has retired.
     kept_signals: VecDeque<(u64, Arc<Signal>)>,
-    kept_resources: VecDeque<(u64, Resource)>,
+    keepalives: VecDeque<(u64, Keepalive)>,
     kept_since_marker: usize,
     next_marker: u64,
     /// Whether it looks for finished work by itself. If not, only waits retire commands.
@@ -85,7 +85,7 @@ impl Stream {
             held: VecDeque::new(),
             markers: Markers::new(settings.cache_events),
             kept_signals: VecDeque::new(),
-            kept_resources: VecDeque::new(),
+            keepalives: VecDeque::new(),
             kept_since_marker: 0,
             next_marker: MARKER_PERIOD,
             polls: settings.event_cleanup_threshold.is_some(),
@@ -273,15 +273,15 @@ impl Stream {
     }
 
     /// Keeps something until all commands so far have retired.
-    pub(super) fn keep_resource(&mut self, resource: Resource) {
-        self.kept_resources.push_back((self.timeline.submitted(), resource));
+    pub(super) fn keep_alive(&mut self, keepalive: Keepalive) {
+        self.keepalives.push_back((self.timeline.submitted(), keepalive));
         // It holds memory, which is dearer than an event.
         self.kept_since_marker += 2;
     }
 
     #[inline]
     pub(super) fn keeps_anything(&self) -> bool {
-        !self.kept_signals.is_empty() || !self.kept_resources.is_empty()
+        !self.kept_signals.is_empty() || !self.keepalives.is_empty()
     }
 
     /// Lets go of the events of retired commands.
@@ -302,11 +302,11 @@ impl Stream {
         }
     }
 
-    /// The resources of retired commands, for the caller to drop once it holds no lock.
+    /// The keepalives of retired commands, for the caller to drop once it holds no lock.
     #[inline(always)]
-    pub(super) fn take_retired_resources(&mut self) -> Option<Vec<Resource>> {
-        let retired = self.kept_resources.partition_point(|&(number, _)| self.timeline.has_retired(number));
-        (retired > 0).then(|| self.kept_resources.drain(..retired).map(|(_, resource)| resource).collect())
+    pub(super) fn take_retired_keepalives(&mut self) -> Option<Vec<Keepalive>> {
+        let retired = self.keepalives.partition_point(|&(number, _)| self.timeline.has_retired(number));
+        (retired > 0).then(|| self.keepalives.drain(..retired).map(|(_, keepalive)| keepalive).collect())
     }
 
     /// Submits a batch that is full, or appends a marker that is due. The command before has been accepted, so a

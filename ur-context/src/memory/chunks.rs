@@ -7,7 +7,7 @@ use usm_pools::{AddressRange, Chunk, Growth};
 
 use super::pool_set::{DEFAULT_ID, Label};
 use super::recording::RecordedSegment;
-use super::source::{Held, for_the_pool};
+use super::source::{DecayTicket, for_the_pool};
 use super::{Admitted, Memory, Residency};
 use crate::platform::Reserved;
 use crate::scope::Scope;
@@ -46,7 +46,7 @@ impl AddressRange for ResidentAddresses {
             recorded: None,
             admitted: None,
             _reserved: Reserved::new(&self.device, size),
-            _held: Held::new(&owner),
+            _decay: DecayTicket::new(&owner),
             chunk,
             size,
             device: self.device.clone(),
@@ -62,7 +62,7 @@ struct ResidentChunk {
     /// Its mapping's place in the residency ledger.
     admitted: Option<Admitted>,
     _reserved: Reserved,
-    _held: Held,
+    _decay: DecayTicket,
     chunk: Box<dyn Chunk>,
     size: usize,
     device: Device,

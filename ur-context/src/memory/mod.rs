@@ -25,7 +25,7 @@ mod stranding;
 mod waiting;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -83,8 +83,7 @@ pub(crate) struct Memory {
     has_had_oversized: AtomicBool,
     /// The frees and growths until it next sees whether to leave the driver room. 0 while no device is nearly full.
     calls_until_a_look: AtomicUsize,
-    /// Whether any block has an export that ends with its free.
-    pub(crate) has_loans: AtomicBool,
+    has_loans: AtomicBool,
     /// Whether the device in each slot reaches all memory of the context.
     reaches_all: Box<[Answer]>,
     this: Weak<Self>,
@@ -151,6 +150,16 @@ impl Memory {
 
     pub(crate) fn outside(&self) -> &Arc<OutsideRanges> {
         &self.outside
+    }
+
+    /// Whether a free has to look for exports that end with its block.
+    #[inline(always)]
+    pub(crate) fn has_loans(&self) -> bool {
+        self.has_loans.load(Relaxed)
+    }
+
+    pub(crate) fn note_loans(&self, any: bool) {
+        self.has_loans.store(any, Relaxed);
     }
 
     /// Has the thread's allocations and frees recorded as this queue's, until the result is dropped.

@@ -8,7 +8,7 @@ use process_sync::Mutex;
 use usm_pools::{Account, Growth, Strategy};
 
 use super::exhaustion::Listing;
-use super::source::{Source, translate};
+use super::source::{SegmentSource, translate};
 use super::{Memory, PoolOptions, Registry, chunks, report, stranding};
 use crate::scope::Scope;
 use crate::{Device, MemoryKind, Place, Platform, Result, ranks};
@@ -138,7 +138,7 @@ impl PoolSet {
             None => {
                 let options = self.options_for(label, memory);
                 report::new_pool(memory, label, &options);
-                let (source, account) = (Source::new(memory, label)?, registry.account(memory, place));
+                let (source, account) = (SegmentSource::new(memory, label)?, registry.account(memory, place));
                 let pool = memory.heap.add_pool(Arc::new(source), account, options).map_err(translate)?;
                 self.made.lock().push((label, Arc::clone(&pool)));
                 pool

@@ -1,8 +1,8 @@
 //! Keeps every driver allocation resident where the settings and the peer grants want it.
 //!
-//! A platform has one ledger for all its contexts, because a grant is between devices. Whenever the ledger is
-//! unlocked, each entry is resident on exactly the devices that [`Entry::wanted`] names. An entry leaves before its
-//! memory is freed, so a grant never touches freed memory.
+//! A platform has one ledger for all its contexts, because a grant is between devices. Unless a grant is changing, each
+//! entry is resident on exactly the devices that [`Entry::wanted`] names. An entry leaves before its memory is freed, so a
+//! grant never touches freed memory. The driver is called under an entry's own lock, and never under the ledger's.
 
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
@@ -33,8 +33,12 @@ pub(crate) struct Residency {
 #[derive(Default)]
 struct Ledger {
     grants: Vec<Grant>,
-    entries: BTreeMap<Key, Entry>,
+    /// A change of grants may still hold one that has left, and is then empty.
+    entries: BTreeMap<Key, Arc<Mutex<Option<Entry>>>>,
 }
+
+/// Held by the one change of a platform's grants that is under way.
+struct Changing(Mutex<()>);
 
 /// Two slots: the first device may use the memory of the second.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,7 +117,7 @@ impl Residency {
             let wanted = entry.wanted(&ledger.grants)?;
             if wanted.len() == entry.resident.len() && wanted.iter().all(|device| entry.resident.contains(device)) {
                 let key = (base.addr().get(), SERIALS.fetch_add(1, Ordering::Relaxed));
-                ledger.entries.insert(key, entry);
+                ledger.entries.insert(key, Arc::new(Mutex::new(ranks::RESIDENCY, Some(entry))));
                 return Ok(Admitted { platform: self.scope.platform().clone(), key, reserved: None });
             }
             drop(ledger);
@@ -151,8 +155,8 @@ impl Residency {
 impl Drop for Admitted {
     fn drop(&mut self) {
         if !self.platform.native().is_inherited() {
-            let entry = ledger(&self.platform).lock().entries.remove(&self.key);
-            drop(entry);
+            let shared = ledger(&self.platform).lock().entries.remove(&self.key);
+            drop(shared.and_then(|entry| entry.lock().take()));
         }
     }
 }
@@ -201,25 +205,33 @@ impl Entry {
     }
 }
 
-impl Ledger {
-    /// Gives or withdraws a grant, and says whether that changed anything. A failure changes nothing.
-    fn set(&mut self, grant: Grant, given: bool) -> Result<bool> {
-        if self.grants.contains(&grant) == given {
-            return Ok(false);
-        }
-        let mut grants: Vec<Grant> = self.grants.iter().copied().filter(|&other| other != grant).collect();
-        grants.extend(given.then_some(grant));
-        let follow = |entry: &mut Entry, grants: &[Grant]| entry.move_to(&entry.wanted(grants)?);
-        if let Err(error) = self.entries.values_mut().try_for_each(|entry| follow(entry, &grants)) {
-            for error in self.entries.values_mut().filter_map(|entry| follow(entry, &self.grants).err()) {
-                tracing::warn!(%error, "could not restore an allocation's residency");
-            }
-            return Err(error);
-        }
-        tracing::debug!(grant.accessor, grant.owner, given, "peer access changed");
-        self.grants = grants;
-        Ok(true)
+/// Gives or withdraws a grant, and says whether that changed anything. A failure changes nothing.
+fn set_grant(platform: &Platform, grant: Grant, given: bool) -> Result<bool> {
+    let Changing(changing) = platform.attachments().get(|| Changing(Mutex::new(ranks::PEER_ACCESS, ())));
+    let _changing = changing.lock();
+    let before = ledger(platform).lock().grants.clone();
+    if before.contains(&grant) == given {
+        return Ok(false);
     }
+    let after = before.iter().copied().filter(|&other| other != grant).chain(given.then_some(grant)).collect();
+    if let Some(error) = follow(platform, after).find_map(Result::err) {
+        for error in follow(platform, before).filter_map(Result::err) {
+            tracing::warn!(%error, "could not restore an allocation's residency");
+        }
+        return Err(error);
+    }
+    tracing::debug!(grant.accessor, grant.owner, given, "peer access changed");
+    Ok(true)
+}
+
+/// Puts these grants in force for new entries. Each step of the result has one of the present entries follow them.
+fn follow(platform: &Platform, grants: Vec<Grant>) -> impl Iterator<Item = Result<()>> {
+    let mut ledger = ledger(platform).lock();
+    ledger.grants.clone_from(&grants);
+    let entries: Vec<_> = ledger.entries.values().cloned().collect();
+    entries
+        .into_iter()
+        .filter_map(move |entry| entry.lock().as_mut().map(|entry| entry.move_to(&entry.wanted(&grants)?)))
 }
 
 impl Device {
@@ -237,7 +249,7 @@ impl Device {
         if !self.can_access_peer(owner)? {
             return Err(Error::Unsupported { feature: "peer access between these two devices" });
         }
-        ledger(self.platform()).lock().set(grant, true)
+        set_grant(self.platform(), grant, true)
     }
 
     /// Undoes [`enable_peer_access`](Self::enable_peer_access), and evicts that memory from this device. Its contents
@@ -254,7 +266,7 @@ impl Device {
     /// No unfinished command on this device uses memory of `owner`.
     pub unsafe fn disable_peer_access(&self, owner: &Self) -> Result<bool> {
         let grant = self.grant_from(owner)?;
-        ledger(self.platform()).lock().set(grant, false)
+        set_grant(self.platform(), grant, false)
     }
 
     fn grant_from(&self, owner: &Self) -> Result<Grant> {

@@ -13,14 +13,14 @@ use super::recording::RecordedSegment;
 use super::{Admitted, Memory};
 use crate::{Device, Error, ErrorKind, MemoryKind, Result};
 
-pub(super) struct Source {
+pub(super) struct SegmentSource {
     driver: LevelZeroProvider,
     owner: Weak<Memory>,
     label: Label,
     device: Option<Device>,
 }
 
-impl Source {
+impl SegmentSource {
     pub(super) fn new(memory: &Memory, label: Label) -> Result<Self> {
         let (kind, device) = (label.kind, label.device(memory.scope.platform()));
         let driver = match &device {
@@ -37,14 +37,14 @@ impl Source {
     }
 }
 
-impl Provider for Source {
+impl Provider for SegmentSource {
     fn allocate(&self, request: Request) -> usm_pools::Result<Box<dyn Allocation>> {
         let owner = self.owner.upgrade().expect("a pool grows only for a caller that holds its context");
         let memory = self.driver.allocate(request)?;
         match owner.residency.admit(self.label.kind, self.device.as_ref(), memory.base(), request.size) {
             Ok(admitted) => {
                 let recorded = owner.recorder.as_ref().map(|it| it.segment(self.label, memory.base(), request.size));
-                Ok(Box::new(Resident { recorded, admitted, memory, held: Held::new(&owner) }))
+                Ok(Box::new(Resident { recorded, admitted, memory, decay: DecayTicket::new(&owner) }))
             }
             Err(error) => {
                 // SAFETY: No block has been made of it.
@@ -69,9 +69,9 @@ impl Provider for Source {
 }
 
 /// Keeps decay running for as long as a driver allocation or a chunk exists.
-pub(super) struct Held(Arc<AtomicUsize>);
+pub(super) struct DecayTicket(Arc<AtomicUsize>);
 
-impl Held {
+impl DecayTicket {
     pub(super) fn new(owner: &Memory) -> Self {
         owner.allocations_held.fetch_add(1, SeqCst);
         owner.keep_decaying();
@@ -79,7 +79,7 @@ impl Held {
     }
 }
 
-impl Drop for Held {
+impl Drop for DecayTicket {
     fn drop(&mut self) {
         self.0.fetch_sub(1, SeqCst);
     }
@@ -97,7 +97,7 @@ struct Resident {
     recorded: Option<RecordedSegment>,
     admitted: Admitted,
     memory: Box<dyn Allocation>,
-    held: Held,
+    decay: DecayTicket,
 }
 
 impl Allocation for Resident {
@@ -106,7 +106,7 @@ impl Allocation for Resident {
     }
 
     unsafe fn free(self: Box<Self>) -> usm_pools::Result<()> {
-        drop((self.recorded, self.admitted, self.held));
+        drop((self.recorded, self.admitted, self.decay));
         // SAFETY: The caller is done with the memory.
         unsafe { self.memory.free() }
     }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::json_file::JsonFile;
 use super::names::Names;
-use super::{Record, Span, Track, Work};
+use super::{Activity, Record, Span, Track};
 use crate::{MemoryKind, Result};
 
 /// The text is written out in pieces that stay in the processor's cache.
@@ -76,14 +76,14 @@ impl ChromeTrace {
         self.put(r#","dur":"#).microseconds(span.length().max(1)).put(r#","cat":""#).put(category).put(r#"","name":"#)
     }
 
-    fn arguments(&mut self, queue: u64, work: &Work) {
+    fn arguments(&mut self, queue: u64, work: &Activity) {
         self.put(r#","args":{"queue":"#).number(queue);
         match *work {
-            Work::Copy { bytes } | Work::Fill { bytes } => self.put(r#","bytes":"#).number(bytes),
-            Work::Kernel { items: [x, y, z], .. } => {
+            Activity::Copy { bytes } | Activity::Fill { bytes } => self.put(r#","bytes":"#).number(bytes),
+            Activity::Kernel { items: [x, y, z], .. } => {
                 self.put(r#","items":["#).number(x).put(",").number(y).put(",").number(z).put("]")
             }
-            Work::Graph => self,
+            Activity::Graph => self,
         }
         .put("}}");
     }

@@ -23,7 +23,7 @@ use process_sync::{Birth, PerProcess};
 
 use self::chrome::ChromeTrace;
 use self::names::Names;
-pub(crate) use self::record::{Record, Span, Track, Work};
+pub(crate) use self::record::{Activity, Record, Span, Track};
 pub(crate) use self::summary::Cache;
 use self::summary::Summary;
 use crate::config::RecordingSettings;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::Work;
+use super::Activity;
 
 /// A program that builds kernels without end gets a fresh table after so many.
 const MOST_NAMES: usize = 1 << 14;
@@ -17,8 +17,8 @@ pub(super) struct Name {
 }
 
 impl Names {
-    pub(super) fn of(&mut self, work: &Work) -> &Name {
-        let raw = if let Work::Kernel { name, .. } = work { name } else { work.kind() };
+    pub(super) fn of(&mut self, work: &Activity) -> &Name {
+        let raw = if let Activity::Kernel { name, .. } = work { name } else { work.kind() };
         if !self.0.contains_key(raw) {
             if self.0.len() == MOST_NAMES {
                 self.0.clear();
@@ -44,7 +44,7 @@ mod tests {
     #[test]
     fn sycls_names_are_demangled_and_others_stay() {
         let mut names = Names::default();
-        let mut json = |name: &str| names.of(&Work::Kernel { name: name.into(), items: [1; 3] }).json.clone();
+        let mut json = |name: &str| names.of(&Activity::Kernel { name: name.into(), items: [1; 3] }).json.clone();
 
         assert_eq!(["_ZTSN3app3addIfEE", "f", "a\"b"].map(&mut json), [r#""app::add<float>""#, r#""f""#, r#""a\"b""#]);
     }

@@ -30,7 +30,7 @@ impl Track {
 
 /// What a command does.
 #[derive(Clone)]
-pub(crate) enum Work {
+pub(crate) enum Activity {
     Copy { bytes: usize },
     Fill { bytes: usize },
     Kernel { name: Arc<str>, items: [usize; 3] },
@@ -64,7 +64,7 @@ pub(crate) enum Record {
         span: Span,
         command: u64,
         queue: u64,
-        work: Work,
+        work: Activity,
     },
     /// A change in the bytes that the program holds, and in those that the pools hold.
     Memory {
@@ -82,7 +82,7 @@ impl Span {
     }
 }
 
-impl Work {
+impl Activity {
     pub(crate) fn kind(&self) -> &'static str {
         match self {
             Self::Copy { .. } => "copy",

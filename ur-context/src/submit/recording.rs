@@ -13,8 +13,8 @@ use smallvec::SmallVec;
 use super::composite::{Runner, Scratch};
 use super::plan::Plan;
 use super::queue_lanes::QueueLanes;
-use crate::lane::{EngineId, Launcher, Op, Resource, SavedOp};
-use crate::profiler::Work;
+use crate::lane::{EngineId, Keepalive, Launcher, Op, SavedOp};
+use crate::profiler::Activity;
 use crate::timeline::DeviceLoss;
 use crate::{Device, Error, Order, Result};
 
@@ -40,7 +40,7 @@ pub(crate) struct Recorder {
 /// The list comes first, so that it is emptied before what it names is gone.
 pub(crate) struct Recording {
     list: LentRegular,
-    kept: Vec<Resource>,
+    kept: Vec<Keepalive>,
     engine: EngineId,
     loss: DeviceLoss,
 }
@@ -118,7 +118,7 @@ impl Recorder {
     #[inline]
     pub(crate) fn keep(&mut self, resource: &Arc<impl Send + Sync + 'static>) {
         if !self.recording.kept.last().is_some_and(|last| ptr::addr_eq(&**last, &**resource)) {
-            self.recording.kept.push(Arc::clone(resource) as Resource);
+            self.recording.kept.push(Arc::clone(resource) as Keepalive);
         }
     }
 
@@ -171,7 +171,7 @@ impl Launcher for Arc<Recording> {
         Ok(Some(Box::new(Arc::clone(self))))
     }
 
-    fn work(&self) -> Work {
-        Work::Graph
+    fn activity(&self) -> Activity {
+        Activity::Graph
     }
 }

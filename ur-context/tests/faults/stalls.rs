@@ -19,7 +19,9 @@ const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Whether the call may last until an engine has finished its earlier work.
 fn may_block(call: &str) -> bool {
-    ["Append", "Execute", "Synchronize", "QueryStatus", "Free", "Destroy"].iter().any(|part| call.contains(part))
+    ["Append", "Execute", "Synchronize", "QueryStatus", "Free", "Destroy", "Ipc", "Resident", "Evict"]
+        .iter()
+        .any(|part| call.contains(part))
 }
 
 /// Takes from every cache of the context, and gives back to it.
@@ -35,6 +37,7 @@ fn stand_by(context: &Context, options: &QueueOptions) -> Result<()> {
     }
     queue.marker(&[])?.wait()?;
     drop(buffer);
+    context.trim(0)?;
     queue.finish()
 }
 
@@ -96,6 +99,7 @@ stalls! {
     raw_commands_hold_up_no_bystander: raw_commands, None;
     events_hold_up_no_bystander: events, None;
     kernels_hold_up_no_bystander: kernels, None;
+    graphs_hold_up_no_bystander: graphs, None;
     work_across_devices_holds_up_no_bystander: across_devices, None;
     work_across_peers_holds_up_no_bystander: across_devices, All;
 }

@@ -14,7 +14,7 @@ use super::large_buffers;
 use super::saved::{ArgumentStore, HeldLaunch, SavedLaunch};
 use super::state::{Shape, State};
 use crate::lane::Launcher;
-use crate::profiler::Work;
+use crate::profiler::Activity;
 use crate::resource::buffer::{BlockUse, Buffer, BufferArg, Slice, SliceMut};
 use crate::{Context, Device, Error, Result};
 
@@ -250,7 +250,7 @@ impl Launcher for Launch<'_> {
         Ok(saved.map(|saved| Box::new(HeldLaunch(saved, store)) as _))
     }
 
-    fn work(&self) -> Work {
-        Work::Kernel { name: self.kernel.state().lock().name(), items: self.shape.global }
+    fn activity(&self) -> Activity {
+        Activity::Kernel { name: self.kernel.state().lock().name(), items: self.shape.global }
     }
 }

@@ -13,7 +13,7 @@ use super::arguments::SavedArg;
 use super::state::{Hints, Shape, State};
 use crate::Result;
 use crate::lane::Launcher;
-use crate::profiler::Work;
+use crate::profiler::Activity;
 
 /// The arguments of some saved launches, each one's in a row.
 #[derive(Clone, Default)]
@@ -97,7 +97,7 @@ impl Launcher for HeldLaunch {
         Ok(Some(Box::new(self.clone())))
     }
 
-    fn work(&self) -> Work {
-        Work::Kernel { name: self.0.state.lock().name(), items: self.0.shape.global }
+    fn activity(&self) -> Activity {
+        Activity::Kernel { name: self.0.state.lock().name(), items: self.0.shape.global }
     }
 }

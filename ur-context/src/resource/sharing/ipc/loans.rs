@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::Relaxed;
 
 use process_sync::{Mutex, MutexGuard};
 
@@ -40,7 +39,7 @@ impl Context {
         let (lent, mut loans) = (NonNull::from(&mut bytes[..]), loans(self)?);
         loans.by_bytes.insert(lent.addr().get(), start.addr());
         loans.by_block.insert((start.addr(), lent.addr().get()), (share, bytes));
-        self.memory().has_loans.store(true, Relaxed);
+        self.memory().note_loans(true);
         Ok(lent)
     }
 
@@ -54,7 +53,7 @@ impl Context {
         let unknown = || Error::invalid("IPC handle", "this context has no such handle out");
         let start = loans.by_bytes.remove(&bytes.addr()).ok_or_else(unknown)?;
         let _ended = loans.by_block.remove(&(start, bytes.addr()));
-        self.memory().has_loans.store(!loans.by_bytes.is_empty(), Relaxed);
+        self.memory().note_loans(!loans.by_bytes.is_empty());
         drop(loans);
         Ok(())
     }
@@ -62,7 +61,7 @@ impl Context {
     /// Ends the lent exports of a block that is about to be freed.
     #[inline(always)]
     pub(crate) fn end_loans_of(&self, block: *mut u8) {
-        if self.memory().has_loans.load(Relaxed) {
+        if self.memory().has_loans() {
             self.end_loans_now(block);
         }
     }
@@ -77,7 +76,7 @@ impl Context {
         for ((_, bytes), _) in &ended {
             loans.by_bytes.remove(bytes);
         }
-        self.memory().has_loans.store(!loans.by_bytes.is_empty(), Relaxed);
+        self.memory().note_loans(!loans.by_bytes.is_empty());
         drop(loans);
     }
 }

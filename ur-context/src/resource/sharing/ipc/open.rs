@@ -31,6 +31,7 @@ type Given<'a> = [Option<BorrowedFd<'a>>; 2];
 /// A context's mappings.
 struct Cache {
     mappings: Mutex<Mappings>,
+    opening: Mutex<()>,
     scope: Scope,
 }
 
@@ -88,7 +89,7 @@ impl Context {
     pub(super) fn open(&self, device: &Device, handle: &IpcHandle, given: Given<'_>) -> Result<IpcMemory> {
         self.scope().check_device(device)?;
         let (key, cache) = ((handle.allocation, device.slot()), Cache::of(self)?);
-        let base = cache.mappings.lock().acquire(key, || map(self.native(), device, handle, given))?;
+        let base = cache.acquire(key, || map(self.native(), device, handle, given))?;
         let start = base.map_addr(|base| base.saturating_add(handle.offset));
         let owner = Some(device).filter(|_| !handle.allocation.on_host);
         let listed = Some(self.memory().outside().list(start, handle.size, owner));
@@ -181,32 +182,15 @@ fn take_descriptor(process: i32, descriptor: RawFd) -> Result<OwnedFd> {
 }
 
 impl Mappings {
-    /// Adds a user to a mapping, which `map` makes if there is none, and returns its base.
-    fn acquire(&mut self, key: Key, map: impl Fn() -> Result<IpcMapping>) -> Result<NonNull<u8>> {
-        if let Some((mapping, users)) = self.used.get_mut(&key) {
-            *users += 1;
-            return Ok(mapping.base());
+    /// Adds a user to a mapping and gives its base, if there is one.
+    fn reuse(&mut self, key: Key) -> Option<NonNull<u8>> {
+        if let Some(idle) = self.idle.iter().rposition(|idle| idle.key == key).and_then(|index| self.idle.remove(index))
+        {
+            self.used.insert(key, (idle.mapping, 0));
         }
-        let cached = self.idle.iter().rposition(|idle| idle.key == key).and_then(|index| self.idle.remove(index));
-        let mapping = match cached {
-            Some(idle) => idle.mapping,
-            None => self.make(key, map)?,
-        };
-        let base = mapping.base();
-        self.used.insert(key, (mapping, 1));
-        Ok(base)
-    }
-
-    fn make(&mut self, (allocation, _): Key, map: impl Fn() -> Result<IpcMapping>) -> Result<IpcMapping> {
-        self.idle.retain(|idle| !allocation.replaces(&idle.key.0));
-        match map() {
-            // The idle mappings may hold what has run out: descriptors, addresses or memory.
-            Err(error) if !self.idle.is_empty() && error.kind() != ErrorKind::InvalidInput => {
-                self.idle.clear();
-                map()
-            }
-            result => result,
-        }
+        let (mapping, users) = self.used.get_mut(&key)?;
+        *users += 1;
+        Some(mapping.base())
     }
 
     /// Takes a user from a mapping. Gives the mapping if it had no other.
@@ -217,15 +201,54 @@ impl Mappings {
     }
 }
 
-/// Closing a mapping frees memory, which may block in the driver, so these close them after releasing the lock.
+/// Opening and closing a mapping may block in the driver, so neither is done under the table's lock.
 impl Cache {
     fn of(context: &Context) -> Result<&Arc<Self>> {
         Ok(context.attachments()?.get(|| {
             let mappings = Mutex::new(ranks::SHARING, Mappings::default());
-            let cache = Arc::new(Self { mappings, scope: context.scope().clone() });
+            let cache = Arc::new(Self {
+                mappings,
+                opening: Mutex::new(ranks::IPC_OPENING, ()),
+                scope: context.scope().clone(),
+            });
             context.memory().add_reclaimer(Arc::downgrade(&cache) as Weak<dyn Reclaim>);
             cache
         }))
+    }
+
+    /// Adds a user to a mapping, which `map` makes if there is none, and gives its base.
+    fn acquire(&self, key: Key, map: impl Fn() -> Result<IpcMapping>) -> Result<NonNull<u8>> {
+        if let Some(base) = self.mappings.lock().reuse(key) {
+            return Ok(base);
+        }
+        self.close_idle(|idle| key.0.replaces(&idle.key.0));
+        match self.open_once(key, &map) {
+            // The idle mappings may hold what has run out: descriptors, addresses or memory.
+            Err(error) if error.kind() != ErrorKind::InvalidInput && self.close_idle(|_| true) => {
+                self.open_once(key, &map)
+            }
+            result => result,
+        }
+    }
+
+    fn open_once(&self, key: Key, map: impl Fn() -> Result<IpcMapping>) -> Result<NonNull<u8>> {
+        let _opening = self.opening.lock();
+        if let Some(base) = self.mappings.lock().reuse(key) {
+            return Ok(base);
+        }
+        let mapping = map()?;
+        let base = mapping.base();
+        self.mappings.lock().used.insert(key, (mapping, 1));
+        Ok(base)
+    }
+
+    /// Says whether there was any to close.
+    fn close_idle(&self, is_wanted: impl Fn(&Idle) -> bool) -> bool {
+        let mut mappings = self.mappings.lock();
+        let (closing, kept): (VecDeque<_>, _) = mappings.idle.drain(..).partition(is_wanted);
+        mappings.idle = kept;
+        drop(mappings);
+        !closing.is_empty()
     }
 
     fn release(self: &Arc<Self>, key: Key) {
@@ -265,8 +288,7 @@ impl Cache {
 
 impl Reclaim for Cache {
     fn release_finished(&self) {
-        let closing = std::mem::take(&mut self.mappings.lock().idle);
-        drop(closing);
+        self.close_idle(|_| true);
     }
 }
 
