@@ -241,7 +241,8 @@ impl UpdatableLaunch {
 ///
 /// The change is a caller's, with its pointers and handles.
 unsafe fn change_arguments<'a>(arguments: &mut Arguments<'a>, change: &'a Change, device: &Device) -> Result {
-    // SAFETY: The change's lists have their lengths, and its handles are live. A pointer argument comes as the address of the pointer.
+    // SAFETY: The change's lists have their lengths, and its handles are live. A pointer argument comes as the
+    // address of the pointer.
     unsafe {
         for new in entries(Argument::check(change.pNewMemObjArgList)?, change.numNewMemObjArgs)? {
             let flags = new.pProperties.as_ref().map_or(UR_MEM_FLAG_READ_WRITE, |properties| properties.memoryAccess);

@@ -17,7 +17,7 @@ use super::markers::Markers;
 use super::op::{Op, SavedOp};
 use super::profiled::ProfiledCommands;
 use super::signals::Signals;
-use super::waits::Waits;
+use super::waits::{MOST_WAITS, Waits};
 use crate::config::QueueSettings;
 use crate::profiler::Cache;
 use crate::threads::{HeapCopies, HeldCopy};
@@ -178,17 +178,16 @@ impl Stream {
     unsafe fn append_in_order(&self, list: Appender, op: &Op<'_>, events: Events<'_>) -> Result<()> {
         // A barrier with wait events waits for those alone, so only one without them orders itself.
         let orders_itself = self.is_in_order || (matches!(op, Op::Nothing) && events.waits.is_empty());
+        // A barrier is never put off, and the command then has no wait list to be put off for.
+        let most = if !orders_itself && self.device.card().reorders_each_tile() { 0 } else { MOST_WAITS };
+        let (on_barriers, waits) = events.waits.split_at(events.waits.len().saturating_sub(most));
         // SAFETY: The caller keeps the contract.
         unsafe {
             if !orders_itself {
                 list.barrier(Events::NONE)?;
-                // A barrier is never put off, and the command then has no wait list to be put off for.
-                if !events.waits.is_empty() && self.device.card().reorders_each_tile() {
-                    list.barrier(Events { waits: events.waits, ..Events::NONE })?;
-                    return op.append(list, (&self.device, self.lists.kind()), Events { waits: &[], ..events });
-                }
             }
-            op.append(list, (&self.device, self.lists.kind()), events)
+            on_barriers.chunks(MOST_WAITS).try_for_each(|waits| list.barrier(Events { waits, ..Events::NONE }))?;
+            op.append(list, (&self.device, self.lists.kind()), Events { waits, ..events })
         }
     }
 

@@ -4,6 +4,7 @@
 //! command never waits on an open batch. A device waits only for signals that it can see, of commands that another
 //! list already has. Lists share their engine, so a wait for anything else could stall every queue there.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use level_zero::ListKind;
@@ -13,6 +14,9 @@ use smallvec::SmallVec;
 use super::event::Event;
 use crate::Result;
 use crate::timeline::{Dependency, Marker, Patience, Signal, Stamp, Timeline, Until, Viewer};
+
+/// The longest wait list of one append. Intel's driver makes too little room for a long one, and can then abort.
+pub(super) const MOST_WAITS: usize = 16;
 
 /// The lane that is to wait.
 pub(crate) struct Waiter {
@@ -63,22 +67,27 @@ pub(crate) struct Waits<'a> {
 }
 
 impl<'a> Waits<'a> {
-    /// Whether the command can be appended at once, and nothing has to be kept for it afterwards.
+    /// Whether the command can be appended at once and alone, and nothing has to be kept for it afterwards.
     #[inline]
     pub(super) fn need_no_upkeep(&self) -> bool {
-        self.kept.is_empty() && self.on_host.is_empty()
+        self.kept.is_empty() && self.on_host.is_empty() && self.handles.len() <= MOST_WAITS
     }
 
     /// Adds events that the caller named, and stamps that it did not. It fails if one of them is known to have failed.
     pub(crate) fn add(&mut self, waiter: &Waiter, events: &'a [Event], stamps: &[Stamp]) -> Result<()> {
+        let mut on_device = SmallVec::<[&Event; 4]>::new();
         for event in events.iter().filter(|event| !Arc::ptr_eq(event.timeline(), &waiter.timeline)) {
             let (source, signal) = (event.timeline(), event.signal());
             source.check_process()?;
             if self.classify(waiter, source, event.number(), Some(signal), Patience::GiveUp)?.is_some() {
-                self.add_event(waiter, event);
+                on_device.push(event);
             }
             source.report(event.number())?;
         }
+        // The latest command of a timeline stands for the earlier ones.
+        on_device.sort_unstable_by_key(|event| (event.timeline().id(), Reverse(event.number())));
+        on_device.dedup_by_key(|event| event.timeline().id());
+        on_device.into_iter().for_each(|event| self.add_event(waiter, event));
         for stamp in stamps.iter().filter(|stamp| !stamp.is_on(&waiter.timeline)) {
             self.classify(waiter, stamp.timeline(), stamp.number(), None, Patience::GiveUp)?;
             stamp.timeline().report_news(stamp.number())?;

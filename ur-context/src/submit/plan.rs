@@ -120,7 +120,7 @@ impl QueueLanes {
                 return self.plan_routed(transfer, route).map(Plan::Composite);
             }
         }
-        if self.is_beyond_copy_engines(&transfer) {
+        if self.is_beyond_copy_engines(self.device(), &transfer) {
             return Ok(Plan::Composite(Composite::copy(transfer, self.runner_for_awkward(&transfer)?)));
         }
         Ok(match (transfer.op(), self.copy_engine_for(&transfer)) {
@@ -145,7 +145,9 @@ impl QueueLanes {
     fn required_runner(&self, upload: &Transfer) -> Result<Option<Runner>> {
         match self.memory().route(self.device(), upload.dst.first, upload.dst.first)?.dst_owner {
             Some(owner) => self.runner_on(&owner, upload).map(Some),
-            None => self.is_beyond_copy_engines(upload).then(|| self.runner_for_awkward(upload)).transpose(),
+            None => {
+                self.is_beyond_copy_engines(self.device(), upload).then(|| self.runner_for_awkward(upload)).transpose()
+            }
         }
     }
 
@@ -169,7 +171,7 @@ impl QueueLanes {
             }
         }
         let runner = |owner: Option<Device>| match owner {
-            None if !self.is_beyond_copy_engines(&transfer) => Ok(Runner::Home),
+            None if !self.is_beyond_copy_engines(self.device(), &transfer) => Ok(Runner::Home),
             owner => self.runner_on(owner.as_ref().unwrap_or(self.device()), &transfer),
         };
         let (reader, writer) = (runner(route.src_owner)?, runner(route.dst_owner)?);
@@ -178,15 +180,15 @@ impl QueueLanes {
 
     /// A side lane on this device: its engine for transfers, if that can do this one.
     fn runner_on(&self, device: &Device, transfer: &Transfer) -> Result<Runner> {
-        let needs_compute = self.is_beyond_copy_engines(transfer);
+        let needs_compute = self.is_beyond_copy_engines(device, transfer);
         let engine = if needs_compute { Engine::Compute(0) } else { engine_for_transfers(device, self.settings()) };
         Ok(Runner::Side(device.clone(), EngineId::home(device, engine, self.settings(), 0)?))
     }
 
-    /// Whether a copy engine would put some of a region in the wrong place, or cannot take it in one append.
+    /// Whether a device's copy engine would put some of a region in the wrong place, or cannot take it in one append.
     #[inline]
-    fn is_beyond_copy_engines(&self, transfer: &Transfer) -> bool {
-        let card = self.device().card();
+    fn is_beyond_copy_engines(&self, device: &Device, transfer: &Transfer) -> bool {
+        let card = device.card();
         !transfer.is_linear()
             && (card.misplaces_rows_of(transfer.extent[0])
                 || transfer.size() > transfer.most_for_a_copy_engine(card)

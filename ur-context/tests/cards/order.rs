@@ -2,7 +2,10 @@
 
 use std::{ptr, slice, thread};
 
-use ur_context::{Advice, Command, Engine, Order, Place, Region};
+use ur_context::level_zero::sys::ze_command_list_handle_t;
+use ur_context::{Advice, Command, Engine, NativeQueue, Order, Place, Queue, Region};
+use zectx_testkit::TestBed;
+use zectx_testkit::drivers::SoftOptions;
 
 use crate::rig::*;
 use crate::support::*;
@@ -41,6 +44,54 @@ fn a_command_that_does_no_work_follows_earlier_batches_and_its_wait_list() {
                 job.check();
             }
         }
+    });
+}
+
+/// Each event is the only one that is late in its turn, wherever it stands in the list.
+#[test]
+fn a_command_follows_every_event_of_a_long_wait_list() {
+    let bed = TestBed::soft(SoftOptions::new());
+    let bytes = Bytes::host(bed.context(), 40);
+    for (options, late) in queue_kinds().into_iter().flat_map(|options| [0, 17, 39].map(|late| (options, late))) {
+        let (queues, waiter): (Vec<_>, _) =
+            ((0..40).map(|_| queue(&bed, queue_kinds()[0])).collect(), queue(&bed, options));
+        let mut holds: Vec<_> = queues.iter().map(|queue| bed.monitor().hold_list(immediate_list(queue))).collect();
+        let fills =
+            |(index, queue): (usize, &Queue)| [(); 2].map(|()| queue.track(bytes.part(index, 1).fill(&[1]), &[]));
+        let waits: Vec<_> = queues.iter().enumerate().flat_map(fills).collect();
+
+        let event = waiter.track(Command::Barrier, &waits);
+        waiter.flush().unwrap();
+        let last_hold = holds.swap_remove(late);
+        drop(holds);
+        bed.wait_until_idle();
+
+        assert!(!is_complete(&event), "{options:?} overtook queue {late}");
+        last_hold.release();
+        event.wait().unwrap();
+    }
+}
+
+fn immediate_list(queue: &Queue) -> ze_command_list_handle_t {
+    let NativeQueue::Immediate(list) = queue.native().unwrap() else { panic!("the queue is batched") };
+    list
+}
+
+/// Intel's driver aborts if the waits of one append overflow its buffer.
+#[test]
+fn a_wait_list_of_100_000_events_is_taken() {
+    in_every_mode(|rig, options| {
+        let (queue, other, bytes) = (rig.queue(options), rig.queue(queue_kinds()[0]), device_bytes(rig.bed, 0, 64));
+        // The driver's first launch and fill make their own copies, which would be held.
+        let job = rig.prepare(Work::Launch);
+        job.submit(&queue, &[other.track(bytes.fill(&[1]), &[])]).wait().unwrap();
+        let hold = rig.bed.hold();
+        let fills: Vec<_> = (0..20).map(|_| other.track(bytes.fill(&[1]), &[])).collect();
+        let event = job.submit(&queue, &fills.iter().cycle().take(100_000).cloned().collect::<Vec<_>>());
+
+        hold.release();
+        event.wait().unwrap();
+        job.check();
     });
 }
 
