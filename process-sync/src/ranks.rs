@@ -43,7 +43,7 @@ pub const LIST_SHELVES: Rank = Rank::CACHES.plus(10);
 pub const IDLE_LISTS: Rank = Rank::CACHES.plus(11);
 
 // Sharing.
-/// Held while the driver opens an IPC handle, so that it maps no allocation twice.
+/// Held while the driver opens an IPC handle, so that two threads do not open the same one.
 pub const IPC_OPENING: Rank = Rank::SHARING;
 /// Each of the tables of exports, opened memory, imports and reserved addresses.
 pub const SHARING: Rank = Rank::SHARING.plus(1);

@@ -229,6 +229,8 @@ impl Stream {
         let events = Events { signal, waits: waits.handles() };
         // SAFETY: The caller of `hold` vouched for the command, and its events are kept below.
         let outcome = list.and_then(|list| unsafe { self.append_in_order(list, &op, events) });
+        // A first part of a command that has failed may be waiting on them too.
+        waits.take_kept().for_each(|signal| self.keep_signal(number, signal));
         match self.timeline.noting_loss(outcome) {
             Ok(()) => {}
             Err(error) if error.is_final() => self.timeline.retire(number),
@@ -238,12 +240,11 @@ impl Stream {
             }
             Err(error) => {
                 self.timeline.fail(number, &error);
-                waits.take_kept().for_each(|signal| self.keep_signal(number, signal));
                 self.held.push_front(Held { op: SavedOp::Plain(Op::Nothing), ..command });
                 return Ok(());
             }
         }
-        waits.take_kept().chain(command.signal).for_each(|signal| self.keep_signal(number, signal));
+        command.signal.into_iter().for_each(|signal| self.keep_signal(number, signal));
         self.appended = number;
         self.mark_held();
         self.do_upkeep();

@@ -2,7 +2,7 @@
 //!
 //! A platform has one ledger for all its contexts, because a grant is between devices. Unless a grant is changing, each
 //! entry is resident on exactly the devices that [`Entry::wanted`] names. An entry leaves before its memory is freed, so a
-//! grant never touches freed memory. The driver is called under an entry's own lock, and never under the ledger's.
+//! grant never touches freed memory. Residency changes under an entry's own lock, and never under the ledger's.
 
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
@@ -69,6 +69,10 @@ fn ledger(platform: &Platform) -> &Mutex<Ledger> {
     platform.attachments().get(|| Mutex::new(ranks::RESIDENCY, Ledger::default()))
 }
 
+fn changing(platform: &Platform) -> &Mutex<()> {
+    &platform.attachments().get(|| Changing(Mutex::new(ranks::PEER_ACCESS, ()))).0
+}
+
 impl Residency {
     pub(super) fn new(scope: &Scope) -> Self {
         let mut devices = Devices::new();
@@ -121,7 +125,13 @@ impl Residency {
                 return Ok(Admitted { platform: self.scope.platform().clone(), key, reserved: None });
             }
             drop(ledger);
-            entry.move_to(&wanted)?;
+            if let Err(error) = entry.move_to(&wanted) {
+                // The cause may be a grant that is about to be withdrawn, for the same reason.
+                let _settled = changing(self.scope.platform()).lock();
+                if entry.wanted(&self::ledger(self.scope.platform()).lock().grants)? == wanted {
+                    return Err(error);
+                }
+            }
         }
     }
 
@@ -207,8 +217,7 @@ impl Entry {
 
 /// Gives or withdraws a grant, and says whether that changed anything. A failure changes nothing.
 fn set_grant(platform: &Platform, grant: Grant, given: bool) -> Result<bool> {
-    let Changing(changing) = platform.attachments().get(|| Changing(Mutex::new(ranks::PEER_ACCESS, ())));
-    let _changing = changing.lock();
+    let _changing = changing(platform).lock();
     let before = ledger(platform).lock().grants.clone();
     if before.contains(&grant) == given {
         return Ok(false);

@@ -4,7 +4,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 use std::{slice, thread};
 
-use crate::submit::{Plan, QueueLanes, Request, is_mishandled_source};
+use crate::submit::{MOST_FOR_THE_CPU, Plan, QueueLanes, Request, is_mishandled_source};
 use crate::{Context, Device, MemoryKind, Place, Result};
 
 /// How often, and how far apart, a failed wait is repeated. The caller may free the memory as soon as it has an answer.
@@ -27,9 +27,9 @@ impl Context {
     pub unsafe fn copy_now(&self, device: &Device, dst: *mut u8, src: *const u8, size: usize) -> Result<()> {
         self.scope().check_process()?;
         // From the heap, unlike pinned memory, the driver can do a small copy on the CPU while the engine is busy.
+        let is_put_aside = size <= MOST_FOR_THE_CPU && is_mishandled_source(self.memory(), device, src, size);
         // SAFETY: The caller vouches for the source, which the host can read.
-        let writable = is_mishandled_source(self.memory(), device, src, size)
-            .then(|| unsafe { slice::from_raw_parts(src, size) }.to_vec());
+        let writable = is_put_aside.then(|| unsafe { slice::from_raw_parts(src, size) }.to_vec());
         let src = writable.as_ref().map_or(src, Vec::as_ptr);
         // SAFETY: The caller vouches for the memory.
         unsafe { self.run_now(device, |lanes| lanes.plan_copy(dst, src, size)) }

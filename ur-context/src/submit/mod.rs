@@ -14,7 +14,7 @@ mod sequence;
 mod shortcuts;
 mod spares;
 
-pub(crate) use plan::Plan;
+pub(crate) use plan::{MOST_FOR_THE_CPU, Plan};
 pub(crate) use queue_lanes::QueueLanes;
 pub(crate) use read_only::is_mishandled_source;
 pub(crate) use recording::{Recorder, Recording, SavedPlan};

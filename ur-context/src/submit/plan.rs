@@ -15,7 +15,7 @@ use crate::memory::Route;
 use crate::{Advice, Device, Engine, Error, MemoryKind, Result};
 
 /// No card's driver does a larger copy inside its append.
-const MOST_FOR_THE_CPU: usize = 10 << 20;
+pub(crate) const MOST_FOR_THE_CPU: usize = 10 << 20;
 
 pub(crate) enum Plan<'a> {
     /// One append on a home lane.
@@ -110,15 +110,16 @@ impl QueueLanes {
     #[inline]
     unsafe fn plan_transfer(&self, transfer: Transfer) -> Result<Plan<'static>> {
         let (dst, src) = (transfer.dst.first, transfer.src.first);
-        if is_mishandled_source(self.memory(), self.device(), src, transfer.src.past(transfer.extent) - src.addr()) {
+        let route =
+            if self.copies().needs_routes { self.memory().route(self.device(), dst, src)? } else { Route::default() };
+        let (uploader, span) =
+            (route.dst_owner.as_ref().unwrap_or(self.device()), transfer.src.past(transfer.extent) - src.addr());
+        if is_mishandled_source(self.memory(), uploader, src, span) {
             // SAFETY: The caller vouches for the source, which the host can read.
             return unsafe { self.plan_from_pinned_copy(transfer) }.map(Plan::Composite);
         }
-        if self.copies().needs_routes {
-            let route = self.memory().route(self.device(), dst, src)?;
-            if !route.is_direct() {
-                return self.plan_routed(transfer, route).map(Plan::Composite);
-            }
+        if !route.is_direct() {
+            return self.plan_routed(transfer, route).map(Plan::Composite);
         }
         if self.is_beyond_copy_engines(self.device(), &transfer) {
             return Ok(Plan::Composite(Composite::copy(transfer, self.runner_for_awkward(&transfer)?)));

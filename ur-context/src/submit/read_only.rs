@@ -6,6 +6,7 @@ use std::io;
 
 use libc::{FUTEX_CMP_REQUEUE, FUTEX_OP, FUTEX_OP_CMP_LT, FUTEX_OP_OR, FUTEX_PRIVATE_FLAG, FUTEX_WAKE_OP, c_int};
 
+use super::plan::is_range;
 use crate::Device;
 use crate::memory::Memory;
 
@@ -15,7 +16,7 @@ pub(crate) fn is_mishandled_source(memory: &Memory, device: &Device, src: *const
     let last = src.wrapping_add(span.saturating_sub(1));
     let ends_in_another_page = || src.addr() ^ last.addr() >= rustix::param::page_size();
     device.card().mishandles_if_read_only(src)
-        && !src.is_null()
+        && is_range(src, span)
         && memory.type_at(src).is_none()
         && (is_read_only(src) || (ends_in_another_page() && is_read_only(last)))
 }

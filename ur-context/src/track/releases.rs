@@ -256,8 +256,8 @@ impl Releases {
         outcome
     }
 
-    /// As [`release_retired`](Self::release_retired), after asking the driver what has finished. It never blocks on
-    /// work. A timeline that cannot be asked is asked again later, and its queue reports the error.
+    /// As [`release_retired`](Self::release_retired), after asking the driver what has finished. It waits for no
+    /// work, but briefly for a sweep. A timeline that cannot be asked is asked again later, and its queue reports the error.
     fn poll(&self) -> Vec<Stamp> {
         let mut asked = HashSet::new();
         loop {

@@ -221,22 +221,16 @@ impl Cache {
         if let Some(base) = self.mappings.lock().reuse(key) {
             return Ok(base);
         }
-        self.close_idle(|idle| key.0.replaces(&idle.key.0));
-        match self.open_once(key, &map) {
-            // The idle mappings may hold what has run out: descriptors, addresses or memory.
-            Err(error) if error.kind() != ErrorKind::InvalidInput && self.close_idle(|_| true) => {
-                self.open_once(key, &map)
-            }
-            result => result,
-        }
-    }
-
-    fn open_once(&self, key: Key, map: impl Fn() -> Result<IpcMapping>) -> Result<NonNull<u8>> {
         let _opening = self.opening.lock();
         if let Some(base) = self.mappings.lock().reuse(key) {
             return Ok(base);
         }
-        let mapping = map()?;
+        self.close_idle(|idle| key.0.replaces(&idle.key.0));
+        let mapping = match map() {
+            // The idle mappings may hold what has run out: descriptors, addresses or memory.
+            Err(error) if error.kind() != ErrorKind::InvalidInput && self.close_idle(|_| true) => map(),
+            result => result,
+        }?;
         let base = mapping.base();
         self.mappings.lock().used.insert(key, (mapping, 1));
         Ok(base)
