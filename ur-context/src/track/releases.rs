@@ -3,7 +3,7 @@
 //! Each carries the stamps of its last use, and goes once they have retired. Before that, a queue that runs after all
 //! of them may take a block, and its next owner then inherits the stamps. Releases are collected under the lock and
 //! carried out after it, since the driver may block in a free. So a caller that would have carried them out itself waits
-//! for the service thread's sweep, if that has come first.
+//! for the service thread's patrol, if that has come first.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ptr::NonNull;
@@ -21,10 +21,10 @@ use crate::timeline::{SharedStamps, Stamp, Stamps, Timeline};
 use crate::{ranks, threads};
 
 /// The service thread looks for finished work after this long, and then ever less often while it finds none.
-const FIRST_SWEEP: Duration = Duration::from_millis(20);
-const SLOWEST_SWEEP: Duration = Duration::from_millis(640);
-/// A sweep that has lasted so long counts as blocked in the driver, and nobody waits for it.
-const LONGEST_SWEEP: Duration = Duration::from_millis(250);
+const FIRST_PATROL: Duration = Duration::from_millis(20);
+const SLOWEST_PATROL: Duration = Duration::from_millis(640);
+/// A patrol that has lasted so long counts as blocked in the driver, and nobody waits for it.
+const LONGEST_PATROL: Duration = Duration::from_millis(250);
 /// An allocation that waits for memory looks after this long, and then ever less often.
 const FIRST_LOOK: Duration = Duration::from_micros(20);
 const SLOWEST_LOOK: Duration = Duration::from_millis(1);
@@ -32,7 +32,7 @@ const SLOWEST_LOOK: Duration = Duration::from_millis(1);
 const OTHER_BACKLOGS: usize = 8;
 
 pub(crate) struct Releases {
-    /// Set while anything waits or a sweep runs, so that an idle context takes no lock. Changed only under the lock.
+    /// Set while anything waits or a patrol runs, so that an idle context takes no lock. Changed only under the lock.
     is_busy: AtomicBool,
     pending: BriefMutex<Pending>,
     /// The launches that may reach any memory, if every free waits for those. They are kept for the whole platform,
@@ -55,11 +55,11 @@ struct Pending {
     lent: HashMap<usize, Stamps>,
     /// To be carried out once the lock is released.
     finished: Vec<Item>,
-    sweep: Sweep,
+    patrol: Patrol,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Sweep {
+enum Patrol {
     #[default]
     None,
     Scheduled,
@@ -99,7 +99,7 @@ impl Releases {
     fn update<T>(&self, change: impl FnOnce(&mut Pending) -> T) -> T {
         let mut pending = self.pending.lock();
         let outcome = change(&mut pending);
-        self.note_what_waits(&mut pending, FIRST_SWEEP);
+        self.note_what_waits(&mut pending, FIRST_PATROL);
         if !pending.finished.is_empty() {
             let finished = mem::take(&mut pending.finished);
             drop(pending);
@@ -109,11 +109,11 @@ impl Releases {
     }
 
     #[inline(always)]
-    fn note_what_waits(&self, pending: &mut Pending, next_sweep: Duration) {
+    fn note_what_waits(&self, pending: &mut Pending, next_patrol: Duration) {
         let is_waiting = matches!(pending.last, Last::Waiting(_)) || !pending.backlogs.is_empty();
-        self.is_busy.store(is_waiting || matches!(pending.sweep, Sweep::RunningSince(_)), Ordering::Release);
-        if is_waiting && pending.sweep == Sweep::None && self.schedule_sweep(next_sweep) {
-            pending.sweep = Sweep::Scheduled;
+        self.is_busy.store(is_waiting || matches!(pending.patrol, Patrol::RunningSince(_)), Ordering::Release);
+        if is_waiting && pending.patrol == Patrol::None && self.schedule_patrol(next_patrol) {
+            pending.patrol = Patrol::Scheduled;
         }
     }
 
@@ -226,7 +226,7 @@ impl Releases {
     #[inline]
     pub(crate) fn release_retired_on<'a>(&self, timelines: impl Iterator<Item = &'a Arc<Timeline>>) {
         if self.is_busy.load(Acquire) {
-            self.clear_and_await_sweep(|pending| pending.clear_some(timelines));
+            self.clear_and_await_patrol(|pending| pending.clear_some(timelines));
         }
     }
 
@@ -235,7 +235,7 @@ impl Releases {
         if !self.is_busy.load(Acquire) {
             return Vec::new();
         }
-        self.clear_and_await_sweep(|pending| {
+        self.clear_and_await_patrol(|pending| {
             pending.file_last();
             let ids: Vec<u64> = pending.backlogs.keys().copied().collect();
             ids.into_iter().for_each(|id| pending.clear(id));
@@ -243,13 +243,13 @@ impl Releases {
         })
     }
 
-    /// As [`update`](Self::update), and then waits for the releases that a sweep has taken out before.
-    fn clear_and_await_sweep<T>(&self, clear: impl FnOnce(&mut Pending) -> T) -> T {
-        let (outcome, sweep) = self.update(|pending| (clear(pending), pending.sweep));
-        if let Sweep::RunningSince(start) = sweep
+    /// As [`update`](Self::update), and then waits for the releases that a patrol has taken out before.
+    fn clear_and_await_patrol<T>(&self, clear: impl FnOnce(&mut Pending) -> T) -> T {
+        let (outcome, patrol) = self.update(|pending| (clear(pending), pending.patrol));
+        if let Patrol::RunningSince(start) = patrol
             && !threads::is_ours()
         {
-            while start.elapsed() < LONGEST_SWEEP && self.pending.lock().sweep == sweep {
+            while start.elapsed() < LONGEST_PATROL && self.pending.lock().patrol == patrol {
                 thread::sleep(FIRST_LOOK);
             }
         }
@@ -257,7 +257,7 @@ impl Releases {
     }
 
     /// As [`release_retired`](Self::release_retired), after asking the driver what has finished. It waits for no
-    /// work, but briefly for a sweep. A timeline that cannot be asked is asked again later, and its queue reports the error.
+    /// work, but briefly for a patrol. A timeline that cannot be asked is asked again later, and its queue reports the error.
     fn poll(&self) -> Vec<Stamp> {
         let mut asked = HashSet::new();
         loop {
@@ -273,20 +273,20 @@ impl Releases {
     }
 
     #[cold]
-    fn schedule_sweep(&self, delay: Duration) -> bool {
+    fn schedule_patrol(&self, delay: Duration) -> bool {
         let Some(releases) = self.this.upgrade() else { return false };
-        self.memory.scope().housekeeping().after(delay, move || releases.sweep(delay))
+        self.memory.scope().housekeeping().after(delay, move || releases.patrol(delay))
     }
 
     /// The service thread's job, after a pause of `delay`.
-    fn sweep(&self, delay: Duration) {
+    fn patrol(&self, delay: Duration) {
         let before = self.blocks_released.load(Relaxed);
-        self.pending.lock().sweep = Sweep::RunningSince(Instant::now());
+        self.pending.lock().patrol = Patrol::RunningSince(Instant::now());
         self.poll();
         let has_released = self.blocks_released.load(Relaxed) != before;
         let mut pending = self.pending.lock();
-        pending.sweep = Sweep::None;
-        self.note_what_waits(&mut pending, if has_released { FIRST_SWEEP } else { SLOWEST_SWEEP.min(2 * delay) });
+        pending.patrol = Patrol::None;
+        self.note_what_waits(&mut pending, if has_released { FIRST_PATROL } else { SLOWEST_PATROL.min(2 * delay) });
     }
 
     /// Releases everything, now that the context's own work has finished. Blocks may still await other contexts' kernels.
