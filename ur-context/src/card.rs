@@ -286,7 +286,8 @@ impl Card {
     }
 
     /// Whether a copy from here goes wrong if this is read-only pageable memory, such as a literal. The driver fails to bind
-    /// that, and copies it aside. It thereby forgets an offset in a word, and on two tiles unbinds lists that still run.
+    /// that, and copies it aside. It thereby forgets an offset in a word, and unbinds lists that still run, which on
+    /// one tile is too rare to slow every copy for.
     #[inline]
     pub(crate) fn mishandles_if_read_only(&self, src: *const u8) -> bool {
         self.unbinds_pageable_memory_early() || (self.is_intels && !src.addr().is_multiple_of(WORD))

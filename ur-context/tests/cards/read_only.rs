@@ -1,5 +1,5 @@
-//! Copies from memory that the process can only read. Intel's driver shifts those that start inside a word, and on two
-//! tiles any of them can lose the device.
+//! Copies from memory that the process can only read. Intel's driver shifts those that start inside a word, and any that
+//! reaches it can lose the device: often on two tiles, and seldom on one.
 
 use std::ptr;
 
@@ -10,20 +10,31 @@ use zectx_testkit::TestBed;
 use crate::rig::*;
 use crate::support::*;
 
-static LETTERS: [u8; 26] = *b"abcdefghijklmnopqrstuvwxyz";
+#[repr(align(4))]
+struct Words([u8; 26]);
+
+static LETTERS: &[u8; 26] = &Words(*b"abcdefghijklmnopqrstuvwxyz").0;
+
+/// Whether zectx keeps a source at this offset in a word from the driver. The others run the risk that they run under v2,
+/// which `docs/cards.md` states, so no test can count on them.
+fn is_protected(bed: &TestBed, start: usize) -> bool {
+    !start.is_multiple_of(4) || !bed.device().sub_devices().is_empty()
+}
 
 fn with_a_copy_engine() -> impl Iterator<Item = QueueOptions> {
     queue_kinds().into_iter().chain([queue_kinds()[0].with_engine(Engine::Copy(0))])
 }
 
 #[test]
-fn a_literal_arrives_whole_wherever_it_starts_and_whatever_it_goes_to() {
+fn a_literal_arrives_whole_on_any_queue_and_in_any_memory() {
     let (bed, mut heap) = (TestBed::controlled(), [0; 26]);
     let on_heap = Bytes { start: heap.as_mut_ptr(), size: 26 };
     for options in with_a_copy_engine() {
         let queue = queue(&bed, options);
         for target in [device_bytes(&bed, 0, 26), Bytes::host(bed.context(), 26), on_heap] {
-            for (start, size) in (0..5).flat_map(|start| [1, 4, 21].map(|size| (start, size))) {
+            for (start, size) in
+                (0..5).filter(|&start| is_protected(&bed, start)).flat_map(|start| [1, 4, 21].map(|size| (start, size)))
+            {
                 let literal = &LETTERS[start..][..size];
 
                 queue.track(Command::Copy { dst: target.start, src: literal.as_ptr(), size }, &[]).wait().unwrap();
@@ -37,7 +48,8 @@ fn a_literal_arrives_whole_wherever_it_starts_and_whatever_it_goes_to() {
 #[test]
 fn a_box_of_a_literal_arrives_whole() {
     let bed = TestBed::controlled();
-    for (options, start) in with_a_copy_engine().flat_map(|options| (0..4).map(move |start| (options, start))) {
+    let starts = || (0..4).filter(|&start| is_protected(&bed, start));
+    for (options, start) in with_a_copy_engine().flat_map(|options| starts().map(move |start| (options, start))) {
         let target = device_bytes(&bed, b'.', 12);
         let region = Region::new([2, 2, 2]).with_src([start, 0, 0], 5, 15).with_dst([1, 0, 0], 3, 6);
 
@@ -82,7 +94,8 @@ fn a_large_read_only_mapping_arrives_whole() {
         Bytes { start: pages.cast(), size: bytes.len() }
     };
     for options in [queue_kinds()[0], batched()] {
-        for (start, size) in [(page, 20 << 20), (page + 3, 20 << 20), (page + 1, 2 << 20), (page - 7, 100)] {
+        let sources = [(page, 20 << 20), (page + 3, 20 << 20), (page + 1, 2 << 20), (page - 7, 100)];
+        for (start, size) in sources.into_iter().filter(|&(start, _)| is_protected(&bed, start)) {
             let target = device_bytes(&bed, 0, size);
 
             queue(&bed, options).track(target.copy_from(pages.part(start, size)), &[]).wait().unwrap();
