@@ -211,6 +211,23 @@ fn a_mapping_shows_the_bytes_and_writes_them_back_only_if_asked() {
     }
 }
 
+/// SYCL makes such a buffer for constant data on an integrated card.
+#[test]
+fn a_buffer_over_read_only_memory_can_be_mapped() {
+    let (bed, constants) = (Bed::anywhere(), b"abcdef");
+    let properties = ur_buffer_properties_t { pHost: constants.as_ptr().cast_mut().cast(), ..Default::default() };
+    let (queue, flags) = (bed.queue(), UR_MEM_FLAG_USE_HOST_POINTER | UR_MEM_FLAG_READ_ONLY);
+    let buffer = make!(Mem.pfnBufferCreate(bed.context, flags, 6, &properties));
+
+    let view: *mut c_void =
+        make!(Enqueue.pfnMemBufferMap(queue, buffer, true, UR_MAP_FLAG_READ, 2, 4, 0, null(), null_mut()));
+
+    // SAFETY: The mapping is complete, and has four bytes.
+    assert_eq!(unsafe { view.cast::<[u8; 4]>().read() }, constants[2..]);
+    wait_and_release(make!(Enqueue.pfnMemUnmap(queue, buffer, view, 0, null())));
+    assert_eq!(take(queue, buffer), constants);
+}
+
 #[test]
 fn a_borrowed_allocation_ends_with_the_buffers_last_bytes() {
     let bed = Bed::with(SoftOptions::new().devices(2));

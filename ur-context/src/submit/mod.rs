@@ -16,7 +16,7 @@ mod spares;
 
 pub(crate) use plan::{MOST_FOR_THE_CPU, Plan};
 pub(crate) use queue_lanes::QueueLanes;
-pub(crate) use read_only::is_mishandled_source;
+pub(crate) use read_only::{has_a_read_only_end, is_mishandled_source};
 pub(crate) use recording::{Recorder, Recording, SavedPlan};
 pub use region::Region;
 pub(crate) use sequence::{Request, Tracked};

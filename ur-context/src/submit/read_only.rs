@@ -13,12 +13,17 @@ use crate::memory::Memory;
 /// Whether a source that spans so many bytes must not reach the device's driver. The host can then read it.
 #[inline]
 pub(crate) fn is_mishandled_source(memory: &Memory, device: &Device, src: *const u8, span: usize) -> bool {
-    let last = src.wrapping_add(span.saturating_sub(1));
-    let ends_in_another_page = || src.addr() ^ last.addr() >= rustix::param::page_size();
     device.card().mishandles_if_read_only(src)
         && is_range(src, span)
         && memory.type_at(src).is_none()
-        && (is_read_only(src) || (ends_in_another_page() && is_read_only(last)))
+        && has_a_read_only_end(src, span)
+}
+
+/// Whether the first or the last of some bytes can be read but not written.
+pub(crate) fn has_a_read_only_end(start: *const u8, size: usize) -> bool {
+    let last = start.wrapping_add(size.saturating_sub(1));
+    let ends_in_another_page = start.addr() ^ last.addr() >= rustix::param::page_size();
+    is_read_only(start) || (ends_in_another_page && is_read_only(last))
 }
 
 /// Whether a byte can be read but not written.

@@ -3,7 +3,8 @@
 use std::thread;
 
 use ur_context::{
-    Arg, Buffer, Command, Error, Kernel, Launch, Module, ModuleSource, Ownership, Place, Queue, QueueOptions, Result,
+    Arg, Buffer, Command, Error, ErrorKind, Kernel, Launch, Module, ModuleSource, Ownership, Place, Queue,
+    QueueOptions, Result,
 };
 use zectx_testkit::TestBed;
 use zectx_testkit::drivers::{ObjectKind, Profile, SoftOptions};
@@ -44,6 +45,29 @@ fn arguments_go_by_value_by_pointer_and_as_local_memory() -> Result<()> {
             ))?;
         }
         assert_eq!(queue.read_to_vec(&sum)?, [21, 11, 41, 62]);
+    }
+    Ok(())
+}
+
+#[test]
+fn too_much_local_memory_is_bad_input_and_no_shortage() -> Result<()> {
+    let bed = TestBed::controlled();
+    let (reverse, too_much) = (kernel(&bed, "reverse_groups")?, bed.device().capabilities()?.local_memory + 1024);
+    for options in modes() {
+        let queue = queue(&bed, &options)?;
+        let mut data = buffer_of(&queue, &[1, 2])?;
+        let mut launch = |local: u32| {
+            let args = [Arg::write(&mut data), Arg::Local(local as usize)];
+            // SAFETY: The kernel touches one element for each work-item.
+            unsafe { queue.launch(&Launch::new(&reverse, [2, 1, 1], &args).with_group_size([2, 1, 1])) }
+        };
+
+        let error = launch(too_much).unwrap_err();
+        launch(8)?;
+
+        assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");
+        assert!(error.to_string().contains(&format!("{too_much} bytes")), "{error}");
+        assert_eq!(queue.read_to_vec(&data)?, [2, 1]);
     }
     Ok(())
 }

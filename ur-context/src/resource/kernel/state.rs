@@ -149,7 +149,22 @@ impl State {
     ) -> Result<()> {
         // SAFETY: The caller vouches for the list, and the exclusive borrow keeps other threads off the kernel.
         unsafe { list.launch(self.native.raw(), groups, cooperative, events) }
-            .map_err(|error| self.arguments.explain_launch(error, &self.native).into())
+            .map_err(|error| self.explain_refusal(error))
+    }
+
+    /// Intel's driver refuses too much local memory as a lack of device memory, which no pool can make up for.
+    #[cold]
+    fn explain_refusal(&self, error: level_zero::Error) -> Error {
+        if error.result() == sys::ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY
+            && let Ok(KernelProperties { local_memory: needed, .. }) = self.properties()
+            && let Ok(limit) = self.device.native().compute_properties().map(|limits| limits.maxSharedLocalMemory)
+            && needed > limit
+        {
+            let name = self.native.name().unwrap_or_default();
+            let reason = format!("kernel {name:?} needs {needed} bytes for each group, and the device has {limit}");
+            return Error::invalid("local memory", reason);
+        }
+        self.arguments.explain_launch(error, &self.native).into()
     }
 
     /// Tells the driver a launch's group size, offset and hints, and gives the number of its groups.

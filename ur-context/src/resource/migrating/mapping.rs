@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use super::storage::Mapping;
 use super::{Access, BufferUse, MigratingBuffer};
 use crate::memory::Address;
+use crate::submit::has_a_read_only_end;
 use crate::timeline::Stamps;
 use crate::{Command, Error, Event, Place, Queue, Result};
 
@@ -27,10 +28,10 @@ impl MigratingBuffer {
         access: Access,
         waits: &[Event],
     ) -> Result<(NonNull<u8>, Event)> {
-        let (range, mirror) = (self.locate(range)?, self.storage.mirror());
-        let view = match mirror {
-            Some(mirror) => mirror.at(range.start),
-            None => self.context().allocate(Place::Host, range.len(), 0)?,
+        let range = self.locate(range)?;
+        let view = match self.storage.mirror_of(range.start) {
+            Some(mirrored) if !has_a_read_only_end(mirrored.as_ptr(), range.len()) => mirrored,
+            _ => self.context().allocate(Place::Host, range.len(), 0)?,
         };
         let mut mapping = Mapping { view: Address(view), range, access, uses: Stamps::default() };
         let outcome = self.transfer(&mut mapping, (access != Access::Overwrite).then_some(Access::Read), queue, waits);

@@ -64,7 +64,8 @@ impl MigratingBuffer {
         Ok(buffer)
     }
 
-    /// A buffer that starts with a copy of the bytes at `host`, and whose mappings appear there.
+    /// A buffer that starts with a copy of the bytes at `host`, and whose mappings appear there. If that memory is
+    /// read-only, such as a table of constants, they appear elsewhere.
     ///
     /// # Errors
     ///
@@ -72,7 +73,8 @@ impl MigratingBuffer {
     ///
     /// # Safety
     ///
-    /// `host` is readable for `size` bytes now, and also writable whenever a part of the buffer is mapped.
+    /// `host` is readable for `size` bytes now. Whenever a part of the buffer is mapped, that part of it may be written,
+    /// or is all read-only.
     pub unsafe fn mirroring(context: &Context, host: NonNull<u8>, size: usize) -> Result<Self> {
         let buffer = Self::assemble(context, size, Some(Address(host)))?;
         // SAFETY: The caller vouches for the bytes.

@@ -52,7 +52,7 @@ pub(super) struct Mapping {
 
 pub(super) struct Storage {
     size: usize,
-    /// Host memory of the caller's, in which mappings appear. Without it, each has a block of its own.
+    /// Host memory of the caller's, in which mappings appear if it is writable. Other mappings have blocks of their own.
     mirror: Option<Address>,
     state: Mutex<State>,
     claim_ended: Condvar,
@@ -88,8 +88,9 @@ impl Storage {
         &self.context
     }
 
-    pub(super) fn mirror(&self) -> Option<Address> {
-        self.mirror
+    /// Where a byte lies in the caller's memory, if the buffer has that.
+    pub(super) fn mirror_of(&self, offset: usize) -> Option<NonNull<u8>> {
+        self.mirror.map(|mirror| mirror.at(offset))
     }
 
     fn lock(&self) -> Result<MutexGuard<'_, State>> {
@@ -163,7 +164,7 @@ impl Storage {
     }
 
     pub(super) fn release_mapping(&self, mapping: &Mapping) {
-        if self.mirror.is_none() {
+        if self.mirror_of(mapping.range.start) != Some(mapping.view.0) {
             self.free_after(mapping.view, &mapping.uses);
         }
     }
