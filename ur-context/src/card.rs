@@ -293,6 +293,12 @@ impl Card {
         self.unbinds_pageable_memory_early() || (self.is_intels && !src.addr().is_multiple_of(WORD))
     }
 
+    /// Whether an event points at the immediate list that signalled it, until a wait finds it signalled or it is reset.
+    /// Either then writes through that pointer, even if the list has been destroyed.
+    pub(crate) fn ties_events_to_lists(&self) -> bool {
+        self.is_intels
+    }
+
     /// Whether host memory that was imported as an allocation can come back from a later allocation once it is freed.
     pub(crate) fn reuses_imported_memory(&self) -> bool {
         self.family.is_from_xe2

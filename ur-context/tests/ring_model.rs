@@ -135,9 +135,9 @@ macro_rules! ring_over {
                 let mut ring = Ring::new();
                 let (first, second) = (issue(&mut ring, 1, live), issue(&mut ring, 2, live));
                 let user = use_and_drop(first, 1);
-                ring.shrink(0, 3, usize::MAX);
+                ring.shrink(0, 3, usize::MAX, |_| ());
                 user.join().unwrap();
-                ring.shrink(0, 3, usize::MAX);
+                ring.shrink(0, 3, usize::MAX, |_| ());
                 assert_eq!((ring.len(), second.body().command.get()), (1, 2));
                 end(ring, live);
             }

@@ -56,4 +56,7 @@ pub enum Quirk {
     ContextLeavesObjects,
     /// Sysman takes a core device's handle for that of its card (`getSysmanDeviceFromCoreDeviceHandle`).
     SysmanTakesCoreHandles,
+    /// An event points at the immediate list that signalled it, until a wait or a query finds it signalled or it is reset.
+    /// Those write through the pointer, even if the list has been destroyed (`unsetCmdQueue`).
+    EventsOutliveLists,
 }

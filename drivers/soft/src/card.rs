@@ -134,6 +134,7 @@ impl Card {
             (Quirk::SingleMapping, true),
             (Quirk::ContextLeavesObjects, true),
             (Quirk::SysmanTakesCoreHandles, true),
+            (Quirk::EventsOutliveLists, release >= Release::V26_27),
         ];
         table.into_iter().filter_map(|(quirk, applies)| applies.then_some(quirk)).collect()
     }

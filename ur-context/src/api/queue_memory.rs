@@ -53,12 +53,13 @@ impl Queue {
     ///
     /// # Safety
     ///
-    /// The block is not used again. Every unfinished use of it is a command of this queue, or one that such a command
+    /// The block is not used again. Every unfinished use of it is a command of this queue or its native handle, or one that such a command
     /// waits for. No other thread frees it at the same time.
     #[inline(always)]
     pub unsafe fn free(&self, block: *mut u8) -> Result<()> {
         let _recorded = self.context().memory().in_order_of(self.id());
-        let is_idle = || self.lanes_unchecked().timelines().all(|timeline| timeline.is_idle());
+        let lanes = self.lanes_unchecked();
+        let is_idle = || !lanes.is_exposed() && lanes.timelines().all(|timeline| timeline.is_idle());
         if block.is_null() || (is_idle() && self.capture_target().is_none()) {
             // SAFETY: The caller gives the block up, and no command of this queue is unfinished.
             return unsafe { self.context().free(block) };
@@ -71,6 +72,13 @@ impl Queue {
     unsafe fn free_behind_work(&self, block: *mut u8) -> Result<()> {
         self.context().end_loans_of(block);
         let (lanes, releases) = (self.lanes()?, self.context().work()?.releases());
+        // The marker stands for what the caller has appended to the native handle.
+        if lanes.is_exposed()
+            && let Err(error) = self.marker(&[])
+            && !error.is_final()
+        {
+            return Err(error);
+        }
         // SAFETY: The caller gives the block up.
         let block = unsafe { self.context().memory().defer_free(block) }?;
         if let Err(error) = lanes.mark_end_for_outsiders() {

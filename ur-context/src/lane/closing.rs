@@ -24,8 +24,9 @@ impl Lane {
                 return false;
             }
             stream.release_signals();
-            let has_more =
-                ring.shed_burst(KEPT_EVENTS, self.timeline().retired().min(idle_through), self.timeline().submitted());
+            let (through, latest) = (self.timeline().retired().min(idle_through), self.timeline().submitted());
+            let has_more = ring.shed_burst(KEPT_EVENTS, through, latest, |body| stream.let_go(body.signal()));
+            stream.release_signals();
             stream.decay_lists() || has_more || has_surplus(stream, ring) || stream.keeps_anything()
         };
         self.visit(Patience::GiveUp, tidy).is_none_or(|has_more| has_more == Some(true))
@@ -42,10 +43,10 @@ impl Lane {
     /// Gives the events that callers still have a life of their own, because the queue is going.
     pub(super) fn detach_events(&self) {
         self.with_parts(|stream, ring| {
-            ring.dismantle(EventBody::anchor, |number, body| {
-                if let Some(stream) = stream.as_mut().filter(|_| !self.timeline().has_retired(number)) {
-                    stream.keep_signal(number, Arc::clone(body.signal()));
-                }
+            ring.dismantle(EventBody::anchor, |number, body| match stream {
+                Some(stream) if self.timeline().has_retired(number) => stream.let_go(body.signal()),
+                Some(stream) => stream.keep_signal(number, Arc::clone(body.signal())),
+                None => {}
             });
         });
     }
@@ -93,10 +94,10 @@ impl Lane {
             timeline.retire(timeline.submitted());
             if waited.is_ok() {
                 stream.report_all_retired();
-                stream.release_signals();
             } else {
                 stream.lists().disown();
             }
+            stream.release_all_signals();
         }
         true
     }

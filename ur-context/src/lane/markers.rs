@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use level_zero::Result;
 
+use super::kept::KeptSignals;
 use crate::timeline::{Signal, Timeline};
 
 /// Commands that wait across lanes take a marker each, and the lane keeps enough for a burst of them.
@@ -65,12 +66,17 @@ impl Markers {
         Ok(())
     }
 
-    pub(super) fn recycle_through(&mut self, retired: u64) {
+    pub(super) fn recycle_through(&mut self, retired: u64, surplus: &mut KeptSignals) {
         while let Some((_, marker)) = self.pending.pop_front_if(|(number, _)| *number <= retired) {
             self.idle.push_back(marker);
             if !self.keeps_idle || self.idle.len() > MOST_IDLE {
-                self.idle.pop_front();
+                self.idle.pop_front().inspect(|marker| surplus.let_go(marker));
             }
         }
+    }
+
+    pub(super) fn give_up_all(&mut self, surplus: &mut KeptSignals) {
+        let pending = self.pending.drain(..).map(|(_, marker)| marker);
+        pending.chain(self.idle.drain(..)).for_each(|marker| surplus.let_go(&marker));
     }
 }

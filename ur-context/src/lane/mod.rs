@@ -9,6 +9,7 @@ mod batches;
 mod closing;
 mod engine;
 mod event;
+mod kept;
 #[expect(clippy::module_inception, reason = "the folder has all that a lane is made of, and this file the lane")]
 mod lane;
 mod lists;

@@ -58,6 +58,8 @@ pub(crate) struct LaneRegistry {
     /// Spreads work over engines.
     turns: AtomicU64,
     is_tidying_due: AtomicBool,
+    /// Whether a caller's own events may be tied to lists of ours, which then stay.
+    keeps_lists: AtomicBool,
     id: u64,
     context: AnyHandle,
     scope: Scope,
@@ -83,6 +85,7 @@ impl LaneRegistry {
             losses: scope.platform().whole_devices().map(|_| DeviceLoss::default()).collect(),
             turns: AtomicU64::new(0),
             is_tidying_due: AtomicBool::new(false),
+            keeps_lists: AtomicBool::new(false),
             id: next_id(),
             context,
             scope: scope.clone(),
@@ -105,6 +108,13 @@ impl LaneRegistry {
         self.turns.fetch_add(1, Ordering::Relaxed)
     }
 
+    /// Notes that a caller has the handle of a lane's list or driver queue.
+    pub(crate) fn note_exposure(&self, lane: &Lane) {
+        if lane.kind() == ListKind::Immediate && lane.device().card().ties_events_to_lists() {
+            self.keeps_lists.store(true, Ordering::Relaxed);
+        }
+    }
+
     pub(crate) fn open(&self, spec: LaneSpec<'_>) -> Result<Arc<Lane>> {
         self.close_orphans(ORPHANS_PER_LANE);
         spec.device.make_room_for_a_first_use();
@@ -113,7 +123,7 @@ impl LaneRegistry {
             ListKind::Immediate => self.immediate(self.lists.immediate(device, &descriptor)?),
             ListKind::Regular => self.batched(self.lists.batch_queue(device, &descriptor)?, spec),
         };
-        Ok(self.register(spec, lists, descriptor.in_order))
+        Ok(self.register(spec, lists, Some(descriptor.in_order)))
     }
 
     /// A lane over a list or a driver queue of the caller's, who vouches for the handle.
@@ -123,14 +133,13 @@ impl LaneRegistry {
             NativeQueue::Immediate(list) => {
                 // SAFETY: The caller vouches for the handle.
                 let list = unsafe { CommandList::adopt(context, list, ownership) };
-                // Nothing says whether the caller's list is in order.
-                self.register(spec, self.immediate(Lent::uncached(list)), false)
+                self.register(spec, self.immediate(Lent::uncached(list)), None)
             }
             NativeQueue::Batched(queue) => {
                 // SAFETY: The caller vouches for the handle.
                 let queue = unsafe { CommandQueue::adopt(context, queue, ownership) };
                 let queue = Lent::uncached(BatchQueue::new(queue, spec.device.native(), &descriptor));
-                self.register(spec, self.batched(queue, spec), descriptor.in_order)
+                self.register(spec, self.batched(queue, spec), Some(descriptor.in_order))
             }
         };
         lane.mark_exposed();
@@ -177,10 +186,12 @@ impl LaneRegistry {
         }
     }
 
-    fn register(&self, spec: LaneSpec<'_>, lists: Lists, is_in_order: bool) -> Arc<Lane> {
+    /// `in_order` is `None` for a caller's list, of which nothing says whether it is in order.
+    fn register(&self, spec: LaneSpec<'_>, lists: Lists, in_order: Option<bool>) -> Arc<Lane> {
         let LaneSpec { device, engine, kind, options, owner, .. } = spec;
         let (settings, driver, card) = (&self.scope.config().queues, self.scope.native().driver(), device.card());
-        let is_converting = is_in_order && kind == ListKind::Immediate && card.converts_plain_events();
+        let is_in_order = in_order == Some(true);
+        let is_converting = in_order != Some(false) && kind == ListKind::Immediate && card.converts_plain_events();
         let modes = [Purpose::Command, Purpose::Profile, Purpose::Barrier].map(|purpose| {
             let (mut mode, timestamps) = (EventMode::default(), purpose == Purpose::Profile);
             (mode.host_visible, mode.timestamps) = (true, timestamps);
@@ -202,7 +213,7 @@ impl LaneRegistry {
         let profiled = profiler.map(|profiler| ProfiledCommands::new(profiler, owner, device, engine));
         let lane = Arc::new_cyclic(|this: &Weak<Lane>| {
             let source: Weak<dyn Source> = this.clone();
-            let timeline = Timeline::new(source, viewers.into(), kind == ListKind::Regular, loss);
+            let timeline = Timeline::new(source, viewers.into(), kind, card.polls_miss_hangs(), loss);
             let stream = Stream::new(lists, is_in_order, signals, profiled, &timeline, device, settings);
             let origin = self.origin(&timeline, Maker::Lane { device: device.clone(), owner: Arc::clone(owner) });
             let sees_peers_timed_events = card.shares_timed_events();
@@ -310,7 +321,8 @@ impl LaneRegistry {
         for (lane, tidied_at) in lanes {
             has_more |= lane.tidy(if only_unused { tidied_at } else { u64::MAX });
         }
-        has_more | self.events.decay() | self.lists.decay(KEPT_LISTS)
+        let kept_lists = if self.keeps_lists.load(Ordering::Relaxed) { usize::MAX } else { KEPT_LISTS };
+        has_more | self.events.decay() | self.lists.decay(kept_lists)
     }
 
     /// Waits for all work, and closes every lane. The watching thread still does its part meanwhile. It fails if the

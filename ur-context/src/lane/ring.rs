@@ -261,7 +261,8 @@ impl<T: Body> Ring<T> {
     }
 
     /// Frees unused records whose numbers are `below` this, down to `keep` records. It passes at most `depth` others.
-    pub(super) fn shrink(&mut self, keep: usize, below: u64, depth: usize) {
+    /// `visit` sees each body that goes.
+    pub(super) fn shrink(&mut self, keep: usize, below: u64, depth: usize, mut visit: impl FnMut(&T)) {
         let (Some(tail), mut passed) = (self.tail, 0) else { return };
         let mut before = tail;
         while self.len > keep.max(1) && passed < depth {
@@ -269,6 +270,7 @@ impl<T: Body> Ring<T> {
             if record == tail {
                 break;
             } else if self.get(record).is_reusable(below) {
+                visit(&self.get(record).body);
                 self.get(before).next.set(self.get(record).next.get());
                 // SAFETY: It has no handle and has left the circle, so nobody can reach it.
                 drop(unsafe { Box::from_raw(record.as_ptr()) });
@@ -282,10 +284,10 @@ impl<T: Body> Ring<T> {
     /// If it has had more than `most` records, frees those that are unused since command `through`, and says whether more
     /// may follow. All of them go, since a few would be scattered over the driver's pools, and keep each of those alive.
     /// `latest` is the lane's last command, so the lane has been idle if `through` has reached that.
-    pub(super) fn shed_burst(&mut self, most: usize, through: u64, latest: u64) -> bool {
+    pub(super) fn shed_burst(&mut self, most: usize, through: u64, latest: u64, visit: impl FnMut(&T)) -> bool {
         let before = self.len;
         if before > most || self.is_shedding {
-            self.shrink(0, through + 1, usize::MAX);
+            self.shrink(0, through + 1, usize::MAX, visit);
             // A lane that is in use, and had none to spare, needs the rest.
             self.is_shedding = self.len > 1 && (self.len < before || through >= latest);
         }

@@ -12,6 +12,7 @@ use level_zero::sys::ze_event_handle_t;
 use level_zero::{Appender, Events, ListKind};
 
 use super::KEPT_LISTS;
+use super::kept::KeptSignals;
 use super::lists::{Lists, WaitTarget};
 use super::markers::Markers;
 use super::op::{Op, SavedOp};
@@ -53,7 +54,7 @@ pub(super) struct Stream {
     held: VecDeque<Held>,
     markers: Markers,
     /// Each of these stays until its number has retired.
-    kept_signals: VecDeque<(u64, Arc<Signal>)>,
+    kept_signals: KeptSignals,
     keepalives: VecDeque<(u64, Keepalive)>,
     kept_since_marker: usize,
     next_marker: u64,
@@ -78,13 +79,14 @@ impl Stream {
         device: &Device,
         settings: &QueueSettings,
     ) -> Self {
+        let ties_events = lists.kind() == ListKind::Immediate && device.card().ties_events_to_lists();
         Self {
             lists,
             is_in_order,
             appended: 0,
             held: VecDeque::new(),
             markers: Markers::new(settings.cache_events),
-            kept_signals: VecDeque::new(),
+            kept_signals: KeptSignals::new(ties_events),
             keepalives: VecDeque::new(),
             kept_since_marker: 0,
             next_marker: MARKER_PERIOD,
@@ -169,7 +171,7 @@ impl Stream {
         self.timeline.mark_submitted(self.appended);
         // SAFETY: The caller vouches for the command, and the waits are kept below.
         let outcome = unsafe { self.append_in_order(list, op, Events { signal, waits: waits.handles() }) };
-        waits.take_kept().for_each(|signal| self.keep_signal(self.appended, signal));
+        waits.take_kept().for_each(|signal| self.keep_awaited(self.appended, signal));
         outcome
     }
 
@@ -230,7 +232,7 @@ impl Stream {
         // SAFETY: The caller of `hold` vouched for the command, and its events are kept below.
         let outcome = list.and_then(|list| unsafe { self.append_in_order(list, &op, events) });
         // A first part of a command that has failed may be waiting on them too.
-        waits.take_kept().for_each(|signal| self.keep_signal(number, signal));
+        waits.take_kept().for_each(|signal| self.keep_awaited(number, signal));
         match self.timeline.noting_loss(outcome) {
             Ok(()) => {}
             Err(error) if error.is_final() => self.timeline.retire(number),
@@ -267,9 +269,20 @@ impl Stream {
         self.timeline.mark_held_from(self.held.front().map(|command| command.number));
     }
 
-    pub(super) fn keep_signal(&mut self, number: u64, signal: Arc<Signal>) {
-        self.kept_signals.push_back((number, signal));
+    fn keep_awaited(&mut self, number: u64, signal: Arc<Signal>) {
+        self.kept_signals.keep_awaited(number, signal);
         self.kept_since_marker += 1;
+    }
+
+    /// Keeps an event that this command signals.
+    pub(super) fn keep_signal(&mut self, number: u64, signal: Arc<Signal>) {
+        self.kept_signals.keep_own(number, signal);
+        self.kept_since_marker += 1;
+    }
+
+    /// Takes over an event of a retired command from the ring.
+    pub(super) fn let_go(&mut self, signal: &Arc<Signal>) {
+        self.kept_signals.let_go(signal);
     }
 
     /// Keeps something until all commands so far have retired.
@@ -290,9 +303,15 @@ impl Stream {
         if !self.kept_signals.is_empty() || self.markers.pending() > 0 {
             let retired = self.timeline.retired();
             let reported = self.profiled.as_mut().map_or(retired, |it| it.report_through(retired, Duration::ZERO));
-            while self.kept_signals.pop_front_if(|(number, _)| *number <= reported).is_some() {}
-            self.markers.recycle_through(retired);
+            self.markers.recycle_through(retired, &mut self.kept_signals);
+            self.kept_signals.release_through(reported, Duration::ZERO);
         }
+    }
+
+    /// Lets go of every event while the list is still there. The device is done with the lane, and the caller may block.
+    pub(super) fn release_all_signals(&mut self) {
+        self.markers.give_up_all(&mut self.kept_signals);
+        self.kept_signals.release_through(u64::MAX, Duration::MAX);
     }
 
     /// Gives the profiler every retired command, for a caller that may block.

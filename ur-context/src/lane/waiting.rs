@@ -73,7 +73,7 @@ impl Lane {
         self.timeline().check_known_loss()?;
         let is_finished = self.with_stream(|stream, ring| {
             let is_finished = stream.synchronise(Duration::ZERO);
-            ring.shrink(MOST_EVENTS, self.timeline().retired() + 1, EVENTS_PASSED);
+            self.shrink_after_wait(stream, ring);
             is_finished
         });
         if is_finished.unwrap_or(Ok(true))? {
@@ -102,9 +102,14 @@ impl Lane {
         }
         drop(target);
         self.try_with_stream(|stream, ring| {
-            ring.shrink(MOST_EVENTS, self.timeline().retired() + 1, EVENTS_PASSED);
+            self.shrink_after_wait(stream, ring);
             stream.reclaim_batches().map(drop)
         })
+    }
+
+    #[inline]
+    fn shrink_after_wait(&self, stream: &mut Stream, ring: &mut EventRing) {
+        ring.shrink(MOST_EVENTS, self.timeline().retired() + 1, EVENTS_PASSED, |body| stream.let_go(body.signal()));
     }
 
     /// As [`with_stream`](Self::with_stream), for an action that may fail and that a closed lane does not need.

@@ -126,6 +126,10 @@ impl QueueLanes {
         }
         Ok(match (transfer.op(), self.copy_engine_for(&transfer)) {
             (Some(op), None) => Plan::Home(op),
+            // A composite starts and ends on the home lane, where a caller who has its handle expects all work.
+            (Some(_), Some(engine)) if self.is_exposed() => {
+                Plan::Composite(Composite::copy(transfer, Runner::Side(self.device().clone(), engine)))
+            }
             (Some(op), Some(engine)) => Plan::Offload(op, engine),
             (None, _) => Plan::Composite(Composite::copy(transfer, Runner::Home)),
         })
@@ -222,9 +226,7 @@ impl QueueLanes {
     fn engine_for_pageable(&self, transfer: &Transfer) -> Option<EngineId> {
         // If the driver will not say, it may be, and the copy engine is right for any memory.
         let is_pageable = |end: End| self.memory().type_at(end.first).is_none();
-        let must = self.copies().offloads_pageable
-            && !self.is_exposed()
-            && (is_pageable(transfer.dst) || is_pageable(transfer.src));
+        let must = self.copies().offloads_pageable && (is_pageable(transfer.dst) || is_pageable(transfer.src));
         must.then(|| EngineId::home(self.device(), Engine::Copy(0), self.settings(), 0).ok())?
     }
 

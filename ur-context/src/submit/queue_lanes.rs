@@ -369,7 +369,7 @@ impl QueueLanes {
     /// The first home lane's handle, which the caller may use from now on.
     pub(crate) fn expose(&self) -> Result<NativeQueue> {
         self.is_exposed.store(true, Relaxed);
-        self.open_home(&self.lock_order(), 0)?.expose()
+        self.open_home(&self.lock_order(), 0).inspect(|lane| self.registry.note_exposure(lane))?.expose()
     }
 
     /// Lets background jobs see the end of the commands so far, where only a marker that is appended now can.

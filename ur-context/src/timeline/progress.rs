@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
 
+use level_zero::ListKind;
 use process_sync::{Birth, Mutex};
 
 use super::faults::Faults;
@@ -83,6 +84,8 @@ pub(crate) struct Timeline {
     has_faults: AtomicBool,
     /// Whether the source keeps anything for unfinished commands.
     has_leftovers: AtomicBool,
+    /// Whether a wait in the driver can go on for ever although the device is lost.
+    waits_miss_hangs: bool,
     birth: Birth,
     id: u64,
     /// Those whose commands can wait on its signals, its own device first.
@@ -96,15 +99,16 @@ pub(crate) struct Timeline {
 }
 
 impl Timeline {
-    /// An empty timeline. Unless it `needs_flushes`, a command is with the device once it has been appended.
+    /// An empty timeline. On an immediate list, a command is with the device once it has been appended.
     pub(crate) fn new(
         source: Weak<dyn Source>,
         viewers: Box<[Viewer]>,
-        needs_flushes: bool,
+        kind: ListKind,
+        waits_miss_hangs: bool,
         loss: DeviceLoss,
     ) -> Arc<Self> {
-        let flushed = AtomicU64::new(if needs_flushes { 0 } else { u64::MAX });
-        Arc::new(Self { source: Some(source), flushed, ..Self::empty(viewers, loss) })
+        let flushed = AtomicU64::new(if kind == ListKind::Regular { 0 } else { u64::MAX });
+        Arc::new(Self { source: Some(source), flushed, waits_miss_hangs, ..Self::empty(viewers, loss) })
     }
 
     /// A timeline without a source, whose only command has been submitted.
@@ -121,6 +125,7 @@ impl Timeline {
             unmarked_bytes: AtomicUsize::new(0),
             has_faults: AtomicBool::new(false),
             has_leftovers: AtomicBool::new(false),
+            waits_miss_hangs: false,
             birth: Birth::now(),
             id: next_id(),
             viewers,
@@ -237,6 +242,11 @@ impl Timeline {
     pub(crate) fn check_device(&self) -> Result<()> {
         self.check_known_loss()?;
         self.noting_loss(self.source().map_or(Ok(()), |source| source.check_device()))
+    }
+
+    #[inline]
+    pub(crate) fn waits_miss_hangs(&self) -> bool {
+        self.waits_miss_hangs
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use event_cache::CachedEvent;
 use level_zero::EventMode;
 
+use super::stamp::ATTEMPTS;
 use crate::Platform;
 use crate::threads::HeapCopies;
 
@@ -42,6 +43,13 @@ impl Signal {
     /// Says whether that could be made within `limit`.
     pub(crate) fn acknowledge(&self, limit: Duration) -> level_zero::Result<bool> {
         Ok(HeapCopies::in_turn(self.heap_copies.as_ref(), limit, || (**self).wait(Duration::ZERO))? == Some(true))
+    }
+
+    /// For an event that has been signalled: the wait after which Intel's driver forgets its list. Says whether its turn
+    /// came within `limit`.
+    pub(crate) fn untie(&self, limit: Duration) -> bool {
+        let attempt = || HeapCopies::in_turn(self.heap_copies.as_ref(), limit, || (**self).wait(Duration::ZERO));
+        (0..ATTEMPTS).find_map(|_| attempt().ok()).is_none_or(|answer| answer.is_some())
     }
 
     /// The device's ticks at the start and at the end of its command, which has finished.

@@ -21,8 +21,8 @@ use crate::{Error, Result, ranks};
 
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
-/// How often a waiting thread makes sure that the watches are still being attended to. Intel's driver
-/// notices a hang only in a wait of over half a second.
+/// How often a waiting thread makes sure that the watches are still being attended to, and that the device is not
+/// lost. Intel's driver notices a hang only in a wait of over half a second, and only of a list's main engine.
 const LONGEST_SLEEP: Duration = Duration::from_millis(750);
 
 type Callback = Box<dyn FnOnce(Result<()>) + Send>;
@@ -331,10 +331,17 @@ impl Watcher {
         limit: Duration,
         wait: impl Fn(Duration) -> level_zero::Result<bool>,
     ) -> Result<bool> {
+        let mut left = limit;
         if self.shut_gates.load(Ordering::Relaxed) == 0 {
-            return Ok(wait(limit)?);
+            let first = if timeline.waits_miss_hangs() { limit.min(LONGEST_SLEEP) } else { limit };
+            let is_over = wait(first)?;
+            if is_over || first == limit {
+                return Ok(is_over);
+            }
+            left -= first;
+            timeline.check_device()?;
         }
-        self.wait_in_slices(timeline, limit, &|slice| Ok(wait(slice)?))
+        self.wait_in_slices(timeline, left, &|slice| Ok(wait(slice)? || timeline.check_device().map(|()| false)?))
     }
 
     /// Calls `wait` until it says yes or `limit` has passed. It fails, instead of hanging, if the calls that would end

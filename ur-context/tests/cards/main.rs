@@ -6,6 +6,7 @@
 mod host_tasks;
 mod loss;
 mod memory;
+mod native;
 mod order;
 mod polls;
 mod read_only;

@@ -1,9 +1,9 @@
 //! What only Intel's driver can show. Its plain properties give a version that never changes, and count the EUs of a
 //! cut-down chip too high, so zectx's are compared with what the launcher has installed and the stand-in plays.
 
-use std::env;
+use std::{env, ptr};
 
-use ur_context::MigratingBuffer;
+use ur_context::{ErrorKind, Event, MemoryAccess, MigratingBuffer, PhysicalMemory, Queue, Result};
 use zectx_testkit::TestBed;
 
 use crate::rig::*;
@@ -54,4 +54,34 @@ fn a_buffer_takes_its_first_bytes_while_the_device_is_busy() {
         assert_eq!(buffers.each_ref().map(read), [b"litera", b"iteral"]);
         queue.finish().unwrap();
     }
+}
+
+/// The driver may give the copy to a copy engine, and its waits look for a hang only on the list's main engine.
+fn fails_after_a_copy_that_faults(wait: fn(&Queue, &Event) -> Result<()>) {
+    const SIZE: usize = 2 << 20;
+    let bed = TestBed::controlled();
+    let context = bed.new_context(bed.devices());
+    let (queue, target) = (Queue::new(&context, bed.device(), &queue_kinds()[0]).unwrap(), Bytes::host(&context, SIZE));
+    let (start, memory) = (
+        context.reserve_virtual(ptr::null(), 2 * SIZE).unwrap().as_ptr(),
+        PhysicalMemory::new(&context, bed.device(), SIZE).unwrap(),
+    );
+    // SAFETY: The reservation is new.
+    unsafe { context.map_virtual(start, SIZE, &memory, 0, MemoryAccess::ReadWrite) }.unwrap();
+
+    let copied = queue.track(target.copy_from(Bytes { start: start.wrapping_add(SIZE / 2), size: SIZE }), &[]);
+
+    assert_eq!(promptly("a wait", || wait(&queue, &copied)).unwrap_err().kind(), ErrorKind::DeviceLost);
+}
+
+#[test]
+#[ignore = "needs tools/with-stand-in-gpu, with ZECTX_TEST_DRIVER=system"]
+fn a_fault_of_a_copy_engine_reaches_a_wait_for_its_event() {
+    fails_after_a_copy_that_faults(|_, event| event.wait());
+}
+
+#[test]
+#[ignore = "needs tools/with-stand-in-gpu, with ZECTX_TEST_DRIVER=system"]
+fn a_fault_of_a_copy_engine_reaches_a_wait_for_its_queue() {
+    fails_after_a_copy_that_faults(|queue, _| queue.finish());
 }

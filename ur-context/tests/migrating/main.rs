@@ -230,3 +230,18 @@ fn the_last_drop_waits_for_a_borrowed_allocation_even_if_the_copy_back_fails() -
     });
     Ok(())
 }
+
+#[test]
+fn a_shared_allocation_is_used_in_place_on_its_device() -> Result<()> {
+    let bed = TestBed::new();
+    let queue = Queue::new(bed.context(), bed.device(), &QueueOptions::new())?;
+    let block = bed.context().allocate(Place::Shared(bed.device()), 64, 0)?;
+    // SAFETY: The block goes with the context.
+    let buffer = unsafe { MigratingBuffer::adopt(bed.context(), block, Ownership::Borrowed) }?;
+
+    fill(&queue, &buffer, 0..64, 3, &[])?.wait()?;
+
+    // SAFETY: The host can read shared memory, and the fill has finished.
+    assert_eq!(unsafe { block.cast::<[u8; 64]>().read() }, [3; 64]);
+    Ok(())
+}

@@ -2,6 +2,7 @@
 //! driver reports as a breach, or which gives wrong data or a hang.
 
 mod identity;
+mod lifetimes;
 mod memory;
 mod ordering;
 #[path = "../sharing/restart.rs"]

@@ -23,6 +23,8 @@ pub(crate) struct EventState {
     pub(super) signalled: bool,
     /// The list of that signal, and its device.
     pub(super) source: Option<(Id, DeviceId)>,
+    /// The immediate list that Intel's driver has it point at.
+    pub(super) tied_to: Option<Id>,
     /// That signal's command writes memory that the host can read.
     pub(super) writes_host_memory: bool,
     /// What that command writes is still in a cache when the event is signalled.
@@ -88,6 +90,7 @@ impl Ledger {
             node: self.graph.new_id(),
             signalled: false,
             source: None,
+            tied_to: None,
             writes_host_memory: false,
             leaves_data_cached: false,
             defect: Defect::Unaffected,
@@ -187,6 +190,7 @@ impl Ledger {
         self.check_host_change(id)?;
         let idle = !self.in_flight(id);
         require!(idle, Events, HANDLE_OBJECT_IN_USE, "a command may still signal this event or wait on it");
+        self.untie(id);
         self.renew(id);
         let event = self.event_mut(id);
         if event.defect == Defect::WouldIgnoreReset {
@@ -257,6 +261,9 @@ impl Ledger {
 
     pub(crate) fn end_wait(&mut self, id: Id, nodes: Vec<NodeId>, result: Result) {
         self.object_mut(id).waiters -= 1;
+        if result.is_ok() && self.events.contains_key(&id) {
+            self.untie(id);
+        }
         self.learn(nodes, result);
     }
 

@@ -241,6 +241,7 @@ impl Ledger {
         let Some(id) = signal else { return };
         let mut event = self.events[&id];
         undo.events.push((id, event));
+        event.tied_to = desc.immediate.map(|_| list).or(event.tied_to);
         if event.counter_based {
             self.note_counter_reuse(id);
             event.leaves_data_cached = self.leaves_data_cached(list, append);

@@ -54,6 +54,14 @@ impl Ledger {
         }
     }
 
+    /// For a reset of an event, or a wait that has found it signalled.
+    pub(super) fn untie(&mut self, event: Id) {
+        let list = self.event_mut(event).tied_to.take();
+        if self.info.has_quirk(Quirk::EventsOutliveLists) && list.is_some_and(|list| !self.lists.contains_key(&list)) {
+            self.note(Rule::Lifetime, "this writes to the immediate list that signalled the event, which is destroyed");
+        }
+    }
+
     pub(super) fn note_append_during_wait(&mut self, list: Id) {
         if self.objects[&list].waiters > 0 {
             self.note_overlap_of_wait_and_append();

@@ -104,7 +104,7 @@ impl MigratingBuffer {
         if ownership == Ownership::Owned && base != start.as_ptr() {
             return Err(refuse("is inside an allocation, so it cannot be handed over"));
         }
-        let device = context.platform().device_from_native(found.device).filter(|_| found.memory == MemoryType::Device);
+        let device = context.platform().device_from_native(found.device).filter(|_| found.memory != MemoryType::Host);
         let buffer = Self::new(context, (base.addr() + size).saturating_sub(start.addr().get()))?;
         buffer.storage.adopt(device, Address(start), ownership)?;
         Ok(buffer)

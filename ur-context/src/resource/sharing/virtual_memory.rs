@@ -77,7 +77,7 @@ impl Context {
     /// # Errors
     ///
     /// The addresses are not all in one reservation, or some are mapped; the bytes are not all in `memory`, or it is
-    /// another context's; a number is not a multiple of the page size for `size`; or the driver refuses.
+    /// another context's; a number is not a multiple of the smallest page size; or the driver refuses.
     ///
     /// # Safety
     ///
@@ -93,7 +93,7 @@ impl Context {
         if memory.context() != self || offset.checked_add(size).is_none_or(|end| end > memory.size()) {
             return Err(Error::invalid("physical memory", "it must be this context's, and hold every mapped byte"));
         }
-        let page = self.page_size(memory.device(), size)?;
+        let page = self.page_size(memory.device(), 1)?;
         if [start.addr(), size, offset].iter().any(|number| !number.is_multiple_of(page)) {
             return Err(Error::invalid("mapping", format!("its address, size and offset must be multiples of {page}")));
         }
