@@ -1,6 +1,7 @@
 //! Command lists: their creation, their states and their end.
 
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use super::{Appender, QueueDescriptor, nanoseconds, readiness};
@@ -41,6 +42,7 @@ impl Driver {
 pub struct CommandList {
     raw: ze_command_list_handle_t,
     ownership: Ownership,
+    is_abandoned: AtomicBool,
     context: Context,
 }
 
@@ -96,7 +98,12 @@ impl CommandList {
     /// `raw` is a list of `context`. Nobody else destroys it while the result lives, nor at all if it is
     /// [`Ownership::Owned`].
     pub unsafe fn adopt(context: &Context, raw: ze_command_list_handle_t, ownership: Ownership) -> Self {
-        Self { raw, ownership, context: context.clone() }
+        Self { raw, ownership, is_abandoned: AtomicBool::new(false), context: context.clone() }
+    }
+
+    /// As [`Context::abandon`], for this list alone.
+    pub fn abandon(&self) {
+        self.is_abandoned.store(self.context.driver().instance().is_none(), Ordering::Relaxed);
     }
 
     /// The native handle.
@@ -169,7 +176,7 @@ impl CommandList {
 
 impl Drop for CommandList {
     fn drop(&mut self) {
-        if self.ownership == Ownership::Owned {
+        if self.ownership == Ownership::Owned && !*self.is_abandoned.get_mut() {
             // SAFETY: The list is ours, and whoever gave it work promised to keep it until that had finished.
             self.context.release(|api| unsafe { call!(api.zeCommandListDestroy(self.raw)) });
         }

@@ -94,7 +94,11 @@ impl Lane {
             timeline.retire(timeline.submitted());
             if waited.is_ok() {
                 stream.report_all_retired();
-            } else {
+            }
+            if timeline.is_known_lost() && self.device().card().destroys_slowly_once_lost() {
+                stream.lists().abandon_if_immediate();
+            }
+            if waited.is_err() || timeline.is_known_lost() {
                 stream.lists().disown();
             }
             stream.release_all_signals();

@@ -85,6 +85,13 @@ impl Lists {
         }
     }
 
+    /// For a lost device. Intel's driver waits for ever to destroy a list whose offloaded copy has faulted.
+    pub(super) fn abandon_if_immediate(&self) {
+        if let Self::Immediate { list, .. } = self {
+            list.abandon();
+        }
+    }
+
     /// Has them destroyed instead of cached.
     pub(super) fn disown(&mut self) {
         match self {

@@ -344,7 +344,7 @@ impl LaneRegistry {
     fn abandon_if_lost(&self) {
         let is_lost = |device: Device| {
             device.card().destroys_slowly_once_lost()
-                && (self.losses[device.slot()].get().is_some() || device.native().status().is_err())
+                && (self.losses[device.slot()].get().is_some() || device.ask_about_loss().is_err())
         };
         if self.losses.iter().any(|loss| loss.get().is_some()) && self.scope.whole_devices().all(is_lost) {
             self.scope.native().abandon();

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::KEPT_EVENTS;
 use super::lane::{EventRing, Lane};
 use super::stream::Stream;
+use crate::Result;
 use crate::timeline::{Marker, Patience, Source};
-use crate::{Error, Result};
 
 /// The most unused events that stay with a lane after a wait.
 const MOST_EVENTS: usize = 4 * KEPT_EVENTS;
@@ -164,10 +164,7 @@ impl Source for Lane {
         if !self.device().card().polls_miss_hangs() || !self.is_status_check_due(STATUS_CHECK_PERIOD) {
             return Ok(());
         }
-        match self.device().native().status().map_err(Error::from) {
-            Err(error) if error.is_final() => Err(error),
-            _ => Ok(()),
-        }
+        self.device().ask_about_loss()
     }
 
     fn interrupt(&self) {

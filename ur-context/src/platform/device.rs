@@ -61,6 +61,13 @@ impl Device {
         self.platform.select(|node| node.parent == Some(self.index) && node.slice.is_none())
     }
 
+    /// Fails if the driver says that it is lost. Intel's reports a hang of a tile's own engine only for that tile.
+    pub(crate) fn ask_about_loss(&self) -> crate::Result<()> {
+        let parts = iter::once(self.clone()).chain(self.sub_devices());
+        let mut failures = parts.filter_map(|part| part.native().status().err()).map(crate::Error::from);
+        failures.find(crate::Error::is_final).map_or(Ok(()), Err)
+    }
+
     /// The card that this device is a tile of, under `ZE_FLAT_DEVICE_HIERARCHY=COMBINED`. The platform does not list that
     /// card, and a context over it does not admit the tiles.
     pub fn composite(&self) -> Option<Self> {

@@ -41,6 +41,7 @@ fn a_block_that_is_freed_in_order_waits_for_the_callers_commands() {
     let bed = TestBed::controlled();
     let (queue, place) = (queue(&bed, queue_kinds()[0]), Place::Device(bed.device()));
     let (list, block) = (list_of(&queue), queue.allocate(place, 4096, 0).unwrap());
+    queue.finish().unwrap();
     let hold = bed.hold();
 
     // SAFETY: The block has that size, and its only use is on the queue's list.
@@ -60,15 +61,17 @@ fn the_events_of_a_callers_in_order_list_do_not_spoil_those_of_other_queues() {
     let bed = TestBed::controlled();
     let (rig, mut descriptor) = (Rig::new(&bed), QueueDescriptor::default());
     descriptor.in_order = true;
-    for options in queue_kinds() {
-        let jobs = [0; 8].map(|_| rig.prepare(Work::Launch));
+    let jobs = [0; 8].map(|_| rig.prepare(Work::Launch));
+    for options in queue_kinds().repeat(5) {
         let list = CommandList::immediate(bed.context().native(), bed.device().native(), &descriptor).unwrap();
         let handle = NativeQueue::Immediate(list.raw());
         // SAFETY: The list outlives the queue.
         let adopted =
             unsafe { Queue::adopt(bed.context(), bed.device(), handle, Ownership::Borrowed, &QueueOptions::new()) };
-        drop(jobs.each_ref().map(|job| job.submit(adopted.as_ref().unwrap(), &[])));
-        drop(adopted);
+        let adopted = adopted.unwrap();
+        let earlier = jobs.each_ref().map(|job| job.submit(&adopted, &[]));
+        adopted.finish().unwrap();
+        drop((earlier, adopted));
         let (queue, hold) = (rig.queue(options), bed.hold());
 
         let events = jobs.each_ref().map(|job| job.submit(&queue, &[]));

@@ -79,7 +79,10 @@ fn transfers_of_any_shape_change_their_own_bytes_and_no_other() {
     let (bed, data, random) = (TestBed::controlled(), noise(ARENA), &mut Rng::with_seed(1));
     let ((sources, _source_heap), (targets, _target_heap)) = (arenas(&bed, &data), arenas(&bed, &data));
     let on_a_copy_engine = [queue_kinds()[0], batched()].map(|options| options.with_engine(Engine::Copy(0)));
-    let queues: Vec<_> = queue_kinds().into_iter().chain(on_a_copy_engine).map(|it| queue(&bed, it)).collect();
+    let mut queues: Vec<_> = queue_kinds().into_iter().chain(on_a_copy_engine).map(|it| queue(&bed, it)).collect();
+    let exposed = queue(&bed, queue_kinds()[0]);
+    exposed.native().unwrap();
+    queues.push(exposed);
     let mut models = [(); KINDS].map(|()| data.clone());
 
     for round in 0..rounds {

@@ -69,14 +69,18 @@ fn fails_after_a_copy_that_faults(wait: fn(&Queue, &Event) -> Result<()>) {
     // SAFETY: The reservation is new.
     unsafe { context.map_virtual(start, SIZE, &memory, 0, MemoryAccess::ReadWrite) }.unwrap();
 
-    let copied = queue.track(target.copy_from(Bytes { start: start.wrapping_add(SIZE / 2), size: SIZE }), &[]);
+    let hold = bed.hold();
+    queue.run(target.copy_from(Bytes { start: start.wrapping_add(SIZE / 2), size: SIZE }));
+    let marker = queue.marker(&[]).unwrap();
+    drop(hold);
 
-    assert_eq!(promptly("a wait", || wait(&queue, &copied)).unwrap_err().kind(), ErrorKind::DeviceLost);
+    assert_eq!(promptly("a wait", || wait(&queue, &marker)).unwrap_err().kind(), ErrorKind::DeviceLost);
+    promptly("teardown", || drop((marker, queue, memory, context)));
 }
 
 #[test]
 #[ignore = "needs tools/with-stand-in-gpu, with ZECTX_TEST_DRIVER=system"]
-fn a_fault_of_a_copy_engine_reaches_a_wait_for_its_event() {
+fn a_fault_of_a_copy_engine_reaches_a_wait_for_a_later_event() {
     fails_after_a_copy_that_faults(|_, event| event.wait());
 }
 
