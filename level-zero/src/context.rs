@@ -121,6 +121,10 @@ impl Context {
         self.0.abandoned.store(self.driver().instance().is_none(), Ordering::Relaxed);
     }
 
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.0.abandoned.load(Ordering::Relaxed)
+    }
+
     /// Destroys one of the context's objects from a destructor, which has nobody to return an error to.
     ///
     /// A forked child skips the call, and a driver that has shut down has already freed the object. Any other failure

@@ -119,7 +119,7 @@ impl Context {
         NonNull::new(base.cast()).ok_or(Error::new(&"zeMemAlloc", sys::ZE_RESULT_ERROR_UNKNOWN))
     }
 
-    /// Frees a driver allocation.
+    /// Frees a driver allocation, unless the context has been [abandoned](Self::abandon).
     ///
     /// # Errors
     ///
@@ -130,6 +130,9 @@ impl Context {
     /// `base` came from [`allocate`](Self::allocate) on this context and is not used again. With the default policy,
     /// no unfinished command uses it.
     pub unsafe fn free(&self, base: NonNull<u8>, policy: FreePolicy) -> Result<()> {
+        if self.is_abandoned() {
+            return Ok(());
+        }
         let (api, base) = (self.api(), base.as_ptr().cast());
         let flag = match policy {
             // SAFETY: The caller vouches for `base`.

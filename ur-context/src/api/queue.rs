@@ -229,12 +229,9 @@ impl Queue {
         waits: &[Event],
         with_event: bool,
     ) -> Result<Option<Event>> {
-        if self.device().make_room_after(&error) {
-            // SAFETY: The caller vouches for the memory.
-            unsafe { self.submit_any(command, waits, with_event) }
-        } else {
-            Err(error)
-        }
+        self.device().make_room_after(error)?;
+        // SAFETY: The caller vouches for the memory.
+        unsafe { self.submit_any(command, waits, with_event) }
     }
 
     #[inline(never)]

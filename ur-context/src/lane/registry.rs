@@ -257,7 +257,7 @@ impl LaneRegistry {
     /// Closes a lane whose queue has gone: now or once its work has finished or, if `waits`, after waiting for that.
     pub(crate) fn take_over(self: &Arc<Self>, lane: &Arc<Lane>, waits: bool) {
         lane.detach_events();
-        self.abandon_if_lost();
+        self.abandon_if_lost(false);
         // A lane whose work may still run stays listed, so that the context's end leaks what that work uses.
         if waits && lane.wait_and_close().is_err() {
             return;
@@ -328,10 +328,10 @@ impl LaneRegistry {
     /// Waits for all work, and closes every lane. The watching thread still does its part meanwhile. It fails if the
     /// driver will not say whether some work has finished.
     pub(crate) fn drain(&self) -> Result<()> {
-        self.abandon_if_lost();
+        self.abandon_if_lost(true);
         let close = |lane: &Arc<Lane>| {
             let outcome = lane.wait_and_close();
-            self.abandon_if_lost();
+            self.abandon_if_lost(true);
             outcome
         };
         let outcomes: Vec<_> = self.all().iter().map(close).collect();
@@ -339,14 +339,16 @@ impl LaneRegistry {
         outcomes.into_iter().collect()
     }
 
-    /// Stops destroying driver objects if that would be slow and could help no device. It makes no driver call until a
-    /// lane has met a loss.
-    fn abandon_if_lost(&self) {
-        let is_lost = |device: Device| {
-            device.card().destroys_slowly_once_lost()
-                && (self.losses[device.slot()].get().is_some() || device.ask_about_loss().is_err())
-        };
-        if self.losses.iter().any(|loss| loss.get().is_some()) && self.scope.whole_devices().all(is_lost) {
+    /// Stops destroying driver objects if that could take for ever, and the context has no use for a sound device: it has
+    /// none, or it `is_ending`. It makes no driver call until a lane has met a loss.
+    fn abandon_if_lost(&self, is_ending: bool) {
+        let is_known_lost = |device: &Device| device.lineage().any(|it| self.losses[it.slot()].get().is_some());
+        let is_lost = |device: Device| is_known_lost(&device) || device.ask_about_loss().is_err();
+        let is_slow = |device: Device| is_known_lost(&device) && device.card().destroys_slowly_once_lost();
+        if self.losses.iter().any(|loss| loss.get().is_some())
+            && self.scope.whole_devices().any(is_slow)
+            && (is_ending || self.scope.whole_devices().all(is_lost))
+        {
             self.scope.native().abandon();
         }
     }

@@ -427,6 +427,8 @@ impl Stream {
     /// That is also when Intel's driver prints what kernels have written.
     pub(super) fn synchronise(&mut self, limit: Duration) -> Result<bool> {
         let Some(list) = self.lists.waitable() else { return Ok(false) };
+        // Even a poll of a finished list can block for ever then.
+        self.timeline.check_known_loss()?;
         let copies = self.device.heap_copies(self.lists.kind());
         if self.synchronised < self.appended && HeapCopies::wait(copies, limit, |limit| list.wait(limit))? {
             self.synchronised = self.appended;

@@ -47,9 +47,9 @@ impl Lane {
                     false => Ok(stream.have_commands_retired(number)),
                 }
             };
+        let visit = || self.visit(Patience::GiveUp, |stream, _| poll(stream)).flatten().unwrap_or(Ok(false));
         let is_empty = (timeline.has_retired(number) && !self.is_exposed())
-            || timeline
-                .noting_loss(self.visit(Patience::GiveUp, |stream, _| poll(stream)).flatten().unwrap_or(Ok(false)))?;
+            || timeline.noting_loss(visit().map_err(|error| self.device().true_cause(error)))?;
         if !is_empty {
             crate::threads::attend_to_watches();
             timeline.check_device()?;
@@ -129,7 +129,11 @@ impl Source for Lane {
             None => Ok(false),
         };
         // Giving memory back may block.
-        if patience == Patience::Wait { self.device().with_room(flush) } else { flush() }
+        if patience == Patience::Wait {
+            self.device().with_room(flush)
+        } else {
+            flush().map_err(|error| self.device().true_cause(error))
+        }
     }
 
     fn poll(&self, number: u64) -> Result<()> {
@@ -138,7 +142,8 @@ impl Source for Lane {
             true => stream.flush_through(number).and_then(|()| stream.observe(self.can_be_polled_from_outside())),
             false => stream.poll(number),
         };
-        self.visit(Patience::GiveUp, |stream, _| poll(stream)).flatten().transpose()?;
+        let polled = self.visit(Patience::GiveUp, |stream, _| poll(stream)).flatten().transpose();
+        polled.map_err(|error| self.device().true_cause(error))?;
         if self.timeline().has_retired(number) { Ok(()) } else { self.check_device() }
     }
 

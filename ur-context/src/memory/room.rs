@@ -23,33 +23,41 @@ impl Device {
     /// As [`with_room`](Self::with_room), once the first attempt has failed.
     #[cold]
     pub(crate) fn retry_with_room<T>(&self, error: Error, attempt: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.make_room_after(&error) { attempt().inspect_err(|error| self.report(error)) } else { Err(error) }
+        self.make_room_after(error).and_then(|()| attempt().inspect_err(|error| self.report(error)))
     }
 
-    /// Says whether a call that failed like this is worth another attempt, now that idle memory has gone back.
+    /// Gives idle memory back after a failed call, and succeeds if that call is then worth another attempt.
     #[cold]
-    pub(crate) fn make_room_after(&self, error: &Error) -> bool {
+    pub(crate) fn make_room_after(&self, error: Error) -> Result<()> {
+        let error = self.true_cause(error);
         let is_submission =
-            matches!(error, Error::Driver(it) if ["Append", "Execute"].iter().any(|verb| it.call().contains(verb)));
-        let is_worth_it =
-            self.trim_for(error) && !(is_submission && self.card().loses_state_with_a_refused_submission());
-        if !is_worth_it {
-            self.report(error);
+            matches!(&error, Error::Driver(it) if ["Append", "Execute"].iter().any(|verb| it.call().contains(verb)));
+        if self.trim_for(&error) && !(is_submission && self.card().loses_state_with_a_refused_submission()) {
+            return Ok(());
         }
-        is_worth_it
+        self.report(&error);
+        Err(error)
     }
 
-    /// For a call that cannot be made again. Later ones get the room.
+    /// The error of a call that cannot be made again. Later ones get the room.
     #[cold]
-    pub(crate) fn give_up_after(&self, error: &Error) {
-        self.trim_for(error);
-        self.report(error);
+    pub(crate) fn give_up_after(&self, error: Error) -> Error {
+        let error = self.true_cause(error);
+        self.trim_for(&error);
+        self.report(&error);
+        error
+    }
+
+    /// Intel's driver refuses a submission to an engine that has hung as if it lacked memory.
+    #[cold]
+    pub(crate) fn true_cause(&self, error: Error) -> Error {
+        let may_be_a_loss = self.card().polls_miss_hangs() && is_drivers_shortage(&error);
+        may_be_a_loss.then(|| self.ask_about_loss().err()).flatten().unwrap_or(error)
     }
 
     /// A pool that fails has given everything back itself.
     fn trim_for(&self, error: &Error) -> bool {
-        let lacks_room = matches!(error, Error::Driver(_)) && error.kind() == ErrorKind::OutOfDeviceMemory;
-        lacks_room && trim_everywhere(self.platform(), Some(self))
+        is_drivers_shortage(error) && trim_everywhere(self.platform(), Some(self))
     }
 
     /// Gives idle memory back if the device is nearly full. The first submission of a lane or a kernel may take much.
@@ -76,6 +84,10 @@ impl Device {
             );
         }
     }
+}
+
+fn is_drivers_shortage(error: &Error) -> bool {
+    matches!(error, Error::Driver(_)) && error.kind() == ErrorKind::OutOfDeviceMemory
 }
 
 impl Memory {

@@ -120,7 +120,7 @@ impl QueueLanes {
         let follows_a_failure = named.chain(self.timelines()).any(|timeline| timeline.has_ever_failed());
         match attempt.filter(|_| !follows_a_failure) {
             Some(attempt) => self.device().retry_with_room(error, attempt),
-            None => Err(error).inspect_err(|error| self.device().give_up_after(error)),
+            None => Err(self.device().give_up_after(error)),
         }
     }
 

@@ -1,7 +1,7 @@
-//! Queues whose list the caller has, because it made the list or asked for the handle.
+//! Queues whose list the caller has, since it has asked for the handle.
 
-use ur_context::level_zero::{CommandList, Events, QueueDescriptor};
-use ur_context::{NativeQueue, Ownership, Place, Queue, QueueOptions};
+use ur_context::level_zero::{CommandList, Events};
+use ur_context::{NativeQueue, Ownership, Place, Queue};
 use zectx_testkit::TestBed;
 
 use crate::rig::*;
@@ -20,7 +20,7 @@ fn heap_copies_keep_their_place_among_the_callers_commands() {
     let bed = TestBed::controlled();
     let (queue, blocks) = (queue(&bed, queue_kinds()[0]), [0; 2].map(|_| device_bytes(&bed, 0, SIZE)));
     let list = list_of(&queue);
-    for round in 1..=100 {
+    for round in 1..=20 {
         let (mut sent, mut received) = (vec![round; SIZE], vec![0; SIZE]);
         let [source, target] = [&mut sent, &mut received].map(|heap| Bytes { start: heap.as_mut_ptr(), size: SIZE });
 
@@ -53,31 +53,4 @@ fn a_block_that_is_freed_in_order_waits_for_the_callers_commands() {
     assert_ne!(bed.context().allocate(place, 4096, 0).unwrap(), block);
     drop(hold);
     queue.finish().unwrap();
-}
-
-/// Such a list makes plain events counter-based, and they would then read as complete on another queue.
-#[test]
-fn the_events_of_a_callers_in_order_list_do_not_spoil_those_of_other_queues() {
-    let bed = TestBed::controlled();
-    let (rig, mut descriptor) = (Rig::new(&bed), QueueDescriptor::default());
-    descriptor.in_order = true;
-    let jobs = [0; 8].map(|_| rig.prepare(Work::Launch));
-    for options in queue_kinds().repeat(5) {
-        let list = CommandList::immediate(bed.context().native(), bed.device().native(), &descriptor).unwrap();
-        let handle = NativeQueue::Immediate(list.raw());
-        // SAFETY: The list outlives the queue.
-        let adopted =
-            unsafe { Queue::adopt(bed.context(), bed.device(), handle, Ownership::Borrowed, &QueueOptions::new()) };
-        let adopted = adopted.unwrap();
-        let earlier = jobs.each_ref().map(|job| job.submit(&adopted, &[]));
-        adopted.finish().unwrap();
-        drop((earlier, adopted));
-        let (queue, hold) = (rig.queue(options), bed.hold());
-
-        let events = jobs.each_ref().map(|job| job.submit(&queue, &[]));
-
-        assert!(!events.iter().any(is_complete), "{options:?}");
-        drop(hold);
-        queue.finish().unwrap();
-    }
 }

@@ -1,6 +1,7 @@
 //! What only Intel's driver can show. Its plain properties give a version that never changes, and count the EUs of a
 //! cut-down chip too high, so zectx's are compared with what the launcher has installed and the stand-in plays.
 
+use std::time::Duration;
 use std::{env, ptr};
 
 use ur_context::{ErrorKind, Event, MemoryAccess, MigratingBuffer, PhysicalMemory, Queue, Result};
@@ -69,18 +70,16 @@ fn fails_after_a_copy_that_faults(wait: fn(&Queue, &Event) -> Result<()>) {
     // SAFETY: The reservation is new.
     unsafe { context.map_virtual(start, SIZE, &memory, 0, MemoryAccess::ReadWrite) }.unwrap();
 
-    let hold = bed.hold();
-    queue.run(target.copy_from(Bytes { start: start.wrapping_add(SIZE / 2), size: SIZE }));
-    let marker = queue.marker(&[]).unwrap();
-    drop(hold);
+    // Nothing follows it, since the driver's own exit would wait for an engine that waits for this one.
+    let copied = queue.track(target.copy_from(Bytes { start: start.wrapping_add(SIZE / 2), size: SIZE }), &[]);
 
-    assert_eq!(promptly("a wait", || wait(&queue, &marker)).unwrap_err().kind(), ErrorKind::DeviceLost);
-    promptly("teardown", || drop((marker, queue, memory, context)));
+    assert_eq!(promptly("a wait", || wait(&queue, &copied)).unwrap_err().kind(), ErrorKind::DeviceLost);
+    promptly("teardown", || drop((copied, queue, memory, context)));
 }
 
 #[test]
 #[ignore = "needs tools/with-stand-in-gpu, with ZECTX_TEST_DRIVER=system"]
-fn a_fault_of_a_copy_engine_reaches_a_wait_for_a_later_event() {
+fn a_fault_of_a_copy_engine_reaches_a_wait_for_its_event() {
     fails_after_a_copy_that_faults(|_, event| event.wait());
 }
 
@@ -88,4 +87,13 @@ fn a_fault_of_a_copy_engine_reaches_a_wait_for_a_later_event() {
 #[ignore = "needs tools/with-stand-in-gpu, with ZECTX_TEST_DRIVER=system"]
 fn a_fault_of_a_copy_engine_reaches_a_wait_for_its_queue() {
     fails_after_a_copy_that_faults(|queue, _| queue.finish());
+}
+
+#[test]
+#[ignore = "needs tools/with-stand-in-gpu, with ZECTX_TEST_DRIVER=system"]
+fn a_fault_of_a_copy_engine_reaches_polls() {
+    fails_after_a_copy_that_faults(|_, event| {
+        while !event.wait_timeout(Duration::from_millis(1))? {}
+        Ok(())
+    });
 }

@@ -4,6 +4,7 @@
 mod identity;
 mod lifetimes;
 mod memory;
+mod native;
 mod ordering;
 #[path = "../sharing/restart.rs"]
 mod restart;

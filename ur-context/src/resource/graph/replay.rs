@@ -129,10 +129,11 @@ impl Graph {
             return Err(Error::invalid("queue", "it is of another device or context than the graph"));
         }
         match waits.is_empty().then(|| self.try_shortcut(queue, wants_event)).flatten() {
-            Some(Ok(event)) => Ok(event),
-            Some(Err(error)) if !self.device().make_room_after(&error) => Err(error),
-            _ => self.submit_after_uses(queue, waits, wants_event),
+            Some(Ok(event)) => return Ok(event),
+            Some(Err(error)) => self.device().make_room_after(error)?,
+            None => {}
         }
+        self.submit_after_uses(queue, waits, wants_event)
     }
 
     /// Gives `None`, having submitted nothing, unless the replay follows nothing and is one append to its queue's lane.
