@@ -72,18 +72,9 @@ impl Queue {
     unsafe fn free_behind_work(&self, block: *mut u8) -> Result<()> {
         self.context().end_loans_of(block);
         let (lanes, releases) = (self.lanes()?, self.context().work()?.releases());
-        // The marker stands for what the caller has appended to the native handle.
-        if lanes.is_exposed()
-            && let Err(error) = self.marker(&[])
-            && !error.is_final()
-        {
-            return Err(error);
-        }
+        lanes.mark_callers_work().or_else(|error| if error.is_final() { Ok(()) } else { Err(error) })?;
         // SAFETY: The caller gives the block up.
         let block = unsafe { self.context().memory().defer_free(block) }?;
-        if let Err(error) = lanes.mark_end_for_outsiders() {
-            tracing::debug!(%error, "a freed block waits for the queue's next call");
-        }
         releases.free_after_uses(block, |stamps| lanes.add_unfinished_to(stamps));
         Ok(())
     }

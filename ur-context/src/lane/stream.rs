@@ -367,6 +367,14 @@ impl Stream {
         }
     }
 
+    /// As [`mark_end`](Self::mark_end), with a new marker. Held commands leave room for only one, which they follow anyway.
+    pub(super) fn mark_end_anew(&mut self) -> Result<()> {
+        if !self.is_holding() {
+            self.append_marker()?;
+        }
+        self.mark_end()
+    }
+
     /// The first marker at or after an appended command, on its way to the device, unless the command has retired.
     pub(super) fn marker_from(&mut self, number: u64) -> Result<Option<(u64, Arc<Signal>)>> {
         if self.timeline.has_retired(number) {

@@ -30,6 +30,12 @@ impl Lane {
         self.try_with_stream(|stream, _| stream.mark_end())
     }
 
+    /// As [`mark_end`](Self::mark_end), also of what the caller has appended since the lane's last marker.
+    pub(crate) fn mark_end_anew(&self) -> Result<()> {
+        let marked = self.device().with_room(|| self.try_with_stream(|stream, _| stream.mark_end_anew()));
+        self.timeline().noting_loss(marked)
+    }
+
     /// Whether a background job can learn that work has finished although no marker follows it.
     pub(crate) fn can_be_polled_from_outside(&self) -> bool {
         !self.is_exposed() || self.device().card().list_waits_may_overlap_appends()

@@ -372,13 +372,10 @@ impl QueueLanes {
         self.open_home(&self.lock_order(), 0).inspect(|lane| self.registry.note_exposure(lane))?.expose()
     }
 
-    /// Lets background jobs see the end of the commands so far, where only a marker that is appended now can.
+    /// Makes what the caller has appended to the native handle count among the queue's unfinished commands.
     #[inline]
-    pub(crate) fn mark_end_for_outsiders(&self) -> Result<()> {
-        match self.home(0) {
-            Some(lane) if self.is_exposed() && !lane.can_be_polled_from_outside() => lane.mark_end(),
-            _ => Ok(()),
-        }
+    pub(crate) fn mark_callers_work(&self) -> Result<()> {
+        self.home(0).filter(|_| self.is_exposed()).map_or(Ok(()), |lane| lane.mark_end_anew())
     }
 
     pub(crate) fn flush(&self) -> Result<()> {

@@ -2,7 +2,10 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use event_cache::CachedEvent;
 use level_zero::EventMode;
@@ -16,7 +19,12 @@ pub(crate) struct Signal {
     event: DriverEvent,
     mode: EventMode,
     heap_copies: Option<Arc<HeapCopies>>,
+    /// How many threads are asking the driver about it, plus [`UNTYING`]. Intel's driver changes an event without a lock
+    /// when it first finds it signalled, so untying, which no caller has asked for, must not overlap with those.
+    askers: AtomicU32,
 }
+
+const UNTYING: u32 = 1 << 31;
 
 enum DriverEvent {
     Cached(CachedEvent),
@@ -25,31 +33,64 @@ enum DriverEvent {
 
 impl Signal {
     pub(crate) fn cached(event: CachedEvent, mode: EventMode, platform: &Platform) -> Arc<Self> {
-        Arc::new(Self { event: DriverEvent::Cached(event), mode, heap_copies: platform.heap_copies().cloned() })
+        Self::new(DriverEvent::Cached(event), mode, platform)
     }
 
     pub(crate) fn adopted(event: level_zero::Event, platform: &Platform) -> Arc<Self> {
-        let heap_copies = platform.heap_copies().cloned();
-        Arc::new(Self { event: DriverEvent::Adopted(event), mode: EventMode::default(), heap_copies })
+        Self::new(DriverEvent::Adopted(event), EventMode::default(), platform)
+    }
+
+    fn new(event: DriverEvent, mode: EventMode, platform: &Platform) -> Arc<Self> {
+        Arc::new(Self { event, mode, heap_copies: platform.heap_copies().cloned(), askers: AtomicU32::new(0) })
+    }
+
+    /// Makes a driver call that may find the event signalled.
+    #[inline]
+    fn ask<T>(&self, call: impl FnOnce(&level_zero::Event) -> T) -> T {
+        let mut askers = self.askers.fetch_add(1, Acquire);
+        // Untying is one poll, and none starts while this thread is counted.
+        while askers & UNTYING != 0 {
+            thread::yield_now();
+            askers = self.askers.load(Acquire);
+        }
+        let answer = call(self);
+        self.askers.fetch_sub(1, Release);
+        answer
     }
 
     /// Blocks until it has been signalled or `limit` has passed, and says whether it has been.
     #[inline]
     pub(crate) fn wait(&self, limit: Duration) -> level_zero::Result<bool> {
-        HeapCopies::wait(self.heap_copies.as_ref(), limit, |limit| (**self).wait(limit))
+        HeapCopies::wait(self.heap_copies.as_ref(), limit, |limit| self.ask(|event| event.wait(limit)))
     }
 
     /// For an event that has been signalled: the wait after which Intel's driver prints what its kernel has written.
     /// Says whether that could be made within `limit`.
     pub(crate) fn acknowledge(&self, limit: Duration) -> level_zero::Result<bool> {
-        Ok(HeapCopies::in_turn(self.heap_copies.as_ref(), limit, || (**self).wait(Duration::ZERO))? == Some(true))
+        Ok(HeapCopies::in_turn(self.heap_copies.as_ref(), limit, || self.ask(|event| event.wait(Duration::ZERO)))?
+            == Some(true))
     }
 
     /// For an event that has been signalled: the wait after which Intel's driver forgets its list. Says whether its turn
     /// came within `limit`.
     pub(crate) fn untie(&self, limit: Duration) -> bool {
-        let attempt = || HeapCopies::in_turn(self.heap_copies.as_ref(), limit, || (**self).wait(Duration::ZERO));
-        (0..ATTEMPTS).find_map(|_| attempt().ok()).is_none_or(|answer| answer.is_some())
+        let poll = || {
+            let is_alone = self.askers.compare_exchange(0, UNTYING, Acquire, Relaxed).is_ok();
+            if is_alone {
+                // There is nobody to tell of a failure.
+                _ = (0..ATTEMPTS).any(|_| (**self).wait(Duration::ZERO).is_ok());
+                self.askers.fetch_sub(UNTYING, Release);
+            }
+            Ok(is_alone)
+        };
+        let start = Instant::now();
+        while HeapCopies::in_turn(self.heap_copies.as_ref(), limit, poll) != Ok(Some(true)) {
+            if start.elapsed() >= limit {
+                return false;
+            }
+            thread::yield_now();
+        }
+        true
     }
 
     /// The device's ticks at the start and at the end of its command, which has finished.
@@ -59,7 +100,7 @@ impl Signal {
 
     /// As [`timestamps`](Self::timestamps), or `None` if the driver could not be asked within `limit`.
     pub(crate) fn timestamps_within(&self, limit: Duration) -> level_zero::Result<Option<(u64, u64)>> {
-        HeapCopies::in_turn(self.heap_copies.as_ref(), limit, || (**self).timestamps())
+        HeapCopies::in_turn(self.heap_copies.as_ref(), limit, || self.ask(level_zero::Event::timestamps))
     }
 
     /// What its pool was made for. Nothing is known of an adopted event, which counts as a plain one.

@@ -63,6 +63,7 @@ fn too_much_local_memory_is_bad_input_and_no_shortage() -> Result<()> {
         };
 
         let error = launch(too_much).unwrap_err();
+        queue.finish()?;
         launch(8)?;
 
         assert_eq!(error.kind(), ErrorKind::InvalidInput, "{error}");

@@ -181,14 +181,14 @@ fn a_null_handle_is_refused() {
 #[test]
 fn looking_for_finished_work_appends_nothing_to_a_list_that_the_caller_has() {
     for bed in soft_beds(&SoftOptions::new()) {
-        let (queue, bytes) = (queue(&bed, QueueOptions::new()), Bytes::device(bed.context(), bed.device(), 64));
+        let queue = queue(&bed, QueueOptions::new());
+        let mut buffer = Buffer::new(bed.context(), Place::Device(bed.device()), 64).unwrap();
         queue.native().unwrap();
         let hold = bed.monitor().hold();
-        queue.run(bytes.fill(&[1]));
+        queue.fill(&mut buffer, 1_u8).unwrap();
         let barriers = bed.monitor().calls_to("zeCommandListAppendBarrier");
 
-        // SAFETY: The block's only use is earlier in this queue.
-        unsafe { queue.free(bytes.start) }.unwrap();
+        drop(buffer);
         // It stands in for the service thread, which asks about deferred frees in the same way.
         bed.context().trim(0).unwrap();
 

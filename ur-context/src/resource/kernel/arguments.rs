@@ -40,16 +40,21 @@ pub(super) struct Arguments {
     launches_left_to_save: Option<u32>,
     /// Whether a late append has replaced them in the driver.
     are_displaced: bool,
+    /// Whether the driver has been given local memory that may exceed the device's.
+    has_unchecked_local_memory: bool,
 }
 
 impl RawArg<'_> {
-    /// The argument must suit the kernel.
+    /// The argument must suit the kernel. Local memory sets `gave_local`.
     #[inline]
-    unsafe fn give(self, kernel: &mut level_zero::Kernel, index: usize) -> Result<()> {
+    unsafe fn give(self, kernel: &mut level_zero::Kernel, index: usize, gave_local: &mut bool) -> Result<()> {
         let (size, value) = match self {
             Self::Bytes([]) => return Err(empty_value(kernel, index)),
             Self::Bytes(bytes) => (bytes.len(), bytes.as_ptr().cast()),
-            Self::Local(size) => (size, ptr::null()),
+            Self::Local(size) => {
+                *gave_local = true;
+                (size, ptr::null())
+            }
         };
         // SAFETY: `value` is null or has `size` bytes, which the caller vouches for.
         unsafe { kernel.set_argument(index as u32, size, value) }
@@ -110,7 +115,21 @@ impl SavedArg {
 
 impl Arguments {
     pub(super) fn new() -> Self {
-        Self { saved: Vec::new(), launches_left_to_save: Some(LAUNCHES_SAVED_UNASKED), are_displaced: false }
+        Self {
+            saved: Vec::new(),
+            launches_left_to_save: Some(LAUNCHES_SAVED_UNASKED),
+            are_displaced: false,
+            has_unchecked_local_memory: false,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn has_unchecked_local_memory(&self) -> bool {
+        self.has_unchecked_local_memory
+    }
+
+    pub(super) fn mark_local_memory_checked(&mut self) {
+        self.has_unchecked_local_memory = false;
     }
 
     /// Gives the driver a launch's `count` arguments, which must suit the kernel. `None` leaves one as it was.
@@ -135,7 +154,7 @@ impl Arguments {
         for index in 0..count {
             match given(index) {
                 // SAFETY: The caller vouches for the arguments.
-                Some(arg) => unsafe { arg.give(kernel, index) }?,
+                Some(arg) => unsafe { arg.give(kernel, index, &mut self.has_unchecked_local_memory) }?,
                 None => self.save_from_now_on(),
             }
         }
@@ -154,12 +173,12 @@ impl Arguments {
                 self.save_from_now_on();
                 if let Some(Some(saved)) = self.saved.get(index).filter(|_| self.are_displaced) {
                     // SAFETY: An earlier launch vouched for it, and this one for keeping it.
-                    unsafe { saved.raw().give(kernel, index) }?;
+                    unsafe { saved.raw().give(kernel, index, &mut self.has_unchecked_local_memory) }?;
                 }
                 continue;
             };
             // SAFETY: The caller vouches for the arguments.
-            unsafe { arg.give(kernel, index) }?;
+            unsafe { arg.give(kernel, index, &mut self.has_unchecked_local_memory) }?;
             if index >= self.saved.len() {
                 self.saved.resize(index + 1, None);
             }
@@ -208,6 +227,9 @@ impl Arguments {
     pub(super) unsafe fn displace(&mut self, kernel: &mut level_zero::Kernel, arguments: &[SavedArg]) -> Result<()> {
         self.are_displaced = true;
         // SAFETY: The caller vouches for the arguments.
-        arguments.iter().enumerate().try_for_each(|(index, arg)| unsafe { arg.raw().give(kernel, index) })
+        arguments
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, arg)| unsafe { arg.raw().give(kernel, index, &mut self.has_unchecked_local_memory) })
     }
 }

@@ -64,6 +64,8 @@ pub(super) struct State {
     /// Others have the handle, and may change it unseen.
     is_shared: bool,
     name: Option<Arc<str>>,
+    /// The device's limit, once it has been asked for.
+    most_local_memory: Option<u32>,
 }
 
 impl State {
@@ -80,6 +82,7 @@ impl State {
             suggestion: None,
             is_shared,
             name: None,
+            most_local_memory: None,
         }
     }
 
@@ -147,24 +150,29 @@ impl State {
         cooperative: bool,
         events: Events<'_>,
     ) -> Result<()> {
+        if self.arguments.has_unchecked_local_memory() {
+            self.check_local_memory()?;
+        }
         // SAFETY: The caller vouches for the list, and the exclusive borrow keeps other threads off the kernel.
         unsafe { list.launch(self.native.raw(), groups, cooperative, events) }
-            .map_err(|error| self.explain_refusal(error))
+            .map_err(|error| self.arguments.explain_launch(error, &self.native).into())
     }
 
-    /// Intel's driver refuses too much local memory as a lack of device memory, which no pool can make up for.
-    #[cold]
-    fn explain_refusal(&self, error: level_zero::Error) -> Error {
-        if error.result() == sys::ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY
-            && let Ok(KernelProperties { local_memory: needed, .. }) = self.properties()
-            && let Ok(limit) = self.device.native().compute_properties().map(|limits| limits.maxSharedLocalMemory)
-            && needed > limit
-        {
+    /// Intel's driver would refuse too much as a lack of device memory, and an in-order list would then never finish.
+    #[inline(never)]
+    fn check_local_memory(&mut self) -> Result<()> {
+        let limit = match self.most_local_memory {
+            Some(limit) => limit,
+            None => *self.most_local_memory.insert(self.device.native().compute_properties()?.maxSharedLocalMemory),
+        };
+        let needed = self.native.properties()?.localMemSize;
+        if needed > limit {
             let name = self.native.name().unwrap_or_default();
             let reason = format!("kernel {name:?} needs {needed} bytes for each group, and the device has {limit}");
-            return Error::invalid("local memory", reason);
+            return Err(Error::invalid("local memory", reason));
         }
-        self.arguments.explain_launch(error, &self.native).into()
+        self.arguments.mark_local_memory_checked();
+        Ok(())
     }
 
     /// Tells the driver a launch's group size, offset and hints, and gives the number of its groups.
