@@ -53,8 +53,8 @@ impl Queue {
     ///
     /// # Safety
     ///
-    /// The block is not used again. Every unfinished use of it is a command of this queue or its native handle, or one that such a command
-    /// waits for. No other thread frees it at the same time.
+    /// The block is not used again. Every unfinished use of it is a command of this queue or its native handle, or
+    /// one that such a command waits for. No other thread frees it at the same time.
     #[inline(always)]
     pub unsafe fn free(&self, block: *mut u8) -> Result<()> {
         let _recorded = self.context().memory().in_order_of(self.id());
